@@ -1,0 +1,3 @@
+"""Graph Structured Prediction Energy Networks."""
+
+__version__ = "0.1.0"
