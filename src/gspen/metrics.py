@@ -1,0 +1,88 @@
+"""How well predicted label sets match the truth.
+
+Both are [n, L] matrices of 0 and 1. NaN in the truth marks an unknown label, which is skipped, as
+is a row or column that holds nothing else. Every F1 of empty against empty is 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gspen.errors import InputError, check_choice
+
+METRICS = ("f1", "exact_match", "hamming_loss")
+
+
+class _Counts(NamedTuple):
+    """Numbers of labels, per row or per column."""
+
+    hits: np.ndarray
+    wrong: np.ndarray
+    known: np.ndarray
+
+
+def label_set_metrics(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    """All label-set metrics. `wrong_labels` is a count per example; the rest are fractions."""
+    outcomes = _compare(truth, predicted)
+    rows, columns = _count(outcomes, axis=1), _count(outcomes, axis=0)
+    scored = rows.known > 0
+    return {
+        "f1": float(_f1(rows.hits, rows.wrong)[scored].mean()),
+        "micro_f1": float(_f1(rows.hits.sum(), rows.wrong.sum())),
+        "macro_f1": float(_f1(columns.hits, columns.wrong)[columns.known > 0].mean()),
+        "exact_match": float((rows.wrong[scored] == 0).mean()),
+        "hamming_loss": float(rows.wrong.sum() / rows.known.sum()),
+        "wrong_labels": float(rows.wrong[scored].mean()),
+    }
+
+
+def label_set_score(
+    metric: str, truth: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None
+) -> float:
+    """One of `METRICS`, with a weight per example. Higher is better: the loss is negated."""
+    check_choice("metric", metric, METRICS)
+    rows = _count(_compare(truth, predicted), axis=1)
+    shares = _shares(weights, scored=rows.known > 0)
+    if metric == "hamming_loss":
+        return float(-(shares * rows.wrong).sum() / (shares * rows.known).sum())
+    per_example = _f1(rows.hits, rows.wrong) if metric == "f1" else rows.wrong == 0
+    return float(np.average(per_example, weights=shares))
+
+
+def _compare(truth: ArrayLike, predicted: ArrayLike) -> tuple[np.ndarray, ...]:
+    """Which labels are true positives, which are wrong, and which are known."""
+    truth, predicted = np.asarray(truth), np.asarray(predicted)
+    if truth.ndim != 2 or truth.shape != predicted.shape:
+        raise InputError(
+            "true and predicted labels must be [examples, labels] matrices of one shape; "
+            f"got {truth.shape} and {predicted.shape}"
+        )
+    on, chosen = truth == 1, predicted == 1
+    known = on | (truth == 0)
+    if not (known | (truth != truth)).all():
+        raise InputError("true labels must be 0, 1 or NaN for unknown")
+    if not (chosen | (predicted == 0)).all():
+        raise InputError("predicted labels must be 0 or 1")
+    if not known.any():
+        raise InputError("no true label is known, so there is nothing to score")
+    return on & chosen, known & (on != chosen), known
+
+
+def _count(outcomes: tuple[np.ndarray, ...], axis: int) -> _Counts:
+    return _Counts(*(outcome.sum(axis=axis) for outcome in outcomes))
+
+
+def _f1(hits: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    return np.where(wrong == 0, 1.0, 2 * hits / np.maximum(2 * hits + wrong, 1))
+
+
+def _shares(weights: ArrayLike | None, scored: np.ndarray) -> np.ndarray:
+    if weights is None:
+        return scored.astype(float)
+    weights = np.asarray(weights, dtype=float)
+    if weights.shape != scored.shape or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"weights must be {len(scored)} finite numbers, each at least 0")
+    if not weights[scored].any():
+        raise InputError("every example with a known label has weight 0")
+    return weights * scored
