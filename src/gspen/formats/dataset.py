@@ -1,0 +1,35 @@
+"""What reading a file gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Examples with their labels, and the role that each column of the file was given.
+
+    Attributes:
+        X: [n, features] float32; CSR if the file has sparse rows.
+        y: [n, labels] of 0 and 1: int32, or float32 with NaN if some label is unknown.
+        label_names: one per column of y.
+        feature_names: one per column of X; a nominal column gives a `name=value` per value.
+        weights: [n], or None if no row has a weight.
+        label_source: what said which columns are labels, such as "bibtex.xml".
+        feature_columns: the file's columns that X was made from.
+        ignored: the file's other columns, each with the reason.
+    """
+
+    X: np.ndarray | sparse.csr_array
+    y: np.ndarray
+    label_names: list[str]
+    feature_names: list[str]
+    weights: np.ndarray | None
+    label_source: str
+    feature_columns: list[str]
+    ignored: dict[str, str]
+
+    def __repr__(self) -> str:
+        examples, features = self.X.shape
+        return f"Dataset({examples} examples, {features} features, {len(self.label_names)} labels)"

@@ -1,0 +1,104 @@
+"""The two ways to read a file: on its own terms, or on those of a trained model."""
+
+import os
+from pathlib import Path
+
+from gspen.errors import InputError
+from gspen.formats.arff import read_arff
+from gspen.formats.dataset import Dataset
+from gspen.formats.fields import Field, label_field, named_features, own_features
+from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
+from gspen.formats.matrices import feature_matrix, label_matrix
+from gspen.formats.table import Table
+
+
+def read(path: str | os.PathLike[str], *, labels: LabelSpec | None = None) -> Dataset:
+    """Read a dense or sparse ARFF file.
+
+    Args:
+        path: the file, which may be compressed by gzip, bzip2 or xz.
+        labels: the label columns, as a list or a comma-separated string of names, numbers from
+            1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
+            default, a Mulan XML beside the file or else MEKA's `-C n` says which they are.
+    """
+    table = _read_table(path)
+    found = find_labels(table, labels)
+    _check_present(table, found)
+    return _assemble(table, own_features(table, set(found.names)), found)
+
+
+def read_for_model(
+    path: str | os.PathLike[str],
+    *,
+    feature_names: list[str] | None,
+    num_features: int,
+    label_names: list[str],
+    labelled: bool,
+) -> Dataset:
+    """Read a file so that X has the model's features, matched by name if it has names.
+
+    If `labelled`, y has the model's labels and then any others that the file declares. If not,
+    label columns are neither needed nor read, and y has no columns.
+    """
+    table = _read_table(path)
+    if labelled:
+        _check_present(table, Labels(label_names, "the model"))
+    if feature_names is None:
+        features = _features_by_position(table, num_features, label_names)
+    else:
+        features = named_features(table, feature_names)
+    if not labelled:
+        return _assemble(table, features, Labels([], "the model"))
+    taken = {*label_names, *(table.columns[field.column].name for field in features)}
+    unseen = [name for name in _declared_columns(table) if name not in taken]
+    return _assemble(table, features, Labels([*label_names, *unseen], "the model"))
+
+
+def _read_table(path: str | os.PathLike[str]) -> Table:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a file's name; got a {type(path).__name__}")
+    return read_arff(Path(path))
+
+
+def _check_present(table: Table, labels: Labels) -> None:
+    if missing := [name for name in labels.names if name not in table.positions]:
+        others = f" (nor for {len(missing) - 1} more)" if len(missing) > 1 else ""
+        raise table.error(f"there is no column for label {missing[0]!r} of {labels.source}{others}")
+
+
+def _declared_columns(table: Table) -> list[str]:
+    labels = declared_labels(table)
+    return [name for name in labels.names if name in table.positions] if labels else []
+
+
+def _features_by_position(table: Table, count: int, label_names: list[str]) -> list[Field]:
+    labels = set(_declared_columns(table))
+    # A model fitted on bare arrays numbers its labels, and a feature may well be named "1".
+    if len(labels) != len(label_names) or all(name in table.positions for name in label_names):
+        labels.update(label_names)
+    features = own_features(table, labels)
+    if len(features) != count:
+        raise table.error(
+            f"the model takes {count} features by position, as it has no names for them, but the "
+            f"columns that are not labels give {len(features)}"
+        )
+    return features
+
+
+def _assemble(table: Table, features: list[Field], labels: Labels) -> Dataset:
+    feature_columns = list(dict.fromkeys(table.columns[field.column].name for field in features))
+    used = {*feature_columns, *labels.names}
+    return Dataset(
+        y=label_matrix(table, [label_field(table, name) for name in labels.names]),
+        X=feature_matrix(table, features),
+        label_names=labels.names,
+        feature_names=[field.name for field in features],
+        weights=table.weights,
+        label_source=labels.source,
+        feature_columns=feature_columns,
+        ignored={
+            column.name: "not a feature of the model" if column.usable else f"{column.kind} column"
+            for column in table.columns
+            if column.name not in used
+        },
+    )

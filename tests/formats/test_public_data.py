@@ -1,0 +1,52 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.io.arff import loadarff
+
+from gspen.formats import read
+from gspen.formats.arff import read_arff
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "emotions/emotions-train",
+        "flags/flags-train",
+        "yeast/yeast-test",
+        "formats/arff/meka/Music_missing_classes",
+        "formats/arff/mulan/foodtruck",
+        "formats/arff/scipy/quoted_nominal_spaces",
+        "formats/arff/weka/breast-cancer",
+        "formats/arff/weka/labor",
+        "formats/arff/weka/vote",
+    ],
+)
+def test_cells_agree_with_scipy(data_folder, name):
+    path = data_folder / f"{name}.arff"
+    table, (records, _) = read_arff(path), loadarff(path)
+    for column, cells, key in zip(table.columns, table.cells.T, records.dtype.names, strict=True):
+        if column.kind == "nominal":
+            found = ["?" if np.isnan(cell) else column.values[int(cell)] for cell in cells]
+            assert found == [value.decode() for value in records[key]]
+        else:
+            np.testing.assert_array_equal(cells, records[key])
+
+
+@pytest.mark.parametrize(
+    ("name", "examples", "features", "labels"),
+    [
+        ("bibtex/bibtex-test", 2515, 1836, 159),
+        ("delicious/delicious-test", 3185, 500, 983),
+        ("tmc2007/tmc2007-500-test", 7077, 500, 22),
+    ],
+)
+def test_sparse_sets_have_their_published_sizes_and_every_entry(
+    data_folder, name, examples, features, labels
+):
+    path = data_folder / f"{name}.arff"
+    data = read(path)
+    assert (data.X.shape, data.y.shape) == ((examples, features), (examples, labels))
+    rows = re.findall(r"^\{.*", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    ones = [[int(index) for index in re.findall(r"(\d+) 1", row)] for row in rows]
+    assert [np.flatnonzero(row).tolist() for row in np.c_[data.X.toarray(), data.y]] == ones
