@@ -1,3 +1,56 @@
-"""Graph Structured Prediction Energy Networks."""
+"""Graph Structured Prediction Energy Networks: predict labels that depend on each other.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that the command
+line can answer `--help` without loading torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gspen import energies
+    from gspen.estimators.classifier import MultiLabelClassifier
+    from gspen.estimators.loading import load
+    from gspen.formats import read
+    from gspen.graph import Graph
+    from gspen.layers.gspen import GSPEN
+    from gspen.solvers.infer import infer
+    from gspen.training.recipes import Recipe, Stage
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "GSPEN",
+    "Graph",
+    "MultiLabelClassifier",
+    "Recipe",
+    "Stage",
+    "energies",
+    "infer",
+    "load",
+    "read",
+]
+
+_HOMES = {
+    "GSPEN": "layers.gspen",
+    "Graph": "graph",
+    "MultiLabelClassifier": "estimators.classifier",
+    "Recipe": "training.recipes",
+    "Stage": "training.recipes",
+    "infer": "solvers.infer",
+    "load": "estimators.loading",
+    "read": "formats",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "energies":
+        return import_module("gspen.energies")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gspen' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"gspen.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,119 @@
+"""An energy together with its gradient in the beliefs: in closed form, or else by autograd."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gspen.errors import InputError
+from gspen.regions import Energy, Scores, View
+
+Bound = Callable[[View], tuple[Tensor, Callable[[], Scores]]]
+"""From beliefs to the energy `[B]`, and a function that computes its gradient."""
+
+
+class ClosedForm(nn.Module):
+    """A built-in energy, which knows its own gradient."""
+
+    def forward(self, beliefs: View, scores: View) -> Tensor:
+        with _full_precision(scores):
+            return self._bind(scores)(beliefs)[0]
+
+    def _bind(self, scores: View) -> Bound:
+        """Do, once, the work that does not depend on the beliefs."""
+        raise NotImplementedError
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, which a model file keeps."""
+        raise NotImplementedError
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+
+
+def linearise(energy: Energy, scores: View) -> Callable[[View], tuple[Tensor, Scores]]:
+    """A function from beliefs to T `[B]` and ∇T. Both are differentiable if gradients are on."""
+    if not _has_closed_form(energy):
+        return lambda beliefs: _by_autograd(energy, beliefs, scores)
+    assert isinstance(energy, ClosedForm)
+    with _full_precision(scores):
+        bound = energy._bind(scores)
+
+    def in_closed_form(beliefs: View) -> tuple[Tensor, Scores]:
+        with _full_precision(scores):
+            value, gradient = bound(beliefs)
+            return value, gradient()
+
+    return in_closed_form
+
+
+def evaluate(energy: Energy, beliefs: View, scores: View) -> Tensor:
+    """Call any energy, and check the shape of what it returns."""
+    value = energy(beliefs, scores)
+    if not isinstance(value, Tensor) or value.shape != beliefs.unary.shape[:1]:
+        found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+        raise InputError(
+            f"the energy must return one number per example, shape [{len(beliefs.unary)}]; "
+            f"got {found}"
+        )
+    return value.to(beliefs.unary.dtype)
+
+
+def _has_closed_form(energy: Energy) -> bool:
+    """A subclass's own `forward`, or a hook, may change the energy, and so its gradient."""
+    return (
+        isinstance(energy, ClosedForm)
+        and getattr(energy.forward, "__func__", None) is ClosedForm.forward
+        and not (energy._forward_hooks or energy._forward_pre_hooks)
+    )
+
+
+def _full_precision(scores: View) -> torch.autocast:
+    """Half precision is too coarse for a solver to tell whether the objective rose."""
+    return torch.autocast(scores.unary.device.type, enabled=False)
+
+
+def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, Scores]:
+    differentiable, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    inputs: list[Tensor] = []
+
+    def watch(table: Tensor) -> Tensor:
+        # A new node of the graph, so that its gradient is the partial derivative alone.
+        if differentiable and table.requires_grad:
+            inputs.append(table.view_as(table))
+        else:
+            inputs.append((table.clone() if table.is_inference() else table).detach())
+        return inputs[-1].requires_grad_()
+
+    def pairwise() -> Tensor:
+        with torch.set_grad_enabled(differentiable):
+            table = beliefs.pairwise
+        return watch(table)
+
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        watched = View(watch(beliefs.unary), pairwise, beliefs.mask)
+        if inference:
+            stack.enter_context(_CopyInferenceTensors())
+        value = evaluate(energy, watched, scores)
+        if value.requires_grad:
+            gradients = torch.autograd.grad(
+                value.sum(), inputs, create_graph=differentiable, materialize_grads=True
+            )
+        else:
+            gradients = tuple(torch.zeros_like(table) for table in inputs)
+    return value if differentiable else value.detach(), Scores(*gradients)
+
+
+class _CopyInferenceTensors(TorchFunctionMode):
+    """Autograd refuses tensors made in inference mode, and an energy may close over any tensor."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def copy(item: Any) -> Any:
+            if type(item) in (list, tuple):
+                return type(item)(map(copy, item))
+            return item.clone() if isinstance(item, Tensor) and item.is_inference() else item
+
+        return func(*copy(args), **{name: copy(item) for name, item in (kwargs or {}).items()})

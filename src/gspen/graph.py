@@ -1,0 +1,117 @@
+"""The pairs of nodes that are known to interact."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from gspen.errors import InputError, check_count
+
+
+class Graph:
+    """An immutable, undirected graph over the nodes `0 .. num_nodes - 1`.
+
+    `edges` lists pairs of nodes. Their order, and the order within a pair, are kept: entry
+    `[e, a, b]` of a pairwise table scores edge e's first node in state a with its second in b.
+    """
+
+    def __init__(self, num_nodes: int, edges: ArrayLike = ()) -> None:
+        check_count("num_nodes", num_nodes)
+        self._num_nodes = int(num_nodes)
+        self._pairs = _checked_pairs(edges, self._num_nodes)
+
+    @classmethod
+    def chain(cls, n: int) -> Self:
+        """The edges (0, 1), (1, 2), ..., (n - 2, n - 1)."""
+        check_count("n", n)
+        return cls(n, np.column_stack([np.arange(n - 1), np.arange(1, n)]))
+
+    @classmethod
+    def star(cls, n: int, hub: int = 0) -> Self:
+        """An edge (hub, node) for each other node, in order."""
+        check_count("n", n)
+        check_count("hub", hub, least=0)
+        if hub >= n:
+            raise InputError(f"hub {hub} does not exist; the nodes are 0 to {n - 1}")
+        return cls(n, [(hub, node) for node in range(n) if node != hub])
+
+    @classmethod
+    def grid(cls, h: int, w: int) -> Self:
+        """Nodes numbered row by row; all edges to the right, then all edges downward."""
+        check_count("h", h)
+        check_count("w", w)
+        nodes = np.arange(h * w).reshape(h, w)
+        right = np.column_stack([nodes[:, :-1].ravel(), nodes[:, 1:].ravel()])
+        down = np.column_stack([nodes[:-1].ravel(), nodes[1:].ravel()])
+        return cls(h * w, np.concatenate([right, down]))
+
+    @classmethod
+    def complete(cls, n: int) -> Self:
+        """Every pair (i, j) with i < j, in lexicographic order."""
+        check_count("n", n)
+        return cls(n, np.column_stack(np.triu_indices(n, k=1)))
+
+    @property
+    def num_nodes(self) -> int:
+        return self._num_nodes
+
+    @property
+    def num_edges(self) -> int:
+        return len(self._pairs)
+
+    @property
+    def edges(self) -> torch.Tensor:
+        """`[E, 2]` node numbers, in the order given. A copy."""
+        return torch.from_numpy(self._pairs.copy())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        return self.num_nodes == other.num_nodes and np.array_equal(self._pairs, other._pairs)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.num_nodes, self._pairs.tobytes()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The cached hash differs between processes, so it must not travel.
+        return type(self), (self.num_nodes, self._pairs)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.num_nodes} nodes and {self.num_edges} edges>"
+
+
+def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
+    if isinstance(edges, torch.Tensor):
+        edges = edges.cpu().numpy()
+    try:
+        pairs = np.array(edges if isinstance(edges, np.ndarray) else list(edges))
+    except (TypeError, ValueError):
+        raise InputError("edges must be a list of pairs of node numbers") from None
+    if pairs.size == 0:
+        return np.empty((0, 2), np.int64)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise InputError(f"edges must have shape [E, 2]; got {list(pairs.shape)}")
+    if pairs.dtype.kind not in "iu":
+        raise InputError(f"edges must hold whole node numbers; got {pairs.dtype} values")
+    pairs = np.ascontiguousarray(pairs, np.int64)
+
+    repeated = np.ones(len(pairs), bool)
+    repeated[np.unique(pairs.min(1) * num_nodes + pairs.max(1), return_index=True)[1]] = False
+    faults = {
+        f"names a node that does not exist; the nodes are 0 to {num_nodes - 1}": (
+            (pairs < 0) | (pairs >= num_nodes)
+        ).any(1),
+        "is a self-loop; put such scores in `unary`": pairs[:, 0] == pairs[:, 1],
+        "repeats an earlier edge; list each pair once, in either direction": repeated,
+    }
+    for cause, faulty in faults.items():
+        if faulty.any():
+            edge = int(faulty.argmax())
+            raise InputError(f"edge {edge}, {tuple(pairs[edge].tolist())}, {cause}")
+    return pairs

@@ -1,0 +1,394 @@
+"""Exact inference on a forest, an example at a time, with the states along the lanes.
+
+`tree` has a row (node, parent, edge, flipped) per node, children before their parents. A root's
+parent is -1. `flipped` says that the node is its edge's second end.
+
+The upward pass works on scores, so nothing overflows, and leaves each edge's conditional
+P(child | parent). The downward pass only multiplies those. One `exp` per table entry does for both.
+"""
+
+import numpy as np
+
+from gspen.kernels.blocks import transpose
+from gspen.kernels.elementary import exp, log
+from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.vector import (
+    LANES,
+    lane_max,
+    lane_sum,
+    load,
+    load_first,
+    maximum,
+    splat,
+    store,
+    store_first,
+)
+
+# Conditionals are kept between the passes up to this many entries, and computed twice beyond it.
+_MOST_KEPT = 1 << 20
+
+
+@routine
+def _present(mask: Array, example: int, region: int) -> bool:
+    return len(mask) == 0 or mask[example, region] != 0
+
+
+@kernel
+def _table(tables: Array, example: int, edge: int, flipped: int, spare: Array) -> Array:
+    """An edge's table, with the child's states down the rows."""
+    table = tables[min(example, len(tables) - 1), min(edge, tables.shape[1] - 1)]
+    if not flipped:
+        return table
+    transpose(table, spare)
+    return spare
+
+
+@routine
+def _level(scores: Array, node: int) -> float:
+    """Shift a node's scores so that the best is 0, and return the shift."""
+    peaks = splat(-np.inf, scores)
+    for state in range(0, scores.shape[1], LANES):
+        peaks = maximum(peaks, load(scores, (node, state)))
+    peak = lane_max(peaks)
+    if peak > -np.inf:
+        for state in range(0, scores.shape[1], LANES):
+            store(scores, (node, state), load(scores, (node, state)) - peak)
+    return peak
+
+
+@routine
+def _start(unary: Array, mask: Array, example: int, below: Array) -> float:
+    """Fill `below` `[N, padded K]` with the levelled node scores, and return the shift."""
+    states, shift = unary.shape[2], 0.0
+    for node in range(len(below)):
+        if _present(mask, example, node):
+            store(below, (node, below.shape[1] - LANES), splat(-np.inf, below))
+            for state in range(0, states, LANES):
+                scores = load_first(unary, (example, node, state), states - state)
+                store_first(below, (node, state), states - state, scores)
+            shift += _level(below, node)
+    return shift
+
+
+@routine
+def _peaks(table: Array, child: Array, column: int) -> Array:
+    """The child's best score for each of the parent's states from `column` on."""
+    peaks = splat(-np.inf, table)
+    for row in range(len(table)):
+        peaks = maximum(peaks, load_first(table, (row, column), len(table) - column) + child[row])
+    return peaks
+
+
+@kernel
+def best(
+    start: int,
+    stop: int,
+    tree: Array,
+    unary: Array,
+    pairwise: Array,
+    mask: Array,
+    edge_mask: Array,
+    value: Array,
+    labels: Array,
+) -> None:
+    """Write the best labelling of each example, and its score. Ties go to the lower state."""
+    _, nodes, states = unary.shape
+    below = np.empty((nodes, -(-states // LANES) * LANES), unary.dtype)
+    spare = np.empty((states, states), unary.dtype)
+    for example in range(start, stop):
+        total = _start(unary, mask, example, below)
+        for step in range(nodes):
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            if parent >= 0 and _present(edge_mask, example, edge):
+                table = _table(pairwise, example, edge, flipped, spare)
+                for column in range(0, states, LANES):
+                    peaks = _peaks(table, below[node], column)
+                    store(below, (parent, column), load(below, (parent, column)) + peaks)
+                total += _level(below, parent)
+        value[example] = total
+
+        for step in range(nodes - 1, -1, -1):
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            label = 0
+            if _present(mask, example, node):
+                if parent >= 0 and _present(edge_mask, example, edge):
+                    table = _table(pairwise, example, edge, 0, spare)
+                    above = labels[example, parent]
+                    for state in range(states):
+                        below[node, state] += (
+                            table[above, state] if flipped else table[state, above]
+                        )
+                peak = below[node, 0]
+                for state in range(1, states):
+                    if below[node, state] > peak:
+                        label, peak = state, below[node, state]
+            labels[example, node] = label
+
+
+@routine
+def _condition(table: Array, child: Array, temperature: float, weights: Array, sums: Array) -> None:
+    """Sum the child out of an edge.
+
+    Afterwards P(child = r | parent = c) is `weights[r, c] * sums[0, c]`, and `sums[1]` is the
+    message to the parent.
+    """
+    states, coldness = len(table), splat(1 / temperature, table)
+    for column in range(0, states, LANES):
+        peaks, total = _peaks(table, child, column), splat(0.0, table)
+        for row in range(states):
+            scores = load_first(table, (row, column), states - column) + child[row]
+            weight = exp((scores - peaks) * coldness)
+            store(weights, (row, column), weight)
+            total += weight
+        total = maximum(total, 1.0)  # It is less only for an unreachable state.
+        store(sums, (0, column), 1.0 / total)
+        store(sums, (1, column), peaks + temperature * log(total))
+
+
+@routine
+def _expect(weights: Array, along: Array, slope: Array, sums: Array) -> None:
+    """Put in `sums[2]` the expected direction of an edge and all below it, given the parent."""
+    states = len(weights)
+    for column in range(0, states, LANES):
+        total = splat(0.0, weights)
+        for row in range(states):
+            direction = load_first(along, (row, column), states - column) + slope[row]
+            total += load(weights, (row, column)) * direction
+        store(sums, (2, column), total * load(sums, (0, column)))
+
+
+@routine
+def _centre(slope: Array, below: Array, states: int) -> None:
+    """Shift a node's slopes, which would otherwise grow with the size of its subtree.
+
+    The shift is the smallest slope: the largest may be a very rare state's, and swamp the rest.
+    """
+    least = np.inf
+    for state in range(states):
+        if below[state] > -np.inf and abs(slope[state]) < abs(least):
+            least = slope[state]
+    for state in range(states):
+        slope[state] = slope[state] - least if below[state] > -np.inf else 0.0
+
+
+@routine
+def _normalise(beliefs: Array) -> float:
+    totals = splat(0.0, beliefs)
+    for state in range(0, len(beliefs), LANES):
+        totals += load(beliefs, state)
+    total = lane_sum(totals)
+    for state in range(0, len(beliefs), LANES):
+        store(beliefs, state, load(beliefs, state) * (1.0 / splat(total, beliefs)))
+    return total
+
+
+@routine
+def _descend(weights: Array, sums: Array, above: Array, child: Array, joint: Array) -> None:
+    """From the parent's beliefs, write the child's and, if `joint` has rows, the edge's."""
+    states = len(weights)
+    for column in range(0, states, LANES):
+        store(sums, (1, column), load(above, column) * load(sums, (0, column)))
+    store(child, len(child) - LANES, splat(0.0, child))
+    for row in range(states):
+        total = splat(0.0, child)
+        for column in range(0, states, LANES):
+            belief = load(weights, (row, column)) * load(sums, (1, column))
+            if len(joint):
+                store_first(joint, (row, column), states - column, belief)
+            total += belief
+        child[row] = lane_sum(total)
+    _normalise(child)
+
+
+@routine
+def _descend_change(
+    weights: Array,
+    sums: Array,
+    along: Array,
+    slope: Array,
+    above: Array,
+    child: Array,
+    joint: Array,
+) -> None:
+    """As `_descend`, which must come first, for the change in the beliefs along a direction."""
+    states = len(weights)
+    store(child, len(child) - LANES, splat(0.0, child))
+    for row in range(states):
+        total = splat(0.0, child)
+        for column in range(0, states, LANES):
+            direction = load_first(along, (row, column), states - column) + slope[row]
+            surprise = (direction - load(sums, (2, column))) * load(sums, (1, column))
+            inherited = load(above, column) * load(sums, (0, column))
+            change = load(weights, (row, column)) * (inherited + surprise)
+            store_first(joint, (row, column), states - column, change)
+            total += change
+        child[row] = lane_sum(total)
+
+
+@kernel
+def marginals(
+    start: int,
+    stop: int,
+    tree: Array,
+    unary: Array,
+    pairwise: Array,
+    mask: Array,
+    edge_mask: Array,
+    temperature: float,
+    value: Array,
+    beliefs: Array,
+    edge_beliefs: Array,
+) -> None:
+    """Write A = τ log Σ exp(score / τ), the node beliefs and, if asked for, the edge beliefs."""
+    _, nodes, states = unary.shape
+    below, weights, sums = _workspace(unary)
+    spare = np.empty((states, states), unary.dtype)
+    for example in range(start, stop):
+        total = _start(unary, mask, example, below)
+        for step in range(nodes):
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            if parent >= 0 and _present(edge_mask, example, edge):
+                slot = min(node, len(weights) - 1)
+                table = _table(pairwise, example, edge, flipped, spare)
+                _condition(table, below[node], temperature, weights[slot], sums[slot])
+                _add(sums[slot, 1], below[parent])
+                total += _level(below, parent)
+
+        for step in range(nodes - 1, -1, -1):  # From here on `below` turns into the beliefs.
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            joint = edge_beliefs[example, edge] if len(edge_beliefs) and parent >= 0 else spare[:0]
+            if parent >= 0 and _present(edge_mask, example, edge):
+                slot = min(node, len(weights) - 1)
+                if len(weights) < nodes:
+                    table = _table(pairwise, example, edge, flipped, spare)
+                    _condition(table, below[node], temperature, weights[slot], sums[slot])
+                turn = flipped and len(joint) > 0
+                upright = spare if turn else joint
+                _descend(weights[slot], sums[slot], below[parent], below[node], upright)
+                if turn:
+                    transpose(spare, joint)
+            else:
+                _clear(joint)
+                if _present(mask, example, node):
+                    total += _softmax(below[node], temperature)
+                else:
+                    _clear(below[node : node + 1])
+            _copy(below[node], beliefs[example, node], states)
+        value[example] = total
+
+
+@kernel
+def backward(
+    start: int,
+    stop: int,
+    tree: Array,
+    unary: Array,
+    pairwise: Array,
+    mask: Array,
+    edge_mask: Array,
+    temperature: float,
+    seed: Array,
+    along_unary: Array,
+    along_pairwise: Array,
+    out_unary: Array,
+    out_pairwise: Array,
+) -> None:
+    """Compute seed·∇A + τ·∇²A·along: seed·p, plus the regions' covariance with `along`.
+
+    It is written to `out_unary`, and added to `out_pairwise`, which may be shared or not given.
+    """
+    _, nodes, states = unary.shape
+    below, weights, sums = _workspace(unary)
+    slope, change = np.empty_like(below), np.empty_like(below)
+    spare, spare_along, joint = np.empty((3, states, states), unary.dtype)
+    for example in range(start, stop):
+        _start(unary, mask, example, below)
+        _clear(slope)
+        for node in range(nodes):
+            _copy(along_unary[example, node], slope[node], states)
+        for step in range(nodes):
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            if parent >= 0 and _present(edge_mask, example, edge):
+                slot = min(node, len(weights) - 1)
+                table = _table(pairwise, example, edge, flipped, spare)
+                along = _table(along_pairwise, example, edge, flipped, spare_along)
+                _centre(slope[node], below[node], states)
+                _condition(table, below[node], temperature, weights[slot], sums[slot])
+                _expect(weights[slot], along, slope[node], sums[slot])
+                _add(sums[slot, 1], below[parent])
+                _add(sums[slot, 2], slope[parent])
+                _level(below, parent)
+
+        for step in range(nodes - 1, -1, -1):
+            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+            if parent >= 0 and _present(edge_mask, example, edge):
+                slot = min(node, len(weights) - 1)
+                kept, summed = weights[slot], sums[slot]
+                along = _table(along_pairwise, example, edge, flipped, spare_along)
+                if len(weights) < nodes:
+                    table = _table(pairwise, example, edge, flipped, spare)
+                    _condition(table, below[node], temperature, kept, summed)
+                    _expect(kept, along, slope[node], summed)
+                _descend(kept, summed, below[parent], below[node], spare[:0])
+                _descend_change(
+                    kept, summed, along, slope[node], change[parent], change[node], joint
+                )
+                if len(out_pairwise):
+                    if flipped:
+                        transpose(joint, spare)
+                    total = _table(out_pairwise, example, edge, 0, spare)
+                    for row in range(states):
+                        _add(spare[row] if flipped else joint[row], total[row])
+            elif _present(mask, example, node):
+                _softmax(below[node], temperature)
+                mean = 0.0
+                for state in range(states):
+                    mean += below[node, state] * slope[node, state]
+                for state in range(0, states, LANES):
+                    surprise = load(slope, (node, state)) - mean + seed[example]
+                    store(change, (node, state), load(below, (node, state)) * surprise)
+            else:
+                _clear(change[node : node + 1])
+            _copy(change[node], out_unary[example, node], states)
+
+
+@kernel
+def _workspace(unary: Array) -> tuple[Array, Array, Array]:
+    """Room for each node's scores from below, and for what `_condition` and `_expect` leave."""
+    _, nodes, states = unary.shape
+    padded = -(-states // LANES) * LANES
+    slots = nodes if nodes * states * padded <= _MOST_KEPT else 1
+    return (
+        np.empty((nodes, padded), unary.dtype),
+        np.empty((slots, states, padded), unary.dtype),
+        np.zeros((slots, 3, padded), unary.dtype),
+    )
+
+
+@routine
+def _softmax(scores: Array, temperature: float) -> float:
+    """Turn levelled scores into beliefs, and return their soft maximum."""
+    for state in range(0, len(scores), LANES):
+        store(scores, state, exp(load(scores, state) * (1 / temperature)))
+    return temperature * np.log(max(_normalise(scores), 1.0))
+
+
+@routine
+def _add(source: Array, target: Array) -> None:
+    for state in range(0, len(target), LANES):
+        count = len(target) - state
+        total = load_first(source, state, count) + load_first(target, state, count)
+        store_first(target, state, count, total)
+
+
+@routine
+def _copy(source: Array, target: Array, count: int) -> None:
+    for state in range(0, count, LANES):
+        store_first(target, state, count - state, load_first(source, state, count - state))
+
+
+@routine
+def _clear(table: Array) -> None:
+    for row in range(table.shape[0]):
+        for column in range(table.shape[1]):
+            table[row, column] = 0

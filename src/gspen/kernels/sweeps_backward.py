@@ -1,0 +1,131 @@
+"""The derivative of converged message passing.
+
+At a fixed point of `gspen.kernels.sweeps`, a small change of the scores changes the messages by the
+fixed point of the same sweeps, linearised: each soft maximum becomes an expectation under the
+beliefs. The Hessian of A is symmetric, so this forward derivative is also the backward pass.
+"""
+
+import numpy as np
+
+from gspen.kernels.blocks import blocks_for, masked, pack, unpack
+from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.sweeps import entry_of
+from gspen.kernels.vector import (
+    LANES,
+    Vector,
+    lane_max,
+    load,
+    magnitude,
+    maximum,
+    splat,
+    store,
+    where,
+)
+
+
+@routine
+def _centre(slopes: Array, first: int, beliefs: Array, at: int, count: int) -> None:
+    """Subtract from `count` slopes their mean under the beliefs from `at` on."""
+    mean = splat(0.0, slopes)
+    for entry in range(count):
+        mean += load(beliefs, at + entry) * load(slopes, first + entry)
+    for entry in range(first, first + count):
+        store(slopes, entry, load(slopes, entry) - mean)
+
+
+@routine
+def _sweep(
+    graph: tuple[Array, Array, Array, float],
+    blocks: tuple[Array, ...],
+    linked: Array,
+    active: Vector,
+    state: tuple[Array, ...],
+) -> Vector:
+    """Update the `active` lanes. Return the largest change, relative to the largest slope."""
+    starts, ends, weights, crowding = graph
+    beliefs, joint, along_nodes, along_edges = blocks
+    messages, replies, totals, changes = state
+    states = len(beliefs) // (len(starts) - 1)
+    moved = size = zero = splat(0.0, beliefs)
+    for node in range(len(starts) - 1):
+        first, degree = node * states, zero
+        for entry in range(first, first + states):
+            store(totals, entry, load(along_nodes, entry))
+        for end in ends[starts[node] : starts[node + 1]]:
+            for own in range(states):
+                mass = expected = zero
+                for other in range(states):
+                    belief = load(joint, entry_of(joint, states, end, own, other))
+                    slope = load(along_edges, entry_of(along_edges, states, end, own, other))
+                    expected += belief * (slope + load(messages, (end ^ 1) * states + other))
+                    mass += belief
+                store(replies, end * states + own, where(mass > 0.0, expected / mass, 0.0))
+            _centre(replies, end * states, beliefs, first, states)
+            for own in range(states):
+                reply = masked(load(replies, end * states + own), linked, end >> 1)
+                store(totals, first + own, load(totals, first + own) + reply)
+            degree += masked(zero + 1.0, linked, end >> 1)
+
+        _centre(totals, first, beliefs, first, states)
+        share = 1.0 / (1.0 + crowding * degree)
+        for own in range(states):
+            belief, total = load(beliefs, first + own), load(totals, first + own) * share
+            store(changes, first + own, where(active, belief * total, load(changes, first + own)))
+            for end in ends[starts[node] : starts[node + 1]]:
+                old, reply = load(messages, end * states + own), load(replies, end * states + own)
+                new = masked(total * weights[end >> 1] - reply, linked, end >> 1)
+                store(messages, end * states + own, where(active, new, old))
+                moved = maximum(moved, belief * magnitude(new - old))
+                size = maximum(size, belief * (magnitude(total) + magnitude(reply)))
+    return where(size > 0.0, moved / size, 0.0)
+
+
+@kernel
+def backward(
+    start: int,
+    stop: int,
+    graph: tuple[Array, Array, Array, float],
+    beliefs: Array,
+    edge_beliefs: Array,
+    edge_mask: Array,
+    along_unary: Array,
+    along_pairwise: Array,
+    max_sweeps: int,
+    tol: float,
+    out_unary: Array,
+    out_pairwise: Array,
+) -> None:
+    """Write τ·∇²A·along: how the beliefs change as the scores move along a direction."""
+    starts, ends, weights, _ = graph
+    states = beliefs.shape[1] // (len(starts) - 1)
+    inputs = beliefs, edge_beliefs, along_unary, along_pairwise
+    blocks = blocks_for(*inputs)
+    _, joint, _, along_edges = blocks
+    totals, changes, edge_changes, linked = blocks_for(beliefs, beliefs, edge_beliefs, edge_mask)
+    both = np.empty((2, len(ends) * states, LANES), beliefs.dtype)
+    messages, state = both[0], (both[0], both[1], totals, changes)
+    for first in range(start, stop, LANES):
+        for which in range(len(inputs)):
+            pack(inputs[which], first, blocks[which])
+        if len(edge_mask):
+            pack(edge_mask, first, linked)
+        messages[:] = 0
+        left = splat(np.inf, beliefs)
+        for _ in range(max_sweeps):
+            left = where(left > tol, _sweep(graph, blocks, linked, left > tol, state), left)
+            if lane_max(where(left > tol, left, 0.0)) == 0:
+                break
+
+        for edge in range(len(weights)):
+            table, size = edge * states * states, states * states
+            for own in range(states):
+                for other in range(states):
+                    slope = load(along_edges, entry_of(along_edges, states, 2 * edge, own, other))
+                    slope += load(messages, 2 * edge * states + own)
+                    slope += load(messages, (2 * edge + 1) * states + other)
+                    store(edge_changes, table + own * states + other, slope / weights[edge])
+            _centre(edge_changes, table, joint, table, size)
+            for entry in range(table, table + size):
+                store(edge_changes, entry, load(edge_changes, entry) * load(joint, entry))
+        unpack(changes, first, stop, out_unary)
+        unpack(edge_changes, first, stop, out_pairwise)

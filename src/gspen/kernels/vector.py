@@ -1,0 +1,266 @@
+"""A SIMD value for Numba: `LANES` floats with arithmetic, comparisons, loads and stores.
+
+LLVM seldom vectorises these kernels' loops by itself. Its generic vectors are portable: it maps
+them to AVX, NEON or scalar code. A scalar operand stands for itself in every lane.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# These features are part of the key of Numba's cache, so cached code always has the right width.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES: int = 16 if "+avx512f" in _FEATURES else 8
+
+Vector = Any
+"""Annotates a vector. Only Numba's type inference can tell one from a scalar."""
+
+INT32 = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+FLAGS = VectorType(types.boolean)
+
+
+def constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * LANES)
+
+
+def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    """Call the LLVM intrinsic `name`. A `{}` in the name stands for the vector type."""
+    vector = next(t for t in (returns, *(a.type for a in args)) if isinstance(t, ir.VectorType))
+    name = name.format(f"v{LANES}{vector.element.intrinsic_name}")
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, LANES), lanes))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * LANES)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+    if isinstance(kind, VectorType):
+        return value
+    return _broadcast(builder, context.cast(builder, value, kind, vector.dtype))
+
+
+def _vector_among(*kinds: Any) -> Any:
+    vectors = {kind for kind in kinds if isinstance(kind, VectorType)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _binary(functions: Sequence[Any], emit: Callable[..., Any], *, flags: bool = False) -> None:
+    """Teach Numba Python's `functions` of two operands, at least one of them a vector."""
+
+    def infer(left: Any, right: Any) -> Any:
+        vector = _vector_among(left, right)
+        return FLAGS if flags and vector else vector
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _vector_among(*signature.args)
+        operands = zip(args, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *each, vector) for each in operands))
+
+    for function in functions:
+        type_callable(function)(lambda context: infer)
+        lower_builtin(function, VectorType, VectorType)(lower)
+        lower_builtin(function, VectorType, types.Number)(lower)
+        lower_builtin(function, types.Number, VectorType)(lower)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _smaller(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+# "contract" allows fused multiply-adds. Other fast-math flags would break -inf and `exp`.
+_FUSE = ["contract"]
+_binary([operator.add, operator.iadd], lambda b, x, y: b.fadd(x, y, flags=_FUSE))
+_binary([operator.sub, operator.isub], lambda b, x, y: b.fsub(x, y, flags=_FUSE))
+_binary([operator.mul, operator.imul], lambda b, x, y: b.fmul(x, y, flags=_FUSE))
+_binary([operator.truediv], lambda b, x, y: b.fdiv(x, y))
+_binary([operator.and_, operator.iand], lambda b, x, y: b.and_(x, y))
+_binary([operator.or_, operator.ior], lambda b, x, y: b.or_(x, y))
+_binary([operator.gt], lambda b, x, y: b.fcmp_ordered(">", x, y), flags=True)
+_binary([operator.ge], lambda b, x, y: b.fcmp_ordered(">=", x, y), flags=True)
+_binary([operator.lt], lambda b, x, y: b.fcmp_ordered("<", x, y), flags=True)
+
+
+@intrinsic
+def maximum(typing: Any, left: Any, right: Any) -> Any:
+    """The larger in each lane; `right` if either is NaN."""
+    vector = _vector_among(left, right)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _larger(builder, args[0], _as_vector(context, builder, args[1], right, vector))
+
+    return vector(left, right), emit
+
+
+@intrinsic
+def magnitude(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda c, b, s, args: call(b, "llvm.fabs.{}", args[0].type, args[0])
+
+
+@intrinsic
+def where(typing: Any, flags: Any, left: Any, right: Any) -> Any:
+    vector = _vector_among(left, right)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = _as_vector(context, builder, args[1], left, vector)
+        other = _as_vector(context, builder, args[2], right, vector)
+        return builder.select(args[0], chosen, other)
+
+    return vector(flags, left, right), emit
+
+
+@intrinsic
+def splat(typing: Any, value: Any, like: Any) -> Any:
+    """`value` in every lane, with the element type of the array or vector `like`."""
+    vector = VectorType(like.dtype)
+    return vector(value, like), lambda c, b, s, args: _as_vector(c, b, args[0], value, vector)
+
+
+@intrinsic
+def widen(typing: Any, vector: Any) -> Any:
+    """The same lanes in float64."""
+    wide = ir.VectorType(ir.DoubleType(), LANES)
+    return VectorType(types.float64)(vector), lambda c, b, s, args: b.fpext(args[0], wide)
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def reduce(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, distance = args[0], LANES
+            while distance := distance // 2:
+                partners = [lane ^ distance for lane in range(LANES)]
+                value = combine(builder, value, _shuffle(builder, value, value, partners))
+            return builder.extract_element(value, INT32(0))
+
+        return vector.dtype(vector), emit
+
+    return intrinsic(reduce)
+
+
+lane_sum = _reduction(lambda builder, left, right: builder.fadd(left, right))
+lane_max = _reduction(_larger)
+lane_min = _reduction(_smaller)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
+    """A pointer to the vector at `array[index]`, where indices left off the end are 0."""
+    if isinstance(index_kind, types.BaseTuple):
+        parts = zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True)
+        indices = [context.cast(builder, *part, types.intp) for part in parts]
+    else:
+        indices = [context.cast(builder, index, index_kind, types.intp)]
+    indices += [context.get_constant(types.intp, 0)] * (kind.ndim - len(indices))
+    view = context.make_array(kind)(context, builder, array)
+    pointer = cgutils.get_item_pointer(context, builder, kind, view, indices)
+    return builder.bitcast(pointer, context.get_value_type(VectorType(kind.dtype)).as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, INT32)))
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The `LANES` numbers that start at `array[index]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], index, args[1]), align=4)
+
+    return VectorType(array.dtype)(array, index), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, args[0], index, args[1]), align=4)
+
+    return types.none(array, index, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load`, but lanes from `count` on are 0, and their memory is not touched."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], index, args[1])
+        kind = context.get_value_type(signature.return_type)
+        lanes, rest = _first_lanes(builder, args[2]), constant(kind, 0.0)
+        return call(builder, "llvm.masked.load.{}.p0", kind, address, INT32(4), lanes, rest)
+
+    return VectorType(array.dtype)(array, index, types.intp), emit
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    """As `store`, for the first `count` lanes only."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], index, args[1])
+        # Masked stores are slow on some processors, so whole vectors avoid them.
+        whole = builder.icmp_signed(">=", args[2], args[2].type(LANES))
+        with builder.if_else(whole) as (all_lanes, some_lanes):
+            with all_lanes:
+                builder.store(args[3], address, align=4)
+            with some_lanes:
+                operands = args[3], address, INT32(4), _first_lanes(builder, args[2])
+                call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), *operands)
+
+    return types.none(array, index, types.intp, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def transpose_tile(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+    """`target[column + j, row + i] = source[row + i, column + j]` for all i and j below `LANES`."""
+    pair = types.UniTuple(types.intp, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def line(kind: Any, array: Any, down: Any, across: Any, offset: int) -> Any:
+            index = cgutils.pack_array(builder, [builder.add(down, down.type(offset)), across])
+            return _address(context, builder, kind, array, pair, index)
+
+        rows = [
+            builder.load(line(source, args[0], args[2], args[3], i), align=4) for i in range(LANES)
+        ]
+        bit = LANES
+        while bit := bit // 2:  # Swap one bit of the row number with that bit of the lane number.
+            low = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
+            high = [lane + bit for lane in low]
+            rows = [
+                _shuffle(builder, rows[i & ~bit], rows[i | bit], high if i & bit else low)
+                for i in range(LANES)
+            ]
+        for j, vector in enumerate(rows):
+            builder.store(vector, line(target, args[1], args[3], args[2], j), align=4)
+
+    return types.none(source, target, types.intp, types.intp), emit

@@ -1,0 +1,1 @@
+"""Torch modules that put structure on top of a network's scores."""

@@ -1,0 +1,123 @@
+"""Exact inference on a forest, by the compiled kernels."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from gspen.kernels import binary_forest, forest
+from gspen.kernels.runtime import Array
+from gspen.oracles.bridge import array, flat, problem_arrays, run, spread, tracked
+from gspen.oracles.contract import Marginals, Problem, Vertex
+from gspen.oracles.polytope import Polytope
+from gspen.oracles.topology import topology
+
+
+def best(problem: Problem) -> Vertex:
+    polytope, unary, pairwise = problem[:3]
+    batch, nodes, states = unary.shape
+    inputs = problem_arrays(polytope, unary, pairwise)
+    value = np.empty(batch)
+    labels = np.empty((batch, nodes), inputs[0].dtype if states == 2 else np.int64)
+    kernels, arrays = _layout(states, *inputs)
+    tree = topology(polytope.graph).tree
+    run(kernels.best, unary.shape, polytope.graph.num_edges, tree, *arrays, value, labels)
+    return Vertex(torch.from_numpy(labels.astype(np.int64, copy=False)), _like(value, inputs[0]))
+
+
+def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
+    polytope, unary, pairwise = problem[:3]
+    compute = _Differentiable.apply if tracked(unary, pairwise) else _marginals
+    return Marginals(*compute(unary, pairwise, polytope, float(temperature), edges))
+
+
+def _layout(states: int, *arrays: Array) -> tuple[ModuleType, list[Array]]:
+    """The kernels for this many states, and the arrays shaped as those kernels take them."""
+    if states == 2:
+        return binary_forest, [flat(each) for each in arrays]
+    return forest, list(arrays)
+
+
+def _like(value: Array, scores: Array) -> Tensor:
+    """Kernels add up in float64. Callers get the type of their scores."""
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(value.astype(scores.dtype))
+
+
+def _marginals(
+    unary: Tensor, pairwise: Tensor, polytope: Polytope, temperature: float, edges: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    (batch, _, states), count = unary.shape, polytope.graph.num_edges
+    inputs = problem_arrays(polytope, unary, pairwise)
+    value, beliefs = np.empty(batch), np.empty_like(inputs[0])
+    joint = np.empty((batch if edges else 0, count, states, states), beliefs.dtype)
+    kernels, (*inputs, out, out_joint) = _layout(states, *inputs, beliefs, joint)
+    tree = topology(polytope.graph).tree
+    run(kernels.marginals, unary.shape, count, tree, *inputs, temperature, value, out, out_joint)
+    return (
+        _like(value, beliefs),
+        torch.from_numpy(beliefs),
+        torch.from_numpy(joint) if edges else None,
+    )
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        unary: Tensor,
+        pairwise: Tensor,
+        polytope: Polytope,
+        temperature: float,
+        edges: bool,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        value, beliefs, joint = _marginals(unary, pairwise, polytope, temperature, edges)
+        ctx.save_for_backward(unary, pairwise, beliefs, joint)
+        ctx.polytope, ctx.temperature = polytope, temperature
+        ctx.set_materialize_grads(False)
+        return value, beliefs, joint
+
+    @staticmethod
+    @once_differentiable
+    def backward(
+        ctx: Any, seed: Tensor | None, along_unary: Tensor | None, along_pairwise: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        unary, pairwise, beliefs, joint = ctx.saved_tensors
+        (batch, _, states), wants_pairwise = unary.shape, ctx.needs_input_grad[1]
+        seed = unary.new_zeros(batch) if seed is None else seed
+        if along_unary is None and along_pairwise is None:  # The gradient of A is the beliefs.
+            by_unary = seed.view(-1, 1, 1) * beliefs
+            if not wants_pairwise:
+                return by_unary, None, None, None, None
+            if joint is not None:
+                by_pairwise = (seed.view(-1, 1, 1, 1) * joint).sum_to_size(pairwise.shape)
+                return by_unary, by_pairwise, None, None, None
+
+        inputs = problem_arrays(ctx.polytope, unary, pairwise)
+        along = [
+            np.zeros(shape, inputs[0].dtype) if given is None else array(given / ctx.temperature)
+            for given, shape in (
+                (along_unary, unary.shape),
+                (along_pairwise, (1, 1, states, states)),
+            )
+        ]
+        out_unary = np.empty_like(inputs[0])
+        out_pairwise = np.zeros_like(inputs[1][: None if wants_pairwise else 0])
+        kernels, arrays = _layout(states, *inputs, array(seed), *along, out_unary, out_pairwise)
+        tree, shared = topology(ctx.polytope.graph).tree, len(out_pairwise) == 1
+
+        def task(start: int, stop: int) -> Array:
+            out = (
+                np.zeros_like(arrays[-1]) if shared else arrays[-1]
+            )  # Threads must not share sums.
+            kernels.backward(start, stop, tree, *arrays[:4], ctx.temperature, *arrays[4:-1], out)
+            return out
+
+        parts = spread(task, unary.shape, ctx.polytope.graph.num_edges)
+        if shared:
+            out_pairwise = np.sum(parts, axis=0).reshape(pairwise.shape)
+        by_edges = torch.from_numpy(out_pairwise) if wants_pairwise else None
+        return torch.from_numpy(out_unary), by_edges, None, None, None

@@ -1,0 +1,84 @@
+"""Exact inference on a forest in plain torch, with all nodes of one depth at a time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gspen.oracles.contract import Marginals, Problem, Vertex
+from gspen.oracles.logspace import level, pin_absent, soften
+from gspen.oracles.topology import topology
+
+
+class _Layer(NamedTuple):
+    """The nodes of one depth below the roots."""
+
+    parents: Tensor  # each one's place in the layer above
+    edges: Tensor
+    flipped: Tensor  # [n, 1, 1]
+    reduced: Tensor  # what eliminating the layer left for the way down
+
+
+def _ascend(
+    problem: Problem, eliminate: Callable[[Tensor], tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor, list[_Layer], Tensor]:
+    """Eliminate the nodes, deepest first.
+
+    `eliminate` reduces scores `[B, n, child, parent]` over the child, and returns what the way down
+    needs, and the message. The result is the value, what the roots left, the other layers from the
+    top, and each node's place when the layers are joined in that order.
+    """
+    polytope, unary, pairwise = problem[:3]
+    tree = topology(polytope.graph).tree[::-1].copy()
+    sizes = np.bincount(tree[:, 4]).tolist()
+    nodes, parents, edges, flipped, _ = torch.from_numpy(tree).to(unary.device).unbind(1)
+    places = nodes.argsort()
+    below = list(pin_absent(polytope, unary)[:, nodes].split(sizes, 1))
+    own_tables = pairwise[:, edges].split(sizes, 1) if pairwise.shape[1] > 1 else None
+
+    value, layers, stop = unary.new_zeros(len(unary)), [], len(nodes)
+    for depth in range(len(sizes) - 1, 0, -1):
+        rows, stop = slice(stop - sizes[depth], stop), stop - sizes[depth]
+        tables = pairwise if own_tables is None else own_tables[depth]
+        turn = flipped[rows, None, None] == 1
+        tables = torch.where(turn, tables.mT, tables)
+        if polytope.edge_mask is not None:
+            tables = torch.where(polytope.edge_mask[:, edges[rows], None, None], tables, 0)
+        scores, shift = level(below[depth])
+        reduced, message = eliminate(tables + scores[..., None])
+        message, peak = level(message)
+        above = places[parents[rows]] - (stop - sizes[depth - 1])
+        below[depth - 1] = below[depth - 1].index_add(1, above, message)
+        value = value + (shift + peak).sum(1)
+        layers.append(_Layer(above, edges[rows], turn, reduced))
+    roots, totals = eliminate(below[0][..., None])
+    return value + totals.sum((1, 2)), roots[..., 0], layers[::-1], places
+
+
+@torch.no_grad()
+def best(problem: Problem) -> Vertex:
+    value, roots, layers, places = _ascend(
+        problem, lambda scores: (scores.argmax(2), scores.amax(2))
+    )
+    labels = [roots]
+    for layer in layers:
+        labels.append(layer.reduced.gather(2, labels[-1][:, layer.parents, None])[..., 0])
+    return Vertex(torch.cat(labels, 1)[:, places], value)
+
+
+def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
+    polytope, (batch, _, states) = problem.polytope, problem.unary.shape
+    value, roots, layers, places = _ascend(problem, lambda scores: soften(scores, temperature, 2))
+    log_beliefs, joints = [roots], [roots.new_zeros(batch, 0, states, states)]
+    for layer in layers:
+        joint = layer.reduced + log_beliefs[-1][:, layer.parents, None, :]
+        log_beliefs.append(soften(soften(joint, 1.0)[1], 1.0)[0])
+        if edges:
+            joints.append(torch.where(layer.flipped, joint.mT, joint).exp())
+    log_unary, pairwise = torch.cat(log_beliefs, 1)[:, places], None
+    if edges:
+        order = torch.cat([places[:0], *(layer.edges for layer in layers)]).argsort()
+        pairwise = polytope.blank_edges(torch.cat(joints, 1)[:, order])
+    return Marginals(value, polytope.blank_nodes(log_unary.exp()), pairwise, log_unary=log_unary)

@@ -1,0 +1,77 @@
+"""The set of legal beliefs for a batch: a graph, less what is masked or forbidden."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from gspen.graph import Graph
+from gspen.regions import UNKNOWN, Beliefs, Scores
+
+
+@dataclass(frozen=True)
+class Polytope:
+    """Each tensor is boolean, and None where it would be True throughout."""
+
+    graph: Graph
+    mask: Tensor | None = None  # [B, N]
+    edge_mask: Tensor | None = None  # [B, E]; False at every edge of an absent node
+    allowed_states: Tensor | None = None  # [B, N, K]
+    allowed_pairs: Tensor | None = None  # shaped as the pairwise scores
+
+    def forbid(self, scores: Scores) -> tuple[Tensor, Tensor]:
+        """The node and edge tables of `scores`, with -inf wherever they are not allowed."""
+        unary, pairwise = scores.unary, scores.pairwise
+        if pairwise is None:
+            pairwise = unary.new_zeros(1, 1, unary.shape[2], unary.shape[2])
+        if self.allowed_states is not None:
+            unary = torch.where(self.allowed_states, unary, -math.inf)
+        if self.allowed_pairs is not None:
+            pairwise = torch.where(self.allowed_pairs, pairwise, -math.inf)
+        return unary, pairwise
+
+    def given(self, labels: Tensor, num_states: int) -> "Polytope":
+        """The part that agrees with the known `labels` `[B, N]`."""
+        labels = labels[..., None]
+        allowed = (labels == UNKNOWN) | (labels == torch.arange(num_states, device=labels.device))
+        if self.allowed_states is not None:
+            allowed = allowed & self.allowed_states
+        return replace(self, allowed_states=allowed)
+
+    def blank_nodes(self, table: Tensor) -> Tensor:
+        """`table` `[B, N, K]`, with 0 at absent nodes."""
+        return table if self.mask is None else torch.where(self.mask[..., None], table, 0)
+
+    def blank_edges(self, table: Tensor) -> Tensor:
+        """`table` `[B, E, K, K]`, with 0 at absent edges."""
+        if self.edge_mask is None:
+            return table
+        return torch.where(self.edge_mask[..., None, None], table, 0)
+
+    def vertex(self, labels: Tensor, like: Tensor) -> Beliefs:
+        """A labelling `[B, N]` as one-hot beliefs, with the shape and type of `like`."""
+        unary = self.blank_nodes(like.new_zeros(like.shape).scatter_(2, labels[..., None], 1.0))
+
+        def pairwise() -> Tensor:
+            first, second = self.graph.edges.to(labels.device).unbind(1)
+            return self.blank_edges(unary[:, first, :, None] * unary[:, second, None, :])
+
+        return Beliefs(unary, pairwise)
+
+    def terms(self, tables: tuple[Tensor, Tensor | None], labels: Tensor) -> tuple[Tensor, Tensor]:
+        """What each node `[B, N]` and each edge `[B, E]` scores under a labelling."""
+        unary, pairwise = tables
+        nodes = self.blank_nodes(unary.gather(2, labels[..., None]))[..., 0]
+        if pairwise is None:
+            return nodes, nodes.new_zeros(len(nodes), self.graph.num_edges)
+        first, second = self.graph.edges.to(labels.device).unbind(1)
+        # Indexing a shared table, unlike gathering from an expanded one, keeps its gradient small.
+        examples, edges = (torch.arange(size, device=labels.device) for size in pairwise.shape[:2])
+        chosen = pairwise[examples[:, None], edges, labels[:, first], labels[:, second]]
+        return nodes, self.blank_edges(chosen[..., None, None])[..., 0, 0]
+
+    def score(self, scores: Scores, labels: Tensor) -> Tensor:
+        """⟨scores, labelling⟩, `[B]`."""
+        nodes, edges = self.terms((scores.unary, scores.pairwise), labels)
+        return nodes.sum(1) + edges.sum(1)

@@ -1,0 +1,151 @@
+"""Marginals by message passing in plain torch, with all nodes of one colour at a time.
+
+`gspen.kernels.sweeps` states the algorithm. Gradients come from the fixed point, not from the
+sweeps that led to it: those may be few, when they start from an earlier call's messages.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from gspen.oracles.bridge import tracked
+from gspen.oracles.contract import Marginals, Problem, Progress
+from gspen.oracles.logspace import level, pin_absent, soften
+from gspen.oracles.topology import topology
+from gspen.regions import choose
+
+
+class Sweeper:
+    """The parts of a sweep that do not depend on the messages."""
+
+    def __init__(self, problem: Problem) -> None:
+        polytope, unary, self.pairwise = problem[:3]
+        shape, device = topology(polytope.graph), unary.device
+        self.unary = pin_absent(polytope, unary)
+        self.node_at = torch.from_numpy(shape.node_at).to(device)
+        self.linked = torch.ones(len(unary), len(shape.ends), 1, dtype=torch.bool, device=device)
+        if polytope.edge_mask is not None:
+            self.linked = polytope.edge_mask.repeat_interleave(2, 1)[..., None]
+        colours = (torch.from_numpy(nodes).to(device) for nodes in shape.colours)
+        self.groups = [torch.isin(self.node_at, nodes).nonzero()[:, 0] for nodes in colours]
+
+    def facing(self, messages: Tensor, ends: Tensor) -> Tensor:
+        """Each end's table plus the far end's message: `[B, ends, own state, far state]`."""
+        tables = self.pairwise if self.pairwise.shape[1] == 1 else self.pairwise[:, ends >> 1]
+        tables = torch.where((ends & 1 == 1)[:, None, None], tables.mT, tables)
+        return tables + messages[:, ends ^ 1, None, :]
+
+    def at_nodes(self, start: Tensor, ends: Tensor, values: Tensor) -> Tensor:
+        """`start` `[B, N, ...]` plus the `values` at each node's present `ends`."""
+        return start.index_add(1, self.node_at[ends], torch.where(self.linked[:, ends], values, 0))
+
+
+class _SoftSweeper(Sweeper):
+    def __init__(self, problem: Problem, temperature: float) -> None:
+        super().__init__(problem)
+        weights, crowding = topology(problem.polytope.graph).entropy_weights(problem.entropy)
+        self.temperature, self.polytope = temperature, problem.polytope
+        self.weights = self.unary.new_tensor(weights).repeat_interleave(2)[:, None]
+        self.ends = torch.arange(len(self.weights), device=self.unary.device)
+        ones = self.unary.new_ones(*self.unary.shape[:2], 1)
+        self.total_weight = self.at_nodes(ones, self.ends, crowding * torch.ones_like(self.weights))
+        self.node_weight = self.at_nodes(self.total_weight, self.ends, -self.weights)
+
+    def _gather(self, messages: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The levelled replies at `ends`, their peaks, and the nodes' scores plus the replies."""
+        warmth = self.temperature * self.weights[ends, None]
+        replies, peaks = level(soften(self.facing(messages, ends), warmth)[1])
+        return replies, peaks, self.at_nodes(self.unary, ends, replies)
+
+    def sweep(self, messages: Tensor) -> tuple[Tensor, Tensor]:
+        """New messages, and how far an edge was, at most, from agreeing with a node."""
+        disagreement = messages.new_zeros(len(messages))
+        for ends in self.groups:
+            replies, peaks, totals = self._gather(messages, ends)
+            shares = (level(totals)[0] / self.total_weight)[:, self.node_at[ends]]
+            old, new = messages[:, ends], self.weights[ends] * shares - replies
+            new = torch.where(self.linked[:, ends], new.where(shares > -math.inf, -math.inf), 0)
+            messages = messages.index_copy(1, ends, new)
+            with torch.no_grad():
+                former = soften(old + replies, self.temperature * self.weights[ends])[0].exp()
+                distance = (former - soften(shares, self.temperature)[0].exp()).abs()
+                size = (totals.amax(2, keepdim=True).abs() / self.total_weight)[
+                    :, self.node_at[ends]
+                ]
+                size = size + peaks[..., None].abs() + old.abs() - replies + self.temperature
+                moved = (new - old).abs() > 4 * torch.finfo(old.dtype).eps * size
+                moved = moved.any(2, keepdim=True) & self.linked[:, ends]
+                disagreement = disagreement.maximum((distance * moved).amax((1, 2)))
+        return messages, disagreement
+
+    def read(self, messages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The value, the log of the node beliefs, and the edge beliefs."""
+        totals, peaks = level(self._gather(messages, self.ends)[2])
+        log_unary, spread = soften(totals / self.total_weight, self.temperature)
+        tables = self.facing(messages, self.ends[::2]) + messages[:, ::2, :, None]
+        log_joint, edge_values = soften(tables.flatten(2), self.temperature * self.weights[::2])
+        value = (peaks + self.node_weight[..., 0] * spread).sum(1)
+        value = value + torch.where(self.linked[:, ::2, 0], edge_values, 0).sum(1)
+        return value, log_unary, self.polytope.blank_edges(log_joint.exp().view_as(tables))
+
+
+def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
+    sweeper, unary = _SoftSweeper(problem, temperature), problem.unary
+    max_sweeps, tol = problem.limits.for_sweeps(unary.dtype)
+    messages = problem.messages
+    if messages is None:
+        messages = unary.new_zeros(len(unary), len(sweeper.ends), unary.shape[2])
+    with torch.no_grad():
+        progress = _iterate(sweeper.sweep, messages, max_sweeps, tol)
+    messages, differentiate = progress.messages, tracked(unary, problem.pairwise)
+    if differentiate:
+        start = messages.detach().requires_grad_()
+        messages = _FixedPoint.apply(sweeper.sweep(start)[0], start, max_sweeps, tol)
+
+    value, log_unary, pairwise = sweeper.read(messages)
+    beliefs = problem.polytope.blank_nodes(log_unary.exp())
+    if differentiate:  # The gradient of A is the beliefs.
+        value = value.detach()
+        for scores, held in ((unary, beliefs), (problem.pairwise, pairwise)):
+            finite = scores.where(scores > -math.inf, 0)
+            value = value + ((finite - finite.detach()) * held.detach()).flatten(1).sum(1)
+    return Marginals(value, beliefs, pairwise, progress, log_unary)
+
+
+def _iterate(
+    step: Callable[[Tensor], tuple[Tensor, Tensor]], state: Tensor, max_steps: int, tol: float
+) -> Progress:
+    """Repeat `step` on each example until the change that it reports is within `tol`."""
+    gap = state.new_full(state.shape[:1], math.inf)
+    steps = torch.zeros_like(gap, dtype=torch.long)
+    for _ in range(max_steps):
+        if not (active := gap > tol).any():
+            break
+        following, change = step(state)
+        state, gap = choose(active, following, state), choose(active, change, gap)
+        steps += active
+    return Progress(gap, steps, state)
+
+
+class _FixedPoint(torch.autograd.Function):
+    """Passes `start` on, and differentiates it as the solution of start = swept(start)."""
+
+    @staticmethod
+    def forward(ctx: Any, swept: Tensor, start: Tensor, max_sweeps: int, tol: float) -> Tensor:
+        ctx.sweep, ctx.limits = (swept, start), (max_sweeps, tol)
+        return start.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        def step(adjoint: Tensor) -> tuple[Tensor, Tensor]:
+            swept, start = ctx.sweep
+            following = gradient + torch.autograd.grad(swept, start, adjoint, retain_graph=True)[0]
+            size = following.abs().amax((1, 2)).clamp_min(torch.finfo(gradient.dtype).tiny)
+            return following, (following - adjoint).abs().amax((1, 2)) / size
+
+        return _iterate(step, gradient, *ctx.limits).messages, None, None, None

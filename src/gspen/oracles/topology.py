@@ -1,0 +1,67 @@
+"""What the algorithms need to know of a graph's shape, worked out once for each graph."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gspen.graph import Graph
+
+Indices = NDArray[np.int64]
+
+
+class Topology:
+    """Edge e has the ends 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.num_nodes = graph.num_nodes
+        self.node_at: Indices = graph.edges.numpy().ravel()
+        self.ends: Indices = np.argsort(self.node_at, kind="stable")
+        self.starts: Indices = np.searchsorted(
+            self.node_at[self.ends], np.arange(self.num_nodes + 1)
+        )
+
+    @cached_property
+    def tree(self) -> Indices:
+        """A spanning forest: a row (node, parent, edge, flipped, depth) per node, deepest first.
+
+        A root's parent is -1. `flipped` is 1 where the node is its edge's second end. Roots are the
+        highest nodes, so that no edge of a chain is flipped.
+        """
+        node_at, ends, starts = self.node_at.tolist(), self.ends.tolist(), self.starts.tolist()
+        seen = [False] * self.num_nodes
+        rows = []
+        for root in reversed(range(self.num_nodes)):
+            reached = [] if seen[root] else [(root, -1, 0, 0, 0)]
+            seen[root] = True
+            for node, _, _, _, depth in reached:  # The list grows as it is read: breadth first.
+                for end in ends[starts[node] : starts[node + 1]]:
+                    if not seen[child := node_at[end ^ 1]]:
+                        seen[child] = True
+                        reached.append((child, node, end >> 1, (end ^ 1) & 1, depth + 1))
+            rows += reached
+        tree = np.array(rows, np.int64)
+        return tree[np.argsort(-tree[:, 4], kind="stable")]
+
+    @cached_property
+    def is_forest(self) -> bool:
+        return 2 * int((self.tree[:, 1] >= 0).sum()) == len(self.ends)
+
+    @cached_property
+    def colours(self) -> list[Indices]:
+        """Groups of nodes with no edge inside a group, whose messages can be updated together."""
+        colour = np.full(self.num_nodes, -1)
+        for node in range(self.num_nodes):
+            ends = self.ends[self.starts[node] : self.starts[node + 1]]
+            taken = set(colour[self.node_at[ends ^ 1]].tolist())
+            colour[node] = min(set(range(len(taken) + 1)) - taken)
+        return [np.flatnonzero(colour == each) for each in range(colour.max() + 1)]
+
+    def entropy_weights(self, entropy: str) -> tuple[NDArray[np.float64], float]:
+        """The edges' weights and the crowding, as `gspen.kernels.sweeps` defines them."""
+        return np.ones(len(self.ends) // 2), float(entropy == "regions")
+
+
+@lru_cache(maxsize=256)
+def topology(graph: Graph) -> Topology:
+    return Topology(graph)

@@ -1,0 +1,149 @@
+"""`infer`, and the result that it returns."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from gspen.graph import Graph
+from gspen.regions import Energy
+from gspen.solvers.inputs import admit
+from gspen.solvers.objective import Objective
+from gspen.solvers.settings import Settings
+from gspen.solvers.solve import solve
+
+Parameters = ParamSpec("Parameters")
+Outcome = TypeVar("Outcome")
+
+
+def uncompiled(function: Callable[Parameters, Outcome]) -> Callable[Parameters, Outcome]:
+    """Keep `torch.compile` out of a function, without the slow import of the compiler."""
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        run = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        return run(*args, **kwargs)
+
+    return wrapper
+
+
+class Result:
+    """What inference found for a batch. Masked entries of the beliefs and labels are 0."""
+
+    def __init__(self, objective: Objective, borrowed: Tensor | None = None) -> None:
+        self._objective, self._solution = objective, solve(objective)
+        self._borrowed = None if borrowed is None else (borrowed, borrowed._version)
+
+    @property
+    def unary(self) -> Tensor:
+        """The node beliefs, `[B, N, K]`."""
+        return self._solution.beliefs.unary
+
+    @property
+    @uncompiled
+    def pairwise(self) -> Tensor:
+        """The edge beliefs, `[B, E, K, K]`."""
+        return self._solution.beliefs.pairwise
+
+    @cached_property
+    @uncompiled
+    def labels(self) -> Tensor:
+        """The best labelling under the scores plus the energy's final gradient, `[B, N]`."""
+        if self._solution.labels is not None:
+            return self._solution.labels
+        if self._borrowed is not None and self._borrowed[0]._version != self._borrowed[1]:
+            raise RuntimeError("pairwise was changed in place after inference; read .labels first")
+        return self._objective.oracle.best(self._solution.gradient).labels
+
+    @property
+    def value(self) -> Tensor:
+        """The objective at the beliefs, `[B]`. With no energy it is log Z at a temperature of 1."""
+        return self._solution.value
+
+    @property
+    def gap(self) -> Tensor:
+        """How far each example is from a stationary point, `[B]`. 0 means converged."""
+        return self._solution.gap
+
+    @property
+    def iterations(self) -> Tensor:
+        """The solver's steps or, with no energy, the oracle's sweeps, `[B]`."""
+        return self._solution.iterations
+
+    def __repr__(self) -> str:
+        batch, nodes, states = self.unary.shape
+        gap = float(self.gap.max()) if batch else 0.0
+        return f"<Result for {batch} examples of {nodes} nodes and {states} states; gap {gap:.2g}>"
+
+
+def infer(
+    graph: Graph,
+    unary: Tensor,
+    pairwise: Tensor | None = None,
+    *,
+    energy: Energy | None = None,
+    temperature: float = 1.0,
+    entropy: str = "tree",
+    solver: str = "auto",
+    oracle: str = "auto",
+    mask: Tensor | None = None,
+    edge_mask: Tensor | None = None,
+    context: Tensor | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+) -> Result:
+    """Maximise ⟨scores, p⟩ + energy(p, scores) + temperature·entropy(p) over beliefs p.
+
+    Args:
+        graph: N nodes and E edges.
+        unary: `[B, N, K]` scores. -inf forbids a state.
+        pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores. Entry `[e, a, b]` scores edge e's
+            first node in state a with its second in state b. -inf forbids a pair.
+        energy: `energy(beliefs, scores) -> [B]`, higher is better.
+        temperature: 0 seeks the best labelling; 1, with no energy, gives a CRF's marginals.
+        entropy: "tree", "bethe", or the paper's "regions".
+        solver: "auto", or the paper's "frank-wolfe" or "mirror-descent".
+        oracle: "auto" chooses from the graph.
+        mask: `[B, N]`. A node that is False is absent, and so are its edges.
+        edge_mask: `[B, E]`, likewise.
+        context: A tensor with a row per example, which the energy gets as `scores.context`.
+        max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
+        tol: The relative gap at which an example stops.
+    """
+    settings = Settings(
+        temperature=temperature,
+        entropy=entropy,
+        solver=solver,
+        oracle=oracle,
+        max_iter=max_iter,
+        tol=tol,
+    )
+    return infer_with(settings, graph, unary, pairwise, mask, edge_mask, energy, context)
+
+
+@uncompiled
+def infer_with(
+    settings: Settings,
+    graph: Graph,
+    unary: Tensor,
+    pairwise: Tensor | None,
+    mask: Tensor | None,
+    edge_mask: Tensor | None,
+    energy: Energy | None,
+    context: Tensor | None,
+) -> Result:
+    scores, polytope = admit(graph, unary, pairwise, mask, edge_mask)
+    borrowed = None
+    if settings.temperature > 0 or energy is not None:
+        # Some fields are computed when read, by when an optimiser may have changed the scores.
+        if energy is None and scores.pairwise is not None and _too_large_to_copy(scores.pairwise):
+            borrowed = scores.pairwise
+        scores = scores.map(lambda table: table if table is borrowed else table.clone())
+    return Result(Objective.of(scores, polytope, settings, energy, context), borrowed)
+
+
+def _too_large_to_copy(pairwise: Tensor) -> bool:
+    """A copy of these per-example tables can take longer than inference, so they are watched."""
+    return len(pairwise) > 1 and pairwise.numel() > 1 << 17 and not pairwise.is_inference()

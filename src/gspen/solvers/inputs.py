@@ -1,0 +1,101 @@
+"""The door: check a caller's tensors once, and split them into finite scores and a polytope."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.oracles import Polytope
+from gspen.regions import Scores, first_index
+
+
+def admit(
+    graph: Graph, unary: Tensor, pairwise: Tensor | None, mask: Any = None, edge_mask: Any = None
+) -> tuple[Scores, Polytope]:
+    if not isinstance(graph, Graph):
+        raise InputError(f"graph must be a gspen.Graph; got {type(graph).__name__}")
+    check_scores("unary", unary)
+    if unary.ndim != 3 or unary.shape[1] != graph.num_nodes or unary.shape[2] == 0:
+        raise InputError(
+            f"unary must have shape [batch, {graph.num_nodes}, states] for this graph; "
+            f"got {list(unary.shape)}"
+        )
+    batch = len(unary)
+    mask = as_mask("mask", mask, (batch, graph.num_nodes), unary)
+    edge_mask = as_mask("edge_mask", edge_mask, (batch, graph.num_edges), unary)
+    if mask is not None:
+        joined = mask[:, graph.edges.to(mask.device)].all(2)
+        edge_mask = joined if edge_mask is None else joined & edge_mask
+
+    tables = None if pairwise is None else _as_tables(pairwise, unary, graph.num_edges)
+    dtype = working_type(unary, tables)
+    unary, allowed_states = _split(unary.to(dtype), mask, "unary", 3)
+    allowed_pairs = None
+    if pairwise is not None and tables is not None:
+        tables, allowed_pairs = _split(tables.to(dtype), edge_mask, "pairwise", pairwise.ndim)
+    return Scores(unary, tables), Polytope(graph, mask, edge_mask, allowed_states, allowed_pairs)
+
+
+def check_scores(name: str, scores: Any) -> None:
+    if not isinstance(scores, Tensor):
+        raise InputError(f"{name} must be a torch tensor; got {type(scores).__name__}")
+    if not scores.is_floating_point():
+        raise InputError(f"{name} must hold floating-point scores; got {scores.dtype}")
+
+
+def working_type(*tensors: Tensor | None) -> torch.dtype:
+    """Half precision is computed in float32."""
+    double = any(each is not None and each.dtype == torch.float64 for each in tensors)
+    return torch.float64 if double else torch.float32
+
+
+def as_mask(name: str, mask: Any, shape: tuple[int, ...], like: Tensor) -> Tensor | None:
+    if mask is None:
+        return None
+    mask = torch.as_tensor(mask, device=like.device)
+    if mask.shape != shape:
+        raise InputError(f"{name} must have shape {list(shape)}; got {list(mask.shape)}")
+    if mask.dtype != torch.bool and (strange := (mask != 0) & (mask != 1)).any():
+        place = first_index(strange)
+        raise InputError(f"{name}{place} is {mask[tuple(place)].item()}; a mask holds only 0 and 1")
+    return mask.to(torch.bool, copy=True)  # Results that are computed later still need it.
+
+
+def _as_tables(pairwise: Tensor, unary: Tensor, edges: int) -> Tensor | None:
+    """`pairwise` with four axes, or None if there are no edges."""
+    check_scores("pairwise", pairwise)
+    batch, _, states = unary.shape
+    full = [batch, edges, states, states]
+    if list(pairwise.shape) not in (full, full[1:], full[2:]):
+        raise InputError(
+            f"pairwise must have shape {full}, {full[1:]} or {full[2:]} for this graph and unary; "
+            f"got {list(pairwise.shape)}"
+        )
+    if pairwise.device != unary.device:
+        raise InputError(f"pairwise is on {pairwise.device}, but unary is on {unary.device}")
+    if edges == 0:
+        return None
+    return pairwise if pairwise.ndim == 4 else pairwise[(None,) * (4 - pairwise.ndim)]
+
+
+def _split(
+    scores: Tensor, present: Tensor | None, name: str, given_axes: int
+) -> tuple[Tensor, Tensor | None]:
+    """Finite scores, and which entries are allowed. What lies under the mask is never judged."""
+    if present is not None:
+        if present.shape != scores.shape[:2]:  # A shared table counts wherever one edge uses it.
+            present = present.sum_to_size(scores.shape[:2]) > 0
+        scores = torch.where(present.view(*present.shape, *[1] * (scores.ndim - 2)), scores, 0)
+    if math.isfinite(scores.detach().sum()):
+        return scores, None
+    if (invalid := scores.isnan() | scores.isposinf()).any():
+        place = first_index(invalid)
+        found = "NaN" if scores[tuple(place)].isnan() else "+inf"
+        raise InputError(
+            f"{name}{place[-given_axes:]} is {found}; a score must be finite, or -inf to forbid"
+        )
+    allowed = ~scores.isneginf()
+    return torch.where(allowed, scores, 0), None if allowed.all() else allowed

@@ -1,0 +1,147 @@
+"""What a solver maximises, and what it returns."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from gspen.energies.gradient import evaluate, linearise
+from gspen.errors import InputError
+from gspen.oracles import Oracle, Polytope
+from gspen.regions import Beliefs, Energy, Scores, View, first_index
+from gspen.solvers.settings import Settings
+
+
+@dataclass(frozen=True)
+class Solution:
+    beliefs: Beliefs
+    value: Tensor  # F at the beliefs
+    gap: Tensor
+    iterations: Tensor
+    gradient: Scores  # the final g = θ + ∇T
+    source: tuple[Scores, float] | None = None  # z and τ, where the beliefs are O_τ(z)
+    labels: Tensor | None = None  # the best labelling under g, where it is already known
+
+
+class BoundEnergy:
+    """T(·, θ) for one batch of scores. Whatever the energy, what comes out is finite."""
+
+    def __init__(
+        self, energy: Energy, scores: Scores, polytope: Polytope, context: Tensor | None
+    ) -> None:
+        if not callable(energy) or isinstance(energy, type):
+            raise InputError(f"energy must be a function or a module instance; got {energy!r}")
+        batch, nodes, states = scores.unary.shape
+        if isinstance(context, Tensor) and context.shape[:1] != (batch,):
+            raise InputError(f"context needs a row per example, {batch}; got {list(context.shape)}")
+        self._energy, self._scores, self._polytope = energy, scores, polytope
+        self._context = context
+        self._shape = (batch, polytope.graph.num_edges, states, states)
+        self._mask = polytope.mask
+        if self._mask is None:
+            self._mask = torch.ones(batch, nodes, dtype=torch.bool, device=scores.unary.device)
+        self._linearisers: dict[bool, Callable[[View], tuple[Tensor, Scores]]] = {}
+        self.reads_edges = False
+        """Whether the energy has read edge beliefs, so that oracles had better build them."""
+
+    def __call__(self, beliefs: Beliefs) -> Tensor:
+        return self._checked(evaluate(self._energy, self._view(beliefs), self._view_of_scores()))
+
+    def with_gradient(self, beliefs: Beliefs) -> tuple[Tensor, Scores]:
+        tracking = torch.is_grad_enabled()
+        if tracking not in self._linearisers:
+            self._linearisers[tracking] = linearise(self._energy, self._view_of_scores())
+        value, gradient = self._linearisers[tracking](self._view(beliefs))
+        self.reads_edges |= gradient.pairwise is not None
+        value, polytope = self._checked(value), self._polytope
+        unary = _finite(gradient.unary, polytope.blank_nodes, polytope.allowed_states)
+        if gradient.pairwise is None or polytope.graph.num_edges == 0:
+            return value, Scores(unary)
+        return value, Scores(
+            unary, _finite(gradient.pairwise, polytope.blank_edges, polytope.allowed_pairs)
+        )
+
+    def _view(self, beliefs: Beliefs) -> View:
+        assert self._mask is not None
+        return View(beliefs.unary, lambda: beliefs.pairwise, self._mask)
+
+    def _view_of_scores(self) -> View:
+        assert self._mask is not None
+        unary, tables = self._scores.unary, self._scores.pairwise
+        shared = unary.new_zeros(()) if tables is None else tables
+        return View(
+            unary,
+            lambda: self._polytope.blank_edges(shared.expand(self._shape)),
+            self._mask,
+            self._context,
+        )
+
+    def _checked(self, value: Tensor) -> Tensor:
+        if self._polytope.mask is not None:
+            value = torch.where(self._polytope.mask.any(1), value, 0)
+        if not math.isfinite(value.detach().sum()) and (invalid := ~value.isfinite()).any():
+            (example,) = first_index(invalid)
+            raise InputError(f"the energy is {value[example].item()} for example {example}")
+        return value
+
+
+def _finite(gradient: Tensor, blank: Callable[[Tensor], Tensor], allowed: Tensor | None) -> Tensor:
+    """The gradient at a masked or forbidden entry has no effect, so it may be anything."""
+    if math.isfinite(gradient.detach().sum()):
+        return gradient
+    gradient = blank(gradient if allowed is None else torch.where(allowed, gradient, 0))
+    if (invalid := ~gradient.isfinite()).any():
+        raise InputError(
+            f"the energy's gradient is not finite for example {first_index(invalid)[0]}"
+        )
+    return gradient
+
+
+@dataclass(frozen=True)
+class Objective:
+    """F(p) = ⟨scores, p⟩ + energy(p) + τ·H(p), over the polytope."""
+
+    scores: Scores
+    polytope: Polytope
+    energy: BoundEnergy | None
+    settings: Settings
+
+    @classmethod
+    def of(
+        cls,
+        scores: Scores,
+        polytope: Polytope,
+        settings: Settings,
+        energy: Energy | None = None,
+        context: Tensor | None = None,
+    ) -> "Objective":
+        bound = None if energy is None else BoundEnergy(energy, scores, polytope, context)
+        return cls(scores, polytope, bound, settings)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        limits = self.settings.oracle_limits(with_energy=self.energy is not None)
+        return Oracle(self.polytope, self.settings.entropy, limits)
+
+    def plus(self, bonus: Tensor) -> "Objective":
+        """With `bonus` added to the node scores. The energy still sees the scores without it."""
+        return replace(self, scores=self.scores + Scores(bonus))
+
+    def given(self, labels: Tensor) -> "Objective":
+        """Over those beliefs only that agree with the known `labels`."""
+        return replace(self, polytope=self.polytope.given(labels, self.scores.unary.shape[2]))
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """An example stops after `least` steps once its gap is within `tol`, or else after `most`."""
+
+    least: int
+    most: int
+    tol: float
+
+    def unfinished(self, gap: Tensor, value: Tensor) -> Tensor:
+        return gap > self.tol * value.abs().clamp_min(1)

@@ -1,0 +1,41 @@
+"""The choices that govern inference."""
+
+from dataclasses import dataclass
+
+from gspen.errors import InputError, check_choice, check_count, check_non_negative
+from gspen.oracles import ENTROPIES, ORACLES, Limits
+
+SOLVERS = ("auto", "frank-wolfe", "mirror-descent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `infer`. `sweeps` limits the oracle within each of a solver's steps."""
+
+    temperature: float = 1.0
+    entropy: str = "tree"
+    solver: str = "auto"
+    oracle: str = "auto"
+    max_iter: int | None = None
+    tol: float | None = None
+    sweeps: int | None = None
+
+    def __post_init__(self) -> None:
+        check_non_negative("temperature", self.temperature)
+        check_choice("entropy", self.entropy, ENTROPIES)
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("oracle", self.oracle, ORACLES)
+        for name in ("max_iter", "sweeps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if self.tol is not None:
+            check_non_negative("tol", self.tol)
+        if self.solver == "frank-wolfe" and self.temperature > 0:
+            raise InputError(
+                f"solver 'frank-wolfe' needs temperature=0; got temperature={self.temperature}"
+            )
+
+    def oracle_limits(self, *, with_energy: bool) -> Limits:
+        if with_energy:
+            return Limits(self.sweeps)
+        return Limits(self.sweeps or self.max_iter, self.tol)
