@@ -88,12 +88,12 @@ class Graph:
 
 def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
     if isinstance(edges, torch.Tensor):
-        edges = edges.cpu().numpy()
+        edges = edges.numpy(force=True)
     try:
         pairs = np.array(edges if isinstance(edges, np.ndarray) else list(edges))
     except (TypeError, ValueError):
         raise InputError("edges must be a list of pairs of node numbers") from None
-    if pairs.size == 0:
+    if pairs.shape[:1] == (0,):
         return np.empty((0, 2), np.int64)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise InputError(f"edges must have shape [E, 2]; got {list(pairs.shape)}")

@@ -85,7 +85,7 @@ def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, S
         if differentiable and table.requires_grad:
             inputs.append(table.view_as(table))
         else:
-            inputs.append((table.clone() if table.is_inference() else table).detach())
+            inputs.append(_ordinary(table).detach())
         return inputs[-1].requires_grad_()
 
     def pairwise() -> Tensor:
@@ -94,8 +94,9 @@ def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, S
         return watch(table)
 
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
-        watched = View(watch(beliefs.unary), pairwise, beliefs.mask)
+        watched = View(watch(beliefs.unary), pairwise, _ordinary(beliefs.mask))
         if inference:
+            scores = _ordinary_view(scores)
             stack.enter_context(_CopyInferenceTensors())
         value = evaluate(energy, watched, scores)
         if value.requires_grad:
@@ -107,13 +108,22 @@ def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, S
     return value if differentiable else value.detach(), Scores(*gradients)
 
 
+def _ordinary(item: Any) -> Any:
+    """`item`, with copies of the tensors made in inference mode, which autograd refuses."""
+    if type(item) in (list, tuple):
+        return type(item)(map(_ordinary, item))
+    return item.clone() if isinstance(item, Tensor) and item.is_inference() else item
+
+
+def _ordinary_view(view: View) -> View:
+    """For an energy's own `autograd.Function`, which a function mode does not see."""
+    unary, mask, context = _ordinary((view.unary, view.mask, view.context))
+    return View(unary, lambda: _ordinary(view.pairwise), mask, context)
+
+
 class _CopyInferenceTensors(TorchFunctionMode):
-    """Autograd refuses tensors made in inference mode, and an energy may close over any tensor."""
+    """An energy may close over any tensor, even one made in inference mode."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def copy(item: Any) -> Any:
-            if type(item) in (list, tuple):
-                return type(item)(map(copy, item))
-            return item.clone() if isinstance(item, Tensor) and item.is_inference() else item
-
-        return func(*copy(args), **{name: copy(item) for name, item in (kwargs or {}).items()})
+        named = {name: _ordinary(item) for name, item in (kwargs or {}).items()}
+        return func(*_ordinary(args), **named)

@@ -29,6 +29,7 @@ from gspen.kernels.vector import (
     store_first,
     where,
     widen,
+    widen_for,
 )
 
 
@@ -203,12 +204,13 @@ def backward(
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     beliefs, tables, present, linked = blocks
     slope, along, seeds, _ = blocks_for(along_unary, along_pairwise, seed, edge_mask)
-    change, joint, _, _ = blocks_for(out_unary, out_pairwise, seed, seed)
+    change = np.empty_like(beliefs)
+    joint = np.empty((out_pairwise.shape[1], LANES), out_pairwise.dtype)
     given = np.empty((len(tree), 2, 2, LANES), unary.dtype)
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         _ascend(tree, beliefs, tables, linked, temperature, given)
-        _descend(tree, given, beliefs, linked, joint[:0])
+        _descend(tree, given, beliefs, linked, change[:0])
         pack(along_unary, first, slope)
         pack(along_pairwise, first, along)
         pack(seed, first, seeds)
@@ -241,7 +243,8 @@ def backward(
                 if len(joint):
                     for state, part in enumerate((off, on)):
                         entry = _entry(joint, edge, flipped, state, above)
-                        store(joint, entry, load(joint, entry) + masked(part, linked, edge))
+                        addend = widen_for(masked(part, linked, edge), joint)
+                        store(joint, entry, load(joint, entry) + addend)
             store(change, 2 * node, total_off)
             store(change, 2 * node + 1, total_on)
 

@@ -22,6 +22,7 @@ from gspen.kernels.vector import (
     splat,
     store,
     store_first,
+    widen_for,
 )
 
 # Conditionals are kept between the passes up to this many entries, and computed twice beyond it.
@@ -34,9 +35,15 @@ def _present(mask: Array, example: int, region: int) -> bool:
 
 
 @kernel
+def _stored(tables: Array, example: int, edge: int) -> Array:
+    """An edge's table, which examples or edges may share."""
+    return tables[min(example, len(tables) - 1), min(edge, tables.shape[1] - 1)]
+
+
+@kernel
 def _table(tables: Array, example: int, edge: int, flipped: int, spare: Array) -> Array:
     """An edge's table, with the child's states down the rows."""
-    table = tables[min(example, len(tables) - 1), min(edge, tables.shape[1] - 1)]
+    table = _stored(tables, example, edge)
     if not flipped:
         return table
     transpose(table, spare)
@@ -112,7 +119,7 @@ def best(
             label = 0
             if _present(mask, example, node):
                 if parent >= 0 and _present(edge_mask, example, edge):
-                    table = _table(pairwise, example, edge, 0, spare)
+                    table = _stored(pairwise, example, edge)
                     above = labels[example, parent]
                     for state in range(states):
                         below[node, state] += (
@@ -295,7 +302,8 @@ def backward(
 ) -> None:
     """Compute seed·∇A + τ·∇²A·along: seed·p, plus the regions' covariance with `along`.
 
-    It is written to `out_unary`, and added to `out_pairwise`, which may be shared or not given.
+    It is written to `out_unary`, and added to `out_pairwise`, which may be shared or not given,
+    and may be float64 whatever the scores are.
     """
     _, nodes, states = unary.shape
     below, weights, sums = _workspace(unary)
@@ -336,7 +344,7 @@ def backward(
                 if len(out_pairwise):
                     if flipped:
                         transpose(joint, spare)
-                    total = _table(out_pairwise, example, edge, 0, spare)
+                    total = _stored(out_pairwise, example, edge)
                     for row in range(states):
                         _add(spare[row] if flipped else joint[row], total[row])
             elif _present(mask, example, node):
@@ -377,8 +385,8 @@ def _softmax(scores: Array, temperature: float) -> float:
 def _add(source: Array, target: Array) -> None:
     for state in range(0, len(target), LANES):
         count = len(target) - state
-        total = load_first(source, state, count) + load_first(target, state, count)
-        store_first(target, state, count, total)
+        addend = widen_for(load_first(source, state, count), target)
+        store_first(target, state, count, load_first(target, state, count) + addend)
 
 
 @routine

@@ -153,6 +153,17 @@ def widen(typing: Any, vector: Any) -> Any:
     return VectorType(types.float64)(vector), lambda c, b, s, args: b.fpext(args[0], wide)
 
 
+@intrinsic
+def widen_for(typing: Any, vector: Any, like: Any) -> Any:
+    """The same lanes in the element type of the array `like`, which is at least as wide."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = context.get_value_type(signature.return_type)
+        return args[0] if wide == args[0].type else builder.fpext(args[0], wide)
+
+    return VectorType(like.dtype)(vector, like), emit
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -6,16 +6,15 @@ import torch
 from torch import Tensor
 
 from gspen.errors import InputError
-from gspen.oracles import Polytope
+from gspen.oracles import Oracle, Polytope
 from gspen.regions import UNKNOWN, Scores, first_index
+from gspen.solvers.inputs import as_tensor
 
 
 def admit_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
     """`labels` `[B, N]` as integers, unknown under the mask, and allowed by the scores."""
-    labels = torch.as_tensor(labels, device=scores.unary.device)
-    *shape, states = scores.unary.shape
-    if list(labels.shape) != shape:
-        raise InputError(f"labels must have shape {shape}; got {list(labels.shape)}")
+    batch, nodes, states = scores.unary.shape
+    labels = as_tensor("labels", labels, (batch, nodes), scores.unary)
     given = labels if labels.is_floating_point() else labels.long()
     if polytope.mask is not None:
         given = torch.where(polytope.mask, given, UNKNOWN)
@@ -29,6 +28,8 @@ def admit_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
         )
     if polytope.allowed_states is not None or polytope.allowed_pairs is not None:
         _check_allowed(labels, scores, polytope)
+    if polytope.allowed_pairs is not None:
+        _check_completable(labels, scores, polytope)
     return labels
 
 
@@ -44,3 +45,15 @@ def _check_allowed(labels: Tensor, scores: Scores, polytope: Polytope) -> None:
     else:
         return
     raise InputError(f"the true labels of example {example} are forbidden: {cause} scores -inf")
+
+
+def _check_completable(labels: Tensor, scores: Scores, polytope: Polytope) -> None:
+    """Known labels may contradict each other by way of the unknown ones between them."""
+    unknown = labels == UNKNOWN
+    if not (unknown if polytope.mask is None else unknown & polytope.mask).any():
+        return
+    oracle = Oracle(polytope.given(labels, scores.unary.shape[2]))
+    try:
+        oracle.best(Scores(torch.zeros_like(scores.unary)))
+    except InputError as error:
+        raise InputError(f"given its known labels, {error}") from None

@@ -105,19 +105,20 @@ class _Differentiable(torch.autograd.Function):
             )
         ]
         out_unary = np.empty_like(inputs[0])
-        out_pairwise = np.zeros_like(inputs[1][: None if wants_pairwise else 0])
+        wanted = inputs[1][: None if wants_pairwise else 0]
+        # A shared table sums a term per edge and example. In float32 a million were off by 0.4%.
+        out_pairwise = np.zeros_like(wanted, np.float64 if len(wanted) <= 1 else None)
         kernels, arrays = _layout(states, *inputs, array(seed), *along, out_unary, out_pairwise)
         tree, shared = topology(ctx.polytope.graph).tree, len(out_pairwise) == 1
 
         def task(start: int, stop: int) -> Array:
-            out = (
-                np.zeros_like(arrays[-1]) if shared else arrays[-1]
-            )  # Threads must not share sums.
+            # Threads must not share sums.
+            out = np.zeros_like(arrays[-1]) if shared else arrays[-1]
             kernels.backward(start, stop, tree, *arrays[:4], ctx.temperature, *arrays[4:-1], out)
             return out
 
         parts = spread(task, unary.shape, ctx.polytope.graph.num_edges)
         if shared:
             out_pairwise = np.sum(parts, axis=0).reshape(pairwise.shape)
-        by_edges = torch.from_numpy(out_pairwise) if wants_pairwise else None
+        by_edges = torch.from_numpy(out_pairwise).to(pairwise.dtype) if wants_pairwise else None
         return torch.from_numpy(out_unary), by_edges, None, None, None

@@ -38,7 +38,7 @@ def _ascend(
     below = list(pin_absent(polytope, unary)[:, nodes].split(sizes, 1))
     own_tables = pairwise[:, edges].split(sizes, 1) if pairwise.shape[1] > 1 else None
 
-    value, layers, stop = unary.new_zeros(len(unary)), [], len(nodes)
+    shifts, layers, stop = [], [], len(nodes)
     for depth in range(len(sizes) - 1, 0, -1):
         rows, stop = slice(stop - sizes[depth], stop), stop - sizes[depth]
         tables = pairwise if own_tables is None else own_tables[depth]
@@ -51,10 +51,11 @@ def _ascend(
         message, peak = level(message)
         above = places[parents[rows]] - (stop - sizes[depth - 1])
         below[depth - 1] = below[depth - 1].index_add(1, above, message)
-        value = value + (shift + peak).sum(1)
+        shifts.append(shift + peak)
         layers.append(_Layer(above, edges[rows], turn, reduced))
     roots, totals = eliminate(below[0][..., None])
-    return value + totals.sum((1, 2)), roots[..., 0], layers[::-1], places
+    value = torch.cat([*shifts, totals[..., 0]], 1).sum(1)  # A running sum would drift.
+    return value, roots[..., 0], layers[::-1], places
 
 
 @torch.no_grad()

@@ -50,6 +50,8 @@ class Oracle:
         edges: bool = False,
     ) -> Marginals:
         """O_τ for τ > 0. The value and the beliefs are differentiable."""
+        # Below this, 1/τ overflows.
+        temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
         exact = self.entropy != "regions" or self.polytope.graph.num_edges == 0
         modules = (forest, forest_torch) if exact else (sweeps, sweeps_torch)
         module = self._on_device(scores, *modules)
@@ -70,7 +72,7 @@ class Oracle:
         def pairwise() -> Tensor:
             if marginals.pairwise is not None:
                 return marginals.pairwise
-            with torch.set_grad_enabled(with_gradients):
+            with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
                 joint = self.marginals(scores, temperature, messages, edges=True).pairwise
             assert joint is not None
             return joint

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -39,6 +40,19 @@ class Polytope:
             allowed = allowed & self.allowed_states
         return replace(self, allowed_states=allowed)
 
+    def usable_states(self) -> Tensor | None:
+        """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
+        return _all_of(self.allowed_states, None if self.mask is None else self.mask[..., None])
+
+    def usable_pairs(self) -> Tensor | None:
+        """Likewise for `[B, E, K, K]`. A forbidden state forbids its pairs."""
+        present = None if self.edge_mask is None else self.edge_mask[..., None, None]
+        if (states := self.allowed_states) is None:
+            return _all_of(self.allowed_pairs, present)
+        first, second = self.graph.edges.to(states.device).unbind(1)
+        both = states[:, first, :, None] & states[:, second, None, :]
+        return _all_of(self.allowed_pairs, present, both)
+
     def blank_nodes(self, table: Tensor) -> Tensor:
         """`table` `[B, N, K]`, with 0 at absent nodes."""
         return table if self.mask is None else torch.where(self.mask[..., None], table, 0)
@@ -75,3 +89,8 @@ class Polytope:
         """⟨scores, labelling⟩, `[B]`."""
         nodes, edges = self.terms((scores.unary, scores.pairwise), labels)
         return nodes.sum(1) + edges.sum(1)
+
+
+def _all_of(*flags: Tensor | None) -> Tensor | None:
+    given = [each for each in flags if each is not None]
+    return reduce(torch.logical_and, given) if given else None

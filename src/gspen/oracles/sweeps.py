@@ -31,7 +31,7 @@ def _graph(problem: Problem) -> tuple[Any, ...]:
 def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, ...]:
     polytope, unary, pairwise = problem[:3]
     (batch, _, states), count = unary.shape, polytope.graph.num_edges
-    value, gap, steps = torch.empty(batch, dtype=torch.float64), *unary.new_empty(2, batch)
+    value, gap, steps = unary.new_empty(batch, dtype=torch.float64), *unary.new_empty(2, batch)
     beliefs = unary.new_empty(unary.shape)
     joint = unary.new_empty(batch if edges else 0, count, states, states)
     messages = unary.new_zeros(batch, 2 * count, states)

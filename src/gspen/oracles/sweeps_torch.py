@@ -55,22 +55,32 @@ class _SoftSweeper(Sweeper):
         self.total_weight = self.at_nodes(ones, self.ends, crowding * torch.ones_like(self.weights))
         self.node_weight = self.at_nodes(self.total_weight, self.ends, -self.weights)
 
-    def _gather(self, messages: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The levelled replies at `ends`, their peaks, and the nodes' scores plus the replies."""
+    def _update(self, messages: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Make the edges at `ends` agree with their nodes.
+
+        The result is all messages, the levelled replies at `ends`, their peaks, and the nodes'
+        scores plus those replies.
+        """
         warmth = self.temperature * self.weights[ends, None]
         replies, peaks = level(soften(self.facing(messages, ends), warmth)[1])
-        return replies, peaks, self.at_nodes(self.unary, ends, replies)
+        totals = self.at_nodes(self.unary, ends, replies)
+        shares = self._shares(totals, ends)
+        new = (self.weights[ends] * shares - replies).where(shares > -math.inf, -math.inf)
+        messages = messages.index_copy(1, ends, torch.where(self.linked[:, ends], new, 0))
+        return messages, replies, peaks, totals
+
+    def _shares(self, totals: Tensor, ends: Tensor) -> Tensor:
+        """The scores whose softmax is the belief of each end's node."""
+        return (level(totals)[0] / self.total_weight)[:, self.node_at[ends]]
 
     def sweep(self, messages: Tensor) -> tuple[Tensor, Tensor]:
         """New messages, and how far an edge was, at most, from agreeing with a node."""
         disagreement = messages.new_zeros(len(messages))
         for ends in self.groups:
-            replies, peaks, totals = self._gather(messages, ends)
-            shares = (level(totals)[0] / self.total_weight)[:, self.node_at[ends]]
-            old, new = messages[:, ends], self.weights[ends] * shares - replies
-            new = torch.where(self.linked[:, ends], new.where(shares > -math.inf, -math.inf), 0)
-            messages = messages.index_copy(1, ends, new)
+            old = messages[:, ends]
+            messages, replies, peaks, totals = self._update(messages, ends)
             with torch.no_grad():
+                new, shares = messages[:, ends], self._shares(totals, ends)
                 former = soften(old + replies, self.temperature * self.weights[ends])[0].exp()
                 distance = (former - soften(shares, self.temperature)[0].exp()).abs()
                 size = (totals.amax(2, keepdim=True).abs() / self.total_weight)[
@@ -83,8 +93,16 @@ class _SoftSweeper(Sweeper):
         return messages, disagreement
 
     def read(self, messages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The value, the log of the node beliefs, and the edge beliefs."""
-        totals, peaks = level(self._gather(messages, self.ends)[2])
+        """The value, the log of the node beliefs, and the edge beliefs, from one more sweep.
+
+        A node's part of the value holds only with the messages that it sent on the same replies:
+        messages go on moving after beliefs near 0 and 1 have settled.
+        """
+        totals, nodes = self.unary, torch.arange(self.unary.shape[1], device=messages.device)
+        for ends in self.groups:
+            messages, _, _, updated = self._update(messages, ends)
+            totals = torch.where(torch.isin(nodes, self.node_at[ends])[:, None], updated, totals)
+        totals, peaks = level(totals)
         log_unary, spread = soften(totals / self.total_weight, self.temperature)
         tables = self.facing(messages, self.ends[::2]) + messages[:, ::2, :, None]
         log_joint, edge_values = soften(tables.flatten(2), self.temperature * self.weights[::2])

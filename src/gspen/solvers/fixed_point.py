@@ -26,6 +26,16 @@ class _Point(NamedTuple):
     gap: Tensor
     messages: Tensor | None
 
+    @torch.no_grad()
+    def overshoots(self, start: "_Point") -> Tensor:
+        """Whether the residual ∇T − δ has swung back by over half of what it was at `start`."""
+        old, new = (point.pull + point.shift * -1.0 for point in (start, self))
+        excess = new + old * 0.5
+        total = (excess.unary * old.unary).sum((1, 2))
+        if excess.pairwise is not None and old.pairwise is not None:
+            total += (excess.pairwise * old.pairwise).sum((1, 2, 3))
+        return total < 0
+
     def where(self, keep: Tensor, other: "_Point") -> "_Point":
         if keep.all():
             return self
@@ -69,9 +79,15 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             break
         shift = point.shift.lerp(point.pull, rate)
         trial = visit(shift, point.messages, with_gap=step >= stopping.least)
-        rose = trial.value >= point.value - rounding * point.value.abs().clamp_min(1)
-        point = trial.where(active & rose, point)
-        rate = torch.where(rose, rate * _GROWTH, rate / 2).clamp_max(1)
+        noise = rounding * point.value.abs().clamp_min(1)
+        rose = trial.value >= point.value - noise
+        following = torch.where(rose, rate * _GROWTH, rate / 2).clamp_max(1)
+        # Near the optimum F is too flat to show that a rate is unstable, which gradients would
+        # suffer. There the rate does not grow, and it halves if the step overshoots.
+        if step <= stopping.least and (flat := rose & (trial.value <= point.value + noise)).any():
+            held = torch.where(trial.overshoots(point), rate / 2, rate)
+            following = torch.where(flat, held, following)
+        point, rate = trial.where(active & rose, point), following
         iterations += active
 
     gap = point.gap

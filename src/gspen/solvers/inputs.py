@@ -52,12 +52,23 @@ def working_type(*tensors: Tensor | None) -> torch.dtype:
     return torch.float64 if double else torch.float32
 
 
+def as_tensor(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """A tensor, array or nested list of this shape, on the device of `like`."""
+    try:
+        tensor = torch.as_tensor(values, device=like.device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if isinstance(values, Tensor):  # Then the device is at fault, not the caller.
+            raise
+        raise InputError(f"{name} must be a tensor of shape {list(shape)}; {error}") from None
+    if tensor.shape != shape:
+        raise InputError(f"{name} must have shape {list(shape)}; got {list(tensor.shape)}")
+    return tensor
+
+
 def as_mask(name: str, mask: Any, shape: tuple[int, ...], like: Tensor) -> Tensor | None:
     if mask is None:
         return None
-    mask = torch.as_tensor(mask, device=like.device)
-    if mask.shape != shape:
-        raise InputError(f"{name} must have shape {list(shape)}; got {list(mask.shape)}")
+    mask = as_tensor(name, mask, shape, like)
     if mask.dtype != torch.bool and (strange := (mask != 0) & (mask != 1)).any():
         place = first_index(strange)
         raise InputError(f"{name}{place} is {mask[tuple(place)].item()}; a mask holds only 0 and 1")

@@ -57,16 +57,22 @@ class BoundEnergy:
         value, gradient = self._linearisers[tracking](self._view(beliefs))
         self.reads_edges |= gradient.pairwise is not None
         value, polytope = self._checked(value), self._polytope
-        unary = _finite(gradient.unary, polytope.blank_nodes, polytope.allowed_states)
+        unary = _finite(gradient.unary, polytope.usable_states())
         if gradient.pairwise is None or polytope.graph.num_edges == 0:
             return value, Scores(unary)
-        return value, Scores(
-            unary, _finite(gradient.pairwise, polytope.blank_edges, polytope.allowed_pairs)
-        )
+        return value, Scores(unary, _finite(gradient.pairwise, polytope.usable_pairs()))
+
+    def within(self, polytope: Polytope) -> "BoundEnergy":
+        """The same energy, of the same scores, over a part of its polytope."""
+        return BoundEnergy(self._energy, self._scores, polytope, self._context)
 
     def _view(self, beliefs: Beliefs) -> View:
         assert self._mask is not None
-        return View(beliefs.unary, lambda: beliefs.pairwise, self._mask)
+        return View(
+            _shielded(beliefs.unary, self._polytope.usable_states),
+            lambda: _shielded(beliefs.pairwise, self._polytope.usable_pairs),
+            self._mask,
+        )
 
     def _view_of_scores(self) -> View:
         assert self._mask is not None
@@ -88,12 +94,19 @@ class BoundEnergy:
         return value
 
 
-def _finite(gradient: Tensor, blank: Callable[[Tensor], Tensor], allowed: Tensor | None) -> Tensor:
+def _blank(table: Tensor, usable: Tensor | None) -> Tensor:
+    return table if usable is None else torch.where(usable, table, 0)
+
+
+def _shielded(beliefs: Tensor, usable: Callable[[], Tensor | None]) -> Tensor:
+    """An infinite slope at a masked or forbidden entry must not reach the oracle's gradient."""
+    return _blank(beliefs, usable()) if beliefs.requires_grad else beliefs
+
+
+def _finite(gradient: Tensor, usable: Tensor | None) -> Tensor:
     """The gradient at a masked or forbidden entry has no effect, so it may be anything."""
-    if math.isfinite(gradient.detach().sum()):
-        return gradient
-    gradient = blank(gradient if allowed is None else torch.where(allowed, gradient, 0))
-    if (invalid := ~gradient.isfinite()).any():
+    gradient = _blank(gradient, usable)
+    if not math.isfinite(gradient.detach().sum()) and (invalid := ~gradient.isfinite()).any():
         raise InputError(
             f"the energy's gradient is not finite for example {first_index(invalid)[0]}"
         )
@@ -132,7 +145,9 @@ class Objective:
 
     def given(self, labels: Tensor) -> "Objective":
         """Over those beliefs only that agree with the known `labels`."""
-        return replace(self, polytope=self.polytope.given(labels, self.scores.unary.shape[2]))
+        polytope = self.polytope.given(labels, self.scores.unary.shape[2])
+        energy = None if self.energy is None else self.energy.within(polytope)
+        return replace(self, polytope=polytope, energy=energy)
 
 
 @dataclass(frozen=True)
