@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gspen import energies
     from gspen.estimators.classifier import MultiLabelClassifier
     from gspen.estimators.loading import load
+    from gspen.estimators.tagger import SequenceTagger
     from gspen.formats import read
     from gspen.graph import Graph
     from gspen.layers.gspen import GSPEN
@@ -24,6 +25,7 @@ __all__ = [
     "Graph",
     "MultiLabelClassifier",
     "Recipe",
+    "SequenceTagger",
     "Stage",
     "energies",
     "infer",
@@ -36,6 +38,7 @@ _HOMES = {
     "Graph": "graph",
     "MultiLabelClassifier": "estimators.classifier",
     "Recipe": "training.recipes",
+    "SequenceTagger": "estimators.tagger",
     "Stage": "training.recipes",
     "infer": "solvers.infer",
     "load": "estimators.loading",

@@ -1,7 +1,7 @@
-"""How well predicted label sets match the truth.
+"""How well predictions match the truth.
 
-Both are [n, L] matrices of 0 and 1. NaN in the truth marks an unknown label, which is skipped, as
-is a row or column that holds nothing else. Every F1 of empty against empty is 1.
+Label sets are [n, L] matrices of 0 and 1. NaN in the truth marks an unknown label, which is
+skipped, as is a row or column that holds nothing else. Every F1 of empty against empty is 1.
 """
 
 from typing import NamedTuple
@@ -48,6 +48,23 @@ def label_set_score(
         return float(-(shares * rows.wrong).sum() / (shares * rows.known).sum())
     per_example = _f1(rows.hits, rows.wrong) if metric == "f1" else rows.wrong == 0
     return float(np.average(per_example, weights=shares))
+
+
+def sequence_metrics(
+    right: np.ndarray, known: np.ndarray, lengths: np.ndarray, weights: ArrayLike | None = None
+) -> dict[str, float]:
+    """`accuracy` and `exact_match`, from a flag per position of all the sequences in turn."""
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    scored, wrong = (
+        np.bincount(owners[at], minlength=len(lengths)) for at in (known, known & ~right)
+    )
+    if not scored.any():
+        raise InputError("no true tag is known, so there is nothing to score")
+    shares = _shares(weights, scored=scored > 0)
+    return {
+        "accuracy": float(1 - (shares @ wrong) / (shares @ scored)),
+        "exact_match": float(np.average(wrong == 0, weights=shares)),
+    }
 
 
 def _compare(truth: ArrayLike, predicted: ArrayLike) -> tuple[np.ndarray, ...]:

@@ -1,6 +1,7 @@
-"""Data files to arrays: a format's reader gives a `Table`, whose columns then get their roles."""
+"""Data files to arrays. A table's reader gives a `Table`, whose columns then get their roles."""
 
 from gspen.formats.dataset import Dataset
-from gspen.formats.reading import read, read_for_model
+from gspen.formats.npz import SequenceDataset
+from gspen.formats.reading import read, read_for_model, read_for_tagger
 
-__all__ = ["Dataset", "read", "read_for_model"]
+__all__ = ["Dataset", "SequenceDataset", "read", "read_for_model", "read_for_tagger"]

@@ -9,19 +9,26 @@ from gspen.formats.dataset import Dataset
 from gspen.formats.fields import Field, label_field, named_features, own_features
 from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
 from gspen.formats.matrices import feature_matrix, label_matrix
+from gspen.formats.npz import SequenceDataset, holds_sequences, read_npz
 from gspen.formats.table import Table
 
 
-def read(path: str | os.PathLike[str], *, labels: LabelSpec | None = None) -> Dataset:
-    """Read a dense or sparse ARFF file.
+def read(
+    path: str | os.PathLike[str], *, labels: LabelSpec | None = None
+) -> Dataset | SequenceDataset:
+    """Read label sets from a dense or sparse ARFF file, or sequences from an `.npz`.
 
     Args:
-        path: the file, which may be compressed by gzip, bzip2 or xz.
+        path: the file. ARFF may be compressed by gzip, bzip2 or xz.
         labels: the label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a Mulan XML beside the file or else MEKA's `-C n` says which they are.
     """
-    table = _read_table(path)
+    if holds_sequences(file := _as_path(path)):
+        if labels is not None:
+            raise InputError(f"{path}: it has no columns to choose labels from")
+        return read_npz(file)
+    table = _read_table(file)
     found = find_labels(table, labels)
     _check_present(table, found)
     return _assemble(table, own_features(table, set(found.names)), found)
@@ -40,7 +47,7 @@ def read_for_model(
     If `labelled`, y has the model's labels and then any others that the file declares. If not,
     label columns are neither needed nor read, and y has no columns.
     """
-    table = _read_table(path)
+    table = _read_table(_as_path(path))
     if labelled:
         _check_present(table, Labels(label_names, "the model"))
     if feature_names is None:
@@ -54,10 +61,25 @@ def read_for_model(
     return _assemble(table, features, Labels([*label_names, *unseen], "the model"))
 
 
-def _read_table(path: str | os.PathLike[str]) -> Table:
+def read_for_tagger(path: Path, *, num_features: int, labelled: bool) -> SequenceDataset:
+    if not holds_sequences(path):
+        raise InputError(f"{path}: the model tags sequences, which are read from .npz files")
+    data = read_npz(path, labelled=labelled)
+    if (found := data.X[0].shape[1]) != num_features:
+        raise InputError(f"{path}: a position has {found} features; the model takes {num_features}")
+    return data
+
+
+def _as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name; got a {type(path).__name__}")
-    return read_arff(Path(path))
+    return Path(path)
+
+
+def _read_table(path: Path) -> Table:
+    if holds_sequences(path):
+        raise InputError(f"{path}: it holds sequences, but the model predicts label sets")
+    return read_arff(path)
 
 
 def _check_present(table: Table, labels: Labels) -> None:

@@ -1,0 +1,3 @@
+from gspen.cli import main
+
+main()

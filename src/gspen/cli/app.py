@@ -1,0 +1,124 @@
+"""The commands and their options. What each does is in a module of its own."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from gspen import __version__
+from gspen.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="ARFF, or .npz for sequences.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Device = Annotated[str, typer.Option(help="Where torch computes.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gspen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Predict labels that depend on each other."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("gspen-demo.png"),
+    blend: Annotated[
+        float, typer.Option(min=0, max=1, help="The letters' share of each image; less is harder.")
+    ] = 0.5,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train the four models to read noisy words. Needs no data."""
+    from gspen.cli.demo import demo
+
+    demo(out, blend, seed, as_json)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    valid: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Validate on this, not on a part of DATA.")
+    ] = None,
+    model: Literal["unary", "struct", "spen", "gspen"] = "gspen",
+    recipe: Annotated[str, typer.Option(help="default, paper-bibtex or paper-words.")] = "default",
+    metric: Annotated[
+        Literal["f1", "exact_match", "hamming_loss"] | None,
+        typer.Option(help="What a model of label sets aims for.  [default: f1]"),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="The label columns: names, numbers from 1, a pattern such as 'TAG_*', or a Mulan "
+            "XML file. Not needed if an XML file beside DATA, or MEKA's -C, says which they are.",
+        ),
+    ] = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Train a model, and print each stage's validation score."""
+    from gspen.cli.commands import train
+
+    settings = {"model": model, "recipe": recipe, "device": device, "random_state": seed}
+    train(data, out, valid, labels, settings if metric is None else {**settings, "metric": metric})
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
+    form: Annotated[Literal["jsonl", "csv"], typer.Option("--format")] = "jsonl",
+    top: Annotated[
+        int | None, typer.Option(min=0, help="Give only this many probabilities, the highest.")
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Write a line of labels and probabilities for each example."""
+    from gspen.cli.commands import predict
+
+    predict(model, data, out, form, top, device)
+
+
+@app.command()
+def evaluate(model: ModelFile, data: Data, as_json: Json = False, device: Device = "cpu") -> None:
+    """Score a model on labelled data."""
+    from gspen.cli.commands import evaluate
+
+    evaluate(model, data, as_json, device)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="gspen")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,62 @@
+"""`train`, `predict` and `evaluate`. Each task's part is in `label_sets` or `sequences`."""
+
+import json
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gspen.cli import label_sets, sequences
+from gspen.errors import InputError
+from gspen.estimators.loading import load
+from gspen.estimators.tagger import SequenceTagger
+from gspen.formats import SequenceDataset, read
+from gspen.storage import check_writable, write_atomically
+
+
+def train(
+    path: Path, out: Path, valid: Path | None, labels: str | None, settings: dict[str, Any]
+) -> None:
+    _check_output(out, path, valid)
+    data = read(path, labels=labels)
+    task = _task(data)
+    print(f"{path}: {task.describe(data)}", file=sys.stderr)
+    estimator = task.fit(data, valid, {**settings, "verbose": True})
+    estimator.save(out)
+    print(estimator._stage_table())
+    print(f"saved {out}", file=sys.stderr)
+
+
+def predict(
+    model: Path, path: Path, out: Path | None, form: str, top: int | None, device: str
+) -> None:
+    if out is not None:
+        _check_output(out, model, path)
+    estimator = load(model, device=device)
+    lines = _task(estimator).predict(estimator, path, form, top)
+    with nullcontext(sys.stdout.buffer) if out is None else write_atomically(out) as file:
+        file.writelines(line.encode() for line in lines)
+        file.flush()
+
+
+def evaluate(model: Path, path: Path, as_json: bool, device: str) -> None:
+    estimator = load(model, device=device)
+    metrics = _task(estimator).evaluate(estimator, path)
+    if as_json:
+        print(json.dumps(metrics))
+    else:
+        print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
+
+
+def _task(data_or_estimator: object) -> ModuleType:
+    tags = isinstance(data_or_estimator, SequenceDataset | SequenceTagger)
+    return sequences if tags else label_sets
+
+
+def _check_output(out: Path, *inputs: Path | None) -> None:
+    """Fail before the work is done, and never write over what is being read."""
+    check_writable(out)
+    for source in inputs:
+        if source is not None and source.is_file() and out.exists() and out.samefile(source):
+            raise InputError(f"--out {out} would overwrite the input {source}")

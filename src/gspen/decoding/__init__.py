@@ -1,0 +1,1 @@
+"""From beliefs to the labels that suit a metric."""

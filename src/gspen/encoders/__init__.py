@@ -1,0 +1,1 @@
+"""Networks from an example's input to its scores."""

@@ -1,0 +1,148 @@
+"""Scores from vectors of numbers, dense or sparse."""
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+Matrix = Any
+"""A float32 NumPy array or SciPy CSR array, with a row per vector."""
+
+# Data with fewer non-zeros than this is computed as sparse, however the caller stored it.
+_SPARSE_BELOW = 0.1
+
+
+class SparseRows(NamedTuple):
+    """The rows of a CSR matrix, as `embedding_bag` takes them."""
+
+    columns: Tensor
+    starts: Tensor
+    values: Tensor
+
+
+Inputs = Tensor | SparseRows
+
+
+class Scaler(nn.Module):
+    """Turns rows of a matrix into a network's inputs: (x − centre) / spread."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, num_features: int, *, is_sparse: bool) -> None:
+        super().__init__()
+        self.is_sparse = is_sparse
+        self.register_buffer("centre", torch.zeros(num_features))
+        self.register_buffer("spread", torch.ones(num_features))
+
+    @classmethod
+    def fitted(cls, matrix: Matrix, scaling: str) -> Self:
+        """With "auto", sparse data is scaled into [-1, 1], and dense data is standardised."""
+        stored = sparse.issparse(matrix)
+        filled = int(matrix.count_nonzero() if stored else np.count_nonzero(matrix))
+        scaler = cls(matrix.shape[1], is_sparse=filled < _SPARSE_BELOW * math.prod(matrix.shape))
+        if scaling == "none":
+            return scaler
+        low, high = (_dense(each).ravel() for each in (matrix.min(axis=0), matrix.max(axis=0)))
+        spread = np.maximum(high, -low)
+        if not scaler.is_sparse:
+            centre = sum(block.sum(0) for block in _blocks(matrix)) / matrix.shape[0]
+            squares = sum(((block - centre) ** 2).sum(0) for block in _blocks(matrix))
+            # The floor keeps a feature that is nearly always the same from becoming huge.
+            floor = (high.astype(float) - low) / 20
+            spread = np.where(high > low, np.maximum(np.sqrt(squares / matrix.shape[0]), floor), 0)
+            scaler.centre.copy_(torch.from_numpy(centre))
+        # A feature that never varied taught nothing, so its later values must not count.
+        scaler.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, np.inf)))
+        return scaler
+
+    def forward(self, rows: Matrix) -> Inputs:
+        device = self.spread.device
+        if not self.is_sparse:
+            return (torch.tensor(_dense(rows), device=device) - self.centre) / self.spread
+        rows = sparse.csr_array(rows)
+        columns, starts, values = (
+            torch.tensor(each, device=device) for each in (rows.indices, rows.indptr, rows.data)
+        )
+        return SparseRows(columns.long(), starts.long(), values / self.spread[columns])
+
+
+def _dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
+
+
+def _blocks(matrix: Matrix) -> Any:
+    size = max(1, 2**20 // matrix.shape[1])
+    return (
+        _dense(matrix[row : row + size]).astype(float) for row in range(0, matrix.shape[0], size)
+    )
+
+
+class Perceptron(nn.Module):
+    """ReLU layers of the given `sizes`, from the input's to the output's.
+
+    `dropout` acts between hidden layers or, if there is only one, after it. `flip` is the chance
+    that training turns a 0/1 feature into its opposite. With `silent` the output starts at 0.
+    """
+
+    def __init__(
+        self,
+        sizes: list[int],
+        *,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        flip: float = 0.0,
+        silent: bool = False,
+    ) -> None:
+        super().__init__()
+        self.dropout, self.input_dropout, self.flip = dropout, input_dropout, flip
+        # Weights are [in, out], so that a sparse row picks out contiguous rows of the first.
+        self.weights = nn.ParameterList(
+            torch.empty(inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs)
+            for inputs, outputs in pairwise(sizes)
+        )
+        self.biases = nn.ParameterList(torch.zeros(outputs) for outputs in sizes[1:])
+        if silent:
+            nn.init.zeros_(self.weights[-1])
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        first, *weights = self.weights
+        first_bias, *biases = self.biases
+        if self.training and self.flip:
+            inputs = self._flipped(inputs)
+        if isinstance(inputs, SparseRows):
+            hidden = functional.embedding_bag(
+                inputs.columns,
+                first,
+                inputs.starts,
+                mode="sum",
+                per_sample_weights=self._drop(inputs.values, self.input_dropout),
+                include_last_offset=True,
+            )
+        else:
+            hidden = self._drop(inputs, self.input_dropout) @ first
+        hidden = hidden + first_bias
+        for depth, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+            hidden = hidden.relu()
+            if depth < max(1, len(weights) - 1):
+                hidden = self._drop(hidden, self.dropout)
+            hidden = hidden @ weight + bias
+        return hidden
+
+    def _drop(self, values: Tensor, rate: float) -> Tensor:
+        if not (self.training and rate):
+            return values
+        # On the CPU this is several times as fast as torch's own dropout.
+        return values * torch.rand_like(values).ge_(rate).div_(1 - rate)
+
+    def _flipped(self, inputs: Inputs) -> Tensor:
+        if isinstance(inputs, SparseRows):
+            dense = inputs.values.new_zeros(len(inputs.starts) - 1, len(self.weights[0]))
+            dense[torch.repeat_interleave(inputs.starts.diff()), inputs.columns] = inputs.values
+            inputs = dense
+        return torch.where(torch.rand_like(inputs) < self.flip, 1 - inputs, inputs)

@@ -1,0 +1,170 @@
+"""What the estimators share: the way from examples to a trained model, and to its file."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.storage import write_model
+from gspen.tables import table
+from gspen.training import saving
+from gspen.training.examples import Examples
+from gspen.training.loop import Trainer, Verdict
+from gspen.training.model import EnergyFactory, Model
+from gspen.training.recipes import Recipe, Stage, stages_for
+
+Some = TypeVar("Some", bound=Examples)
+
+
+class Estimator(BaseEstimator):
+    model: str
+    recipe: str | Recipe
+    energy: EnergyFactory | None
+    device: str
+    random_state: Any
+    verbose: bool
+    _metric: str
+
+    _MODEL: ClassVar[type[Model]]
+    _SAVED: ClassVar[tuple[str, ...]]
+    """The fitted attributes that a model file keeps as JSON."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, atomically. `gspen.load` reads it."""
+        check_is_fitted(self)
+        model, arrays = saving.describe(self._model)
+        fitted = {name: getattr(self, name) for name in self._SAVED if hasattr(self, name)}
+        description = {
+            "estimator": self._kind(),
+            "parameters": {name: _to_json(name, value) for name, value in self._settings().items()},
+            "fitted": {name: _plain(value) for name, value in fitted.items()},
+            "model": model,
+        }
+        write_model(path, description, arrays)
+
+    @classmethod
+    def _restore(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        parameters = description["parameters"].items()
+        estimator = cls(**{name: _from_json(name, value) for name, value in parameters})
+        estimator._model = saving.restore(cls._MODEL, description["model"], arrays)
+        for name in cls._SAVED:
+            if name in description["fitted"]:
+                setattr(estimator, name, description["fitted"][name])
+        if description["model"]["energy"] and description["parameters"]["energy"]:
+            estimator.energy = saving.energy_factory(description["model"]["energy"])
+        return estimator
+
+    @classmethod
+    def _kind(cls) -> str:
+        return next(base.__name__ for base in cls.__mro__ if "_SAVED" in vars(base))
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if name not in ("device", "verbose")
+        }
+
+    def _seed(self) -> int:
+        try:
+            return int(check_random_state(self.random_state).randint(2**31))
+        except ValueError as error:
+            raise InputError(f"random_state={self.random_state!r} is no seed: {error}") from None
+
+    def _check_settings(self, recipe: Recipe, X_val: Any, y_val: Any) -> None:
+        stages = stages_for(recipe, self.model)
+        if (X_val is None) != (y_val is None):
+            raise InputError("X_val and y_val go together; only one was given")
+        checked_device(self.device)
+        if self.energy is None:
+            return
+        if isinstance(self.energy, torch.nn.Module) or not callable(self.energy):
+            raise InputError(
+                "energy must be a class or a function that builds the energy from the problem's "
+                f"size; got a {type(self.energy).__name__}"
+            )
+        if not any(stage.part == "energy" for stage in stages):
+            raise InputError(f"model {self.model!r} has no energy; use 'spen' or 'gspen'")
+
+    def _trainer(
+        self, recipe: Recipe, examples: Examples, judge: Callable[[Model], Verdict], seed: int
+    ) -> Trainer:
+        return Trainer(examples, judge, seed, recipe.selective, self.energy, bool(self.verbose))
+
+    def _train(self, trainer: Trainer, empty: Model, recipe: Recipe) -> None:
+        empty = empty.to(checked_device(self.device))
+        self._model, records = trainer.train(empty, stages_for(recipe, self.model))
+        self.history_ = [asdict(record) for record in records]
+
+    def _report(self) -> Self:
+        if self.verbose:
+            print(self._stage_table(), file=sys.stderr)
+        return self
+
+    def _stage_table(self) -> str:
+        headings = ["model", "trained", f"validation {self._metric}", "best epoch", "kept"]
+        rows = [
+            [
+                stage["model"],
+                stage["part"],
+                f"{abs(stage['score']):.4f}",
+                f"{stage['best_epoch']} of {len(stage['scores'])}",
+                "yes" if stage["kept"] else "no",
+            ]
+            for stage in self.history_
+        ]
+        return table(headings, rows, left=2)
+
+
+def checked_device(name: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise InputError(f"device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+
+
+def hold_out(examples: Some, recipe: Recipe, seed: int) -> tuple[Some, Some]:
+    """Split the examples into those that train and those that validate."""
+    if len(examples) < 2:
+        raise InputError(
+            f"training needs 2 labelled examples, one to validate; got {len(examples)} sample"
+        )
+    order = np.arange(len(examples))
+    if recipe.shuffle:
+        order = np.random.default_rng(seed).permutation(order)
+    held = np.clip(round(recipe.validation_share * len(order)), 1, len(order) - 1)
+    return examples.subset(np.sort(order[:-held])), examples.subset(np.sort(order[-held:]))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _to_json(name: str, value: Any) -> Any:
+    if isinstance(value, Recipe):
+        return asdict(value)
+    if isinstance(value, Graph):
+        return {"num_nodes": value.num_nodes, "edges": value.edges.tolist()}
+    if name == "energy":
+        return value is not None
+    if name == "random_state":
+        return int(value) if isinstance(value, Integral) else None
+    return _plain(value)
+
+
+def _from_json(name: str, value: Any) -> Any:
+    if name == "recipe" and isinstance(value, dict):
+        return Recipe(**{**value, "stages": tuple(Stage(**stage) for stage in value["stages"])})
+    if name == "graph" and isinstance(value, dict):
+        return Graph(**value)
+    return None if name == "energy" else value

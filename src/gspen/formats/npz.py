@@ -1,0 +1,123 @@
+"""Sequences of feature vectors, from a NumPy archive with `features`, `lengths` and `labels`."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gspen.errors import InputError
+
+_NAMES = ("features", "lengths", "labels")
+_UNKNOWN = -100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SequenceDataset:
+    """Sequences with their tags.
+
+    Attributes:
+        X: a float32 array `[positions, features]` per sequence.
+        y: a list of tags per sequence, with None for unknown.
+        label_names: the tags that occur, sorted.
+    """
+
+    X: list[np.ndarray]
+    y: list[list[Any]]
+    label_names: list[Any]
+
+    def __repr__(self) -> str:
+        return f"SequenceDataset({len(self.X)} sequences, {len(self.label_names)} tags)"
+
+
+def holds_sequences(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def read_npz(path: Path, *, labelled: bool = True) -> SequenceDataset:
+    """Unless `labelled`, the labels are neither needed nor read, and all tags are unknown."""
+    try:
+        arrays = _load(path, _NAMES if labelled else _NAMES[:2])
+        lengths = _lengths(arrays["lengths"])
+        features = _features(arrays["features"], lengths)
+        tags = _tags(arrays["labels"], lengths) if labelled else [None] * len(features)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    spans = [slice(end - size, end) for end, size in zip(lengths.cumsum(), lengths, strict=True)]
+    names = sorted({tag for tag in tags if tag is not None})
+    return SequenceDataset([features[at] for at in spans], [tags[at] for at in spans], names)
+
+
+def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if missing := [name for name in names if name not in archive.files]:
+                raise InputError(f"there is no array {missing[0]!r}; the file has {archive.files}")
+            return {name: np.asarray(archive[name]) for name in names}
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror or error}") from None
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                "it holds Python objects, which are never unpickled; join the sequences with "
+                "numpy.concatenate, and save their lengths"
+            ) from None
+        raise InputError(f"it is damaged, or was not written by numpy.savez ({error})") from None
+
+
+def _lengths(lengths: np.ndarray) -> np.ndarray:
+    if lengths.ndim != 1 or not len(lengths) or lengths.dtype.kind not in "fiu":
+        raise InputError(f"lengths must hold a number per sequence; got {_described(lengths)}")
+    if (invalid := ~((lengths >= 0) & (lengths == lengths.round()) & (lengths < 2.0**40))).any():
+        index = invalid.argmax()
+        raise InputError(f"lengths[{index}] is {lengths[index]}; it must be a whole number from 0")
+    return lengths.astype(np.int64)
+
+
+def _features(features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    if features.dtype.kind not in "biuf" or not features.size:
+        raise InputError(f"features must hold numbers; got {_described(features)}")
+    with np.errstate(over="ignore"):
+        rows = _joined("features", features, lengths, axes=2).astype(np.float32)
+    if (invalid := ~np.isfinite(rows)).any():
+        row, column = np.argwhere(invalid)[0]
+        index = np.searchsorted(lengths.cumsum(), row, side="right")
+        raise InputError(
+            f"sequence {index}, position {row - lengths[:index].sum()}: feature {column} is "
+            f"{rows[row, column]}; features must be finite in float32"
+        )
+    return rows
+
+
+def _tags(labels: np.ndarray, lengths: np.ndarray) -> list[Any]:
+    labels = _joined("labels", labels, lengths, axes=1)
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, errors="replace")
+    if labels.dtype.kind == "U":
+        return labels.tolist()
+    if labels.dtype.kind == "f":
+        labels = np.where(np.isnan(labels), _UNKNOWN, labels)
+    if labels.dtype.kind not in "biuf" or not all(float(x).is_integer() for x in np.unique(labels)):
+        raise InputError(f"labels must hold text or whole numbers; got {_described(labels)}")
+    return [None if label == _UNKNOWN else int(label) for label in labels.tolist()]
+
+
+def _joined(name: str, array: np.ndarray, lengths: np.ndarray, axes: int) -> np.ndarray:
+    """A row per position, from an array that has them end to end, or padded to one length."""
+    if array.ndim == axes and len(array) == lengths.sum():
+        return array
+    if array.ndim == axes + 1 and len(array) == len(lengths) and array.shape[1] >= lengths.max():
+        return array[np.arange(array.shape[1]) < lengths[:, None]]
+    rest = ", features" if axes == 2 else ""
+    raise InputError(
+        f"by the lengths, {name} must have shape [{lengths.sum()}{rest}] or, padded, "
+        f"[{len(lengths)}, {lengths.max()} or more{rest}]; got {list(array.shape)}"
+    )
+
+
+def _described(array: np.ndarray) -> str:
+    return f"{array.dtype} of shape {list(array.shape)}"

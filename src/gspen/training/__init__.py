@@ -1,0 +1,1 @@
+"""One model, one training loop, and recipes as data."""

@@ -1,0 +1,112 @@
+"""The recipes that have names. docs/results.md lists where they differ from the paper's."""
+
+from dataclasses import replace
+
+from gspen.errors import check_choice
+from gspen.training.recipes import Recipe, Stage
+
+_LABEL_SETS = Recipe(
+    stages=(
+        Stage(
+            part="scores",
+            hidden=(512,),
+            dropout=0.5,
+            input_dropout=0.2,
+            learning_rate=2e-3,
+            weight_decay=0.01,
+            averaging=0.9,
+            epochs=200,
+        ),
+        Stage(part="edges", network="table", learning_rate=3e-3, epochs=30, patience=4),
+        Stage(
+            part="energy",
+            hidden=(64,),
+            loss="marginal",
+            max_iter=5,
+            learning_rate=3e-3,
+            epochs=30,
+            patience=4,
+        ),
+    )
+)
+
+_SEQUENCES = Recipe(
+    stages=(
+        Stage(
+            part="scores",
+            hidden=(512,),
+            dropout=0.3,
+            input_dropout=0.1,
+            learning_rate=3e-3,
+            averaging=0.99,
+            patience=5,
+        ),
+        Stage(part="edges", network="shared", learning_rate=3e-2, averaging=0.95, patience=2),
+        Stage(
+            part="energy",
+            network="convolutional",
+            loss="marginal",
+            max_iter=5,
+            learning_rate=1e-2,
+            averaging=0.97,
+            patience=3,
+        ),
+    ),
+    validation_share=0.1,
+)
+
+_BIBTEX_EDGES = Stage(
+    part="edges",
+    hidden=(1000,),
+    margin=1.0,
+    entropy="regions",
+    sweeps=5,
+    averaging=0.98,
+    batch_size=128,
+    patience=8,
+)
+
+_BIBTEX = Recipe(
+    stages=(
+        Stage(
+            part="scores",
+            hidden=(150, 150),
+            dropout=0.5,
+            input_dropout=0.5,
+            flip=0.01,
+            learning_rate=2e-3,
+            averaging=0.99,
+            batch_size=128,
+            epochs=200,
+            patience=25,
+        ),
+        replace(_BIBTEX_EDGES, models=("struct",)),
+        Stage(
+            part="energy",
+            hidden=(16,),
+            temperature=0.1,
+            entropy="regions",
+            max_iter=10,
+            learning_rate=1e-2,
+            averaging=0.98,
+            batch_size=128,
+            patience=15,
+        ),
+        replace(_BIBTEX_EDGES, models=("gspen",), temperature=0.1, max_iter=10),
+    ),
+    graph="star",
+    scaling="none",
+    validation_share=0.25,
+    shuffle=False,
+    selective=False,
+)
+
+LABEL_SET_RECIPES = {"default": _LABEL_SETS, "paper-bibtex": _BIBTEX}
+SEQUENCE_RECIPES = {"default": _SEQUENCES}
+
+
+def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    check_choice("recipe, unless it is a gspen.Recipe,", recipe, named)
+    return named[recipe]

@@ -1,0 +1,164 @@
+"""The training loop."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gspen.errors import InputError
+from gspen.training.examples import Examples
+from gspen.training.model import EnergyFactory, Model
+from gspen.training.progress import Progress
+from gspen.training.recipes import Stage
+
+
+class Verdict(NamedTuple):
+    """How a model does on validation data. Higher is better; ties go to the likelihood."""
+
+    score: float
+    log_likelihood: float
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    model: str
+    part: str
+    score: float
+    best_epoch: int
+    kept: bool
+    losses: list[float]
+    scores: list[float]
+
+
+class _Outcome(NamedTuple):
+    model: Model
+    verdict: Verdict
+    records: list[StageRecord]
+
+
+@dataclass
+class Trainer:
+    """Trains on one set of examples. Runs that begin with the same stages share that work."""
+
+    examples: Examples
+    judge: Callable[[Model], Verdict]
+    seed: int
+    selective: bool  # Whether to drop a stage that hurts on validation data.
+    energy: EnergyFactory | None = None
+    verbose: bool = False
+    _finished: dict[tuple[Stage, ...], _Outcome] = field(default_factory=dict)
+
+    def train(self, empty: Model, stages: Sequence[Stage]) -> tuple[Model, list[StageRecord]]:
+        outcome = _Outcome(empty, Verdict(-math.inf, -math.inf), [])
+        for count in range(1, len(stages) + 1):
+            if (done := tuple(stages[:count])) not in self._finished:
+                with _seeded(self.seed, count, empty.device), torch.enable_grad():
+                    self._finished[done] = self._run_stage(outcome, done[-1])
+            outcome = self._finished[done]
+        return outcome.model, outcome.records
+
+    def _run_stage(self, before: _Outcome, stage: Stage) -> _Outcome:
+        model = copy.deepcopy(before.model).requires_grad_(False)
+        parameters = model.grow(stage, self.energy)
+        if stage.part == "all":
+            model.requires_grad_(True)
+        parameters = [each for each in parameters if each.requires_grad and each.numel()]
+        step, average = _stepper(stage, parameters), _Average(parameters, stage.averaging)
+        best, best_epoch, best_state = Verdict(-math.inf, -math.inf), 0, {}
+        likeliest, last_gain, losses, scores = -math.inf, 0, [], []
+
+        with Progress(model.name, stage.epochs, visible=self.verbose) as progress:
+            for epoch in range(1, (stage.epochs if parameters else 1) + 1):
+                # Frozen parts keep their dropout: scores that have memorised the examples would
+                # leave a new part nothing to learn.
+                model.train()
+                total = 0.0
+                for batch in self.examples.batches(stage.batch_size, shuffle=True):
+                    loss = (model.loss(batch) * batch.weights.to(model.device)).sum()
+                    step(loss / stage.batch_size)
+                    average.update()
+                    total += loss.item()
+                with average.in_place():
+                    verdict = self.judge(model.eval())
+                    if verdict > best:
+                        best, best_epoch, last_gain = verdict, epoch, epoch
+                        best_state = copy.deepcopy(model.state_dict())
+                # A metric can stay flat for long, early on or on few examples.
+                if verdict.log_likelihood > likeliest:
+                    likeliest, last_gain = verdict.log_likelihood, epoch
+                losses.append(total / len(self.examples))
+                scores.append(verdict.score)
+                progress.advance(losses[-1], best.score)
+                if epoch - last_gain >= stage.patience:
+                    break
+
+        model.load_state_dict(best_state)
+        model.zero_grad()
+        # An energy that the caller brought without parameters is knowledge, not a guess.
+        kept = not self.selective or not parameters or best.score >= before.verdict.score
+        record = StageRecord(model.name, stage.part, best.score, best_epoch, kept, losses, scores)
+        records = [*before.records, record]
+        return _Outcome(model, best, records) if kept else before._replace(records=records)
+
+
+def _stepper(stage: Stage, parameters: list[nn.Parameter]) -> Callable[[Tensor], None]:
+    """A function that takes one step down a loss."""
+    if not parameters:
+        return lambda loss: None
+    rates: dict[str, Any] = {"lr": stage.learning_rate, "weight_decay": stage.weight_decay}
+    optimizer: torch.optim.Optimizer
+    if stage.optimizer == "sgd":
+        optimizer = torch.optim.SGD(parameters, momentum=0.9, fused=True, **rates)
+    else:
+        optimizer = torch.optim.AdamW(parameters, fused=True, **rates)
+
+    def step(loss: Tensor) -> None:
+        if not loss.isfinite():
+            raise InputError(f"training {stage.part!r} diverged; lower its learning_rate")
+        optimizer.zero_grad()
+        loss.backward()
+        if stage.clip:
+            nn.utils.clip_grad_norm_(parameters, stage.clip)
+        optimizer.step()
+
+    return step
+
+
+class _Average:
+    """An exponential moving average of the parameters, with `decay` per step."""
+
+    def __init__(self, parameters: list[nn.Parameter], decay: float) -> None:
+        self._pairs = [(each, each.detach().clone()) for each in parameters] if decay else []
+        self._decay, self._steps = decay, 0
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self._steps += 1
+        for parameter, average in self._pairs:
+            average.lerp_(parameter, max(1 - self._decay, 9 / (self._steps + 8)))
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        own = [parameter.data for parameter, _ in self._pairs]
+        for parameter, average in self._pairs:
+            parameter.data = average
+        try:
+            yield
+        finally:
+            for (parameter, _), data in zip(self._pairs, own, strict=True):
+                parameter.data = data
+
+
+@contextmanager
+def _seeded(seed: int, stage: int, device: torch.device) -> Iterator[None]:
+    """A random stream of the stage's own, which leaves the caller's as it was."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.manual_seed(int(np.random.SeedSequence([seed, stage]).generate_state(1)[0]))
+        yield

@@ -1,0 +1,127 @@
+"""The model: scores, edges and an energy, of which the last two may be switched off."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gspen import energies
+from gspen.encoders.features import Perceptron, Scaler
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.losses import Loss, admit_labels
+from gspen.regions import Energy
+from gspen.solvers.infer import Result
+from gspen.solvers.inputs import admit
+from gspen.solvers.objective import Objective
+from gspen.training.examples import Batch, Examples
+from gspen.training.recipes import MODELS, Stage, inference_settings
+
+EnergyFactory = Callable[..., Energy]
+
+_PREDICTION_BATCH = 256
+
+
+class Model(nn.Module, ABC):
+    """Grows a stage at a time, and predicts with the inference settings of its last stage.
+
+    A subclass says how an example's features become the tables of a graph.
+    """
+
+    def __init__(self, scaler: Scaler, graph: Graph, num_states: int) -> None:
+        super().__init__()
+        self.scaler, self.graph, self.num_states = scaler, graph, num_states
+        self.stages: list[Stage] = []
+        self.scores: nn.Module | None = None
+        self.edges: nn.Module | None = None
+        self.energy: Energy | None = None
+
+    @property
+    def name(self) -> str:
+        """Which of the four models this is so far."""
+        parts = {stage.part for stage in self.stages} - {"all"}
+        return next(name for name, wanted in MODELS.items() if parts == wanted)
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaler.spread.device
+
+    def grow(self, stage: Stage, energy: EnergyFactory | None = None) -> list[nn.Parameter]:
+        """Add the stage's part, as a no-op. Return the parameters that the stage trains."""
+        if stage.part == "scores":
+            self.scores = self._new_scores(stage)
+        elif stage.part == "edges":
+            self.edges = self._new_edges(stage)
+        elif stage.part == "energy":
+            self.energy = self._new_energy(stage) if energy is None else energy(*self.size)
+            if not callable(self.energy):
+                raise InputError(f"energy must build a function or a module; got {self.energy!r}")
+        self.stages.append(stage)
+        self.to(self.device)
+        part = self if stage.part == "all" else getattr(self, stage.part)
+        return list(part.parameters()) if isinstance(part, nn.Module) else []
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The last stage's loss, `[B]`."""
+        objective, stage = self.objective(batch), self.stages[-1]
+        labels = admit_labels(batch.labels, objective.scores, objective.polytope)
+        return Loss(stage.loss, stage.margin)(objective, labels)
+
+    @torch.no_grad()
+    def results(self, examples: Examples) -> Iterator[tuple[Batch, Result]]:
+        for batch in examples.batches(_PREDICTION_BATCH):
+            yield batch, Result(self.objective(batch))
+
+    def objective(self, batch: Batch) -> Objective:
+        settings = inference_settings(self.stages[-1])
+        return Objective.of(*admit(*self._problem(batch)), settings, self.energy)
+
+    @property
+    @abstractmethod
+    def size(self) -> tuple[int, ...]:
+        """What a caller's own energy is built from."""
+
+    @abstractmethod
+    def _problem(self, batch: Batch) -> tuple[Graph, Tensor, Tensor | None, Tensor | None]:
+        """The graph, and the unary scores, pairwise scores and mask over it."""
+
+    @abstractmethod
+    def _new_scores(self, stage: Stage) -> nn.Module: ...
+
+    @abstractmethod
+    def _new_edges(self, stage: Stage) -> nn.Module: ...
+
+    def _new_energy(self, stage: Stage) -> Energy:
+        options: dict[str, Any] = {"with_scores": stage.with_scores}
+        if stage.hidden and stage.network != "quadratic":
+            options["hidden"] = stage.hidden[0]
+        if stage.network == "convolutional":
+            return energies.Convolutional(self.num_states, width=stage.width, **options)
+        if stage.network == "pooled":
+            return energies.Pooled(self.num_states, **options)
+        if stage.with_edges and self.edges is not None:
+            options["num_edges"] = self.graph.num_edges
+        dense = energies.Quadratic if stage.network == "quadratic" else energies.MLP
+        return dense(self.graph.num_nodes, self.num_states, **options)
+
+    def _perceptron(self, stage: Stage, outputs: int) -> Perceptron:
+        return Perceptron(
+            [len(self.scaler.spread), *stage.hidden, outputs],
+            dropout=stage.dropout,
+            input_dropout=stage.input_dropout,
+            flip=stage.flip,
+            silent=stage.part == "edges",
+        )
+
+
+class Tables(nn.Module):
+    """Edge scores that do not depend on the input."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.tables = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, inputs: Any) -> Tensor:
+        return self.tables

@@ -1,0 +1,133 @@
+"""How to train, as data: a recipe is a list of stages, each of which adds a part to the model."""
+
+from dataclasses import dataclass
+
+from gspen.errors import InputError, check_choice, check_count, check_non_negative
+from gspen.losses import Loss
+from gspen.solvers.settings import Settings
+
+MODELS = {
+    "unary": {"scores"},
+    "struct": {"scores", "edges"},
+    "spen": {"scores", "energy"},
+    "gspen": {"scores", "edges", "energy"},
+}
+"""Each model, with the parts that it has switched on."""
+
+_NETWORKS = {
+    "scores": ("mlp",),
+    "edges": ("mlp", "table", "shared"),
+    "energy": ("mlp", "quadratic", "convolutional", "pooled"),
+    "all": ("mlp",),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """Adds `part` to the model and trains it, with the rest frozen. "all" trains what is there.
+
+    docs/training.md describes each field.
+    """
+
+    part: str
+    models: tuple[str, ...] | None = None
+
+    network: str = "mlp"
+    hidden: tuple[int, ...] = ()
+    width: int = 5
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    flip: float = 0.0
+    with_edges: bool = False
+    with_scores: bool = False
+
+    loss: str = "ssvm"
+    margin: float = 0.0
+    temperature: float = 1.0
+    entropy: str = "tree"
+    solver: str = "auto"
+    max_iter: int | None = None
+    sweeps: int | None = None
+
+    optimizer: str = "adam"
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    clip: float | None = None
+    averaging: float = 0.0
+    batch_size: int = 64
+    epochs: int = 100
+    patience: int = 10
+
+    def __post_init__(self) -> None:
+        check_choice("part", self.part, _NETWORKS)
+        check_choice(f"the network for part {self.part!r}", self.network, _NETWORKS[self.part])
+        check_choice("optimizer", self.optimizer, ("adam", "sgd"))
+        for name in ("hidden", "models"):  # JSON gives lists, and a stage must be hashable.
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+            if not isinstance(getattr(self, name) or (), tuple):
+                raise InputError(f"{name} must be a tuple; got {getattr(self, name)!r}")
+        for model in self.models or ():
+            check_choice("each of models", model, MODELS)
+        for size in self.hidden:
+            check_count("each of hidden", size)
+        if self.part == "energy" and len(self.hidden) > 1:
+            raise InputError(f"an energy has one hidden layer; got hidden={self.hidden}")
+        for name in ("width", "batch_size", "epochs", "patience"):
+            check_count(name, getattr(self, name))
+        for name in ("learning_rate", "weight_decay", "clip"):
+            check_non_negative(name, getattr(self, name) or 0)
+        for name in ("dropout", "input_dropout", "flip", "averaging"):
+            check_non_negative(name, getattr(self, name))
+            if getattr(self, name) >= 1:
+                raise InputError(f"{name} must be below 1; got {getattr(self, name)}")
+        Loss(self.loss, self.margin).check(inference_settings(self).temperature)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Everything that training needs besides the data. docs/training.md describes each field."""
+
+    stages: tuple[Stage, ...]
+    graph: str = "chow-liu"
+    scaling: str = "auto"
+    validation_share: float = 0.15
+    shuffle: bool = True
+    selective: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stages", tuple(self.stages))
+        if not self.stages or not all(isinstance(stage, Stage) for stage in self.stages):
+            raise InputError("stages must be one or more gspen.Stage objects")
+        check_choice("graph", self.graph, ("chow-liu", "star"))
+        check_choice("scaling", self.scaling, ("auto", "none"))
+        if not 0 < self.validation_share < 1:
+            raise InputError(f"validation_share must lie in (0, 1); got {self.validation_share}")
+
+
+def inference_settings(stage: Stage) -> Settings:
+    return Settings(
+        temperature=stage.temperature,
+        entropy=stage.entropy,
+        solver=stage.solver,
+        max_iter=stage.max_iter,
+        sweeps=stage.sweeps,
+    )
+
+
+def stages_for(recipe: Recipe, model: str) -> list[Stage]:
+    """The stages that build `model`: those for its parts, unless they name other models."""
+    check_choice("model", model, MODELS)
+    stages = [
+        stage
+        for stage in recipe.stages
+        if stage.part in {*MODELS[model], "all"} and model in (stage.models or MODELS)
+    ]
+    parts = [stage.part for stage in stages]
+    added = sorted(part for part in parts if part != "all")
+    if parts[:1] != ["scores"] or added != sorted(MODELS[model]):
+        raise InputError(
+            f"model {model!r} needs one stage for each of {sorted(MODELS[model])}, with 'scores' "
+            f"first; the recipe gives it {parts}"
+        )
+    return stages
