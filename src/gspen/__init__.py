@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gspen.estimators.tagger import SequenceTagger
     from gspen.formats import read
     from gspen.graph import Graph
+    from gspen.layers.crf import CRF
     from gspen.layers.gspen import GSPEN
     from gspen.solvers.infer import infer
     from gspen.training.recipes import Recipe, Stage
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CRF",
     "GSPEN",
     "Graph",
     "MultiLabelClassifier",
@@ -34,6 +36,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CRF": "layers.crf",
     "GSPEN": "layers.gspen",
     "Graph": "graph",
     "MultiLabelClassifier": "estimators.classifier",

@@ -26,6 +26,25 @@ class Beliefs:
         return Beliefs(self.unary.detach(), lambda: self.pairwise.detach())
 
 
+class LazyBeliefs(Beliefs):
+    """Beliefs of which nothing is built until it is read."""
+
+    def __init__(self, build: Callable[[], Beliefs]) -> None:
+        self._build = build
+
+    @cached_property
+    def _built(self) -> Beliefs:
+        return self._build()
+
+    @cached_property
+    def unary(self) -> Tensor:  # type: ignore[override]
+        return self._built.unary
+
+    @cached_property
+    def pairwise(self) -> Tensor:
+        return self._built.pairwise
+
+
 class View(Beliefs):
     """The beliefs, or the scores, as an energy sees them: masked and forbidden entries read as 0.
 

@@ -183,6 +183,17 @@ lane_max = _reduction(_larger)
 lane_min = _reduction(_smaller)
 
 
+@intrinsic
+def first_lane(typing: Any, flags: Any) -> Any:
+    """The number of the first lane that is true, or `LANES` if none is."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(LANES))
+        return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(flags), emit
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
     """A pointer to the vector at `array[index]`, where indices left off the end are 0."""
     if isinstance(index_kind, types.BaseTuple):

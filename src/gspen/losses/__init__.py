@@ -1,6 +1,6 @@
-"""Losses: each takes an objective and checked labels `[B, N]`, and gives a number per example."""
+"""Losses: each takes an objective and the possible states, and gives a number per example."""
 
-from gspen.losses.labels import admit_labels
+from gspen.losses.labels import admit_labels, check_possible, possible_states
 from gspen.losses.loss import Loss
 
-__all__ = ["Loss", "admit_labels"]
+__all__ = ["Loss", "admit_labels", "check_possible", "possible_states"]

@@ -1,4 +1,4 @@
-"""The checks on true labels."""
+"""The checks on true labels. Losses take them as the states that are possible, `[B, N, K]`."""
 
 from typing import Any
 
@@ -12,30 +12,52 @@ from gspen.solvers.inputs import as_tensor
 
 
 def admit_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
-    """`labels` `[B, N]` as integers, unknown under the mask, and allowed by the scores."""
+    """The states that `labels` `[B, N]` leave possible. Under the mask, that is all of them."""
     batch, nodes, states = scores.unary.shape
     labels = as_tensor("labels", labels, (batch, nodes), scores.unary)
+    possible = possible_states("labels", labels, polytope.mask, states)
+    check_possible(possible, scores, polytope)
+    return possible
+
+
+def possible_states(name: str, labels: Tensor, mask: Tensor | None, states: int) -> Tensor:
     given = labels if labels.is_floating_point() else labels.long()
-    if polytope.mask is not None:
-        given = torch.where(polytope.mask, given, UNKNOWN)
+    if mask is not None:
+        given = torch.where(mask, given, UNKNOWN)
     labels = given.long()
     invalid = (labels != given) | (labels >= states) | ((labels < 0) & (labels != UNKNOWN))
     if invalid.any():
         place = first_index(invalid)
         raise InputError(
-            f"labels{place} is {given[tuple(place)].item()}; "
+            f"{name}{place} is {given[tuple(place)].item()}; "
             f"a label is a whole number from 0 to {states - 1}, or {UNKNOWN} if it is unknown"
         )
-    if polytope.allowed_states is not None or polytope.allowed_pairs is not None:
-        _check_allowed(labels, scores, polytope)
-    if polytope.allowed_pairs is not None:
-        _check_completable(labels, scores, polytope)
-    return labels
+    labels = labels[..., None]
+    return (labels == UNKNOWN) | (labels == torch.arange(states, device=labels.device))
 
 
-def _check_allowed(labels: Tensor, scores: Scores, polytope: Polytope) -> None:
-    known, ends = labels != UNKNOWN, polytope.graph.edges.to(labels.device)
-    nodes, edges = polytope.terms(polytope.forbid(scores), labels.clamp_min(0))
+def settled(possible: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each node's first possible state, and which nodes are present and have a choice."""
+    undecided = possible.sum(2) > 1
+    return possible.byte().argmax(2), undecided if mask is None else undecided & mask
+
+
+def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None:
+    """Some labelling must be both possible and allowed by the scores."""
+    if polytope.allowed_states is None and polytope.allowed_pairs is None:
+        return
+    labels, undecided = settled(possible, polytope.mask)
+    _check_allowed(labels, ~undecided, scores, polytope)
+    if undecided.any():  # Known labels may contradict each other by way of those between them.
+        try:
+            Oracle(polytope.given(possible)).best(Scores(torch.zeros_like(scores.unary)))
+        except InputError as error:
+            raise InputError(f"given its known labels, {error}") from None
+
+
+def _check_allowed(labels: Tensor, known: Tensor, scores: Scores, polytope: Polytope) -> None:
+    ends = polytope.graph.edges.to(labels.device)
+    nodes, edges = polytope.terms(polytope.forbid(scores), labels)
     if (forbidden := nodes.isneginf() & known).any():
         example, node = first_index(forbidden)
         cause = f"node {node} in state {labels[example, node]}"
@@ -45,15 +67,3 @@ def _check_allowed(labels: Tensor, scores: Scores, polytope: Polytope) -> None:
     else:
         return
     raise InputError(f"the true labels of example {example} are forbidden: {cause} scores -inf")
-
-
-def _check_completable(labels: Tensor, scores: Scores, polytope: Polytope) -> None:
-    """Known labels may contradict each other by way of the unknown ones between them."""
-    unknown = labels == UNKNOWN
-    if not (unknown if polytope.mask is None else unknown & polytope.mask).any():
-        return
-    oracle = Oracle(polytope.given(labels, scores.unary.shape[2]))
-    try:
-        oracle.best(Scores(torch.zeros_like(scores.unary)))
-    except InputError as error:
-        raise InputError(f"given its known labels, {error}") from None

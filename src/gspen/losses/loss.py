@@ -23,7 +23,12 @@ class Loss:
         if self.name == "marginal" and self.margin:
             raise InputError(f"loss 'marginal' has no margin; got margin={self.margin}")
 
-    def __call__(self, objective: Objective, labels: Tensor) -> Tensor:
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether, with no energy and τ = 1, this is the negative log-likelihood."""
+        return self.name == "ssvm" and not self.margin
+
+    def __call__(self, objective: Objective, possible: Tensor) -> Tensor:
         if self.name == "marginal":
-            return marginal(objective, labels)
-        return ssvm(objective, labels, self.margin)
+            return marginal(objective, possible)
+        return ssvm(objective, possible, self.margin)

@@ -3,28 +3,24 @@
 import torch
 from torch import Tensor
 
-from gspen.regions import UNKNOWN, choose
+from gspen.losses.labels import settled
+from gspen.regions import choose
 from gspen.solvers.objective import Objective
 from gspen.solvers.solve import maximum
 
 
-def ssvm(objective: Objective, labels: Tensor, margin: float) -> Tensor:
+def ssvm(objective: Objective, possible: Tensor, margin: float) -> Tensor:
     """[ max over p of {F(p) + margin·Hamming(p, y)} − F(y) ]₊, with the maximiser held fixed.
 
-    Where some labels are unknown, F(y) is the largest F that agrees with the known ones.
+    Where a node has several possible states, F(y) is the largest F that keeps to them.
     """
     unary, polytope = objective.scores.unary, objective.polytope
-    known, filled = labels != UNKNOWN, labels.clamp_min(0)
-    unknown = ~known if polytope.mask is None else ~known & polytope.mask
-    truth = polytope.vertex(filled, unary)
-    augmented = (
-        objective.plus((1 - truth.unary) * known[..., None] * margin) if margin else objective
-    )
-    best = maximum(augmented)
+    best = maximum(objective.plus((~possible).to(unary.dtype) * margin) if margin else objective)
 
-    achieved = polytope.score(objective.scores, filled)
+    labels, undecided = settled(possible, polytope.mask)
+    achieved = polytope.score(objective.scores, labels)
     if objective.energy is not None:
-        achieved = achieved + objective.energy(truth)
-    if unknown.any():
-        achieved = choose(unknown.any(1), maximum(objective.given(labels)), achieved)
+        achieved = achieved + objective.energy(polytope.vertex(labels, unary))
+    if undecided.any():
+        achieved = choose(undecided.any(1), maximum(objective.given(possible)), achieved)
     return torch.clamp_min(best - achieved, 0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gspen.graph import Graph
-from gspen.regions import UNKNOWN, Beliefs, Scores
+from gspen.regions import Beliefs, Scores
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Polytope:
             pairwise = torch.where(self.allowed_pairs, pairwise, -math.inf)
         return unary, pairwise
 
-    def given(self, labels: Tensor, num_states: int) -> "Polytope":
-        """The part that agrees with the known `labels` `[B, N]`."""
-        labels = labels[..., None]
-        allowed = (labels == UNKNOWN) | (labels == torch.arange(num_states, device=labels.device))
-        if self.allowed_states is not None:
-            allowed = allowed & self.allowed_states
-        return replace(self, allowed_states=allowed)
+    def given(self, possible: Tensor) -> "Polytope":
+        """The part that keeps to the `possible` states `[B, N, K]`."""
+        return replace(self, allowed_states=_all_of(possible, self.allowed_states))
+
+    def cpu(self) -> "Polytope":
+        flags = self.mask, self.edge_mask, self.allowed_states, self.allowed_pairs
+        return Polytope(self.graph, *(None if each is None else each.cpu() for each in flags))
 
     def usable_states(self) -> Tensor | None:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
@@ -65,7 +65,11 @@ class Polytope:
 
     def vertex(self, labels: Tensor, like: Tensor) -> Beliefs:
         """A labelling `[B, N]` as one-hot beliefs, with the shape and type of `like`."""
-        unary = self.blank_nodes(like.new_zeros(like.shape).scatter_(2, labels[..., None], 1.0))
+        if like.shape[2] == 2:  # Scattering along so short an axis is ten times as slow.
+            on = labels.to(like.dtype)
+            unary = self.blank_nodes(torch.stack([1 - on, on], 2))
+        else:
+            unary = self.blank_nodes(like.new_zeros(like.shape).scatter_(2, labels[..., None], 1.0))
 
         def pairwise() -> Tensor:
             first, second = self.graph.edges.to(labels.device).unbind(1)

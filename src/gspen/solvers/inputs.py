@@ -65,14 +65,20 @@ def as_tensor(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> T
     return tensor
 
 
-def as_mask(name: str, mask: Any, shape: tuple[int, ...], like: Tensor) -> Tensor | None:
+def as_mask(
+    name: str, mask: Any, shape: tuple[int, ...], like: Tensor, *, copy: bool = True
+) -> Tensor | None:
+    """As booleans. Results that are computed later need a `copy`."""
     if mask is None:
         return None
     mask = as_tensor(name, mask, shape, like)
-    if mask.dtype != torch.bool and (strange := (mask != 0) & (mask != 1)).any():
-        place = first_index(strange)
+    if mask.dtype is torch.bool:
+        return mask.clone() if copy else mask
+    flags = mask.bool()
+    if not torch.equal(flags, mask):
+        place = first_index(flags != mask)
         raise InputError(f"{name}{place} is {mask[tuple(place)].item()}; a mask holds only 0 and 1")
-    return mask.to(torch.bool, copy=True)  # Results that are computed later still need it.
+    return flags
 
 
 def _as_tables(pairwise: Tensor, unary: Tensor, edges: int) -> Tensor | None:

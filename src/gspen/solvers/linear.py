@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gspen.oracles.contract import Progress
+from gspen.regions import LazyBeliefs
 from gspen.solvers.objective import Objective, Solution
 
 
@@ -20,7 +21,8 @@ def linear(objective: Objective) -> Solution:
     labels, value, progress = oracle.best(scores)
     if torch.is_grad_enabled() and scores.requires_grad:
         value = objective.polytope.score(scores, labels)
-    beliefs = objective.polytope.vertex(labels, scores.unary)
+    kept = labels.clone()  # The caller may change the labels before reading the beliefs.
+    beliefs = LazyBeliefs(lambda: objective.polytope.vertex(kept, scores.unary))
     return Solution(beliefs, value, *_progress(value, progress), scores, labels=labels)
 
 

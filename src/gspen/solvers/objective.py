@@ -143,9 +143,9 @@ class Objective:
         """With `bonus` added to the node scores. The energy still sees the scores without it."""
         return replace(self, scores=self.scores + Scores(bonus))
 
-    def given(self, labels: Tensor) -> "Objective":
-        """Over those beliefs only that agree with the known `labels`."""
-        polytope = self.polytope.given(labels, self.scores.unary.shape[2])
+    def given(self, possible: Tensor) -> "Objective":
+        """Over those beliefs only that keep to the `possible` states `[B, N, K]`."""
+        polytope = self.polytope.given(possible)
         energy = None if self.energy is None else self.energy.within(polytope)
         return replace(self, polytope=polytope, energy=energy)
 

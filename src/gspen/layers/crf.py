@@ -1,0 +1,276 @@
+"""A linear-chain CRF with pytorch-crf's interface, and an optional energy on top."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gspen.decoding.chains import best_paths, random_paths
+from gspen.errors import InputError, check_choice, check_count
+from gspen.layers.packing import Packing, check_no_nan
+from gspen.losses import Loss, check_possible
+from gspen.oracles import chain
+from gspen.regions import Energy, first_index
+from gspen.schemes import Moves, legal_moves
+from gspen.solvers.infer import Result, uncompiled
+from gspen.solvers.inputs import admit, as_mask, as_tensor, check_scores, working_type
+from gspen.solvers.objective import Objective
+from gspen.solvers.settings import Settings
+from gspen.solvers.solve import solve
+
+_PARAMETERS = ("start_transitions", "transitions", "end_transitions")
+_UNINITIALISED = (
+    ". After from_pretrained, a layer that the checkpoint lacks needs reset_parameters()"
+)
+
+
+class CRF(nn.Module):
+    """Scores, trains and decodes sequences of tags. It takes the place of `torchcrf.CRF`.
+
+    Emissions are `[T, B, num_tags]`, or `[B, T, num_tags]` if `batch_first`. Tags and masks have
+    the same first two axes. A masked position is skipped, and its neighbours are joined.
+
+    `tags` and `known` hold a tag per position, with -100 where it is unknown, or else are boolean,
+    shaped as the emissions, and True for each tag that is possible.
+
+    Args:
+        energy: `energy(beliefs, scores) -> [B]`, over the unmasked positions moved to the front.
+        tag_names: The tags' names, in order.
+        scheme: "BIO", "BIOES" or "IOB1". It forbids the moves between `tag_names` that are illegal.
+        loss: "ssvm", which with no energy and no margin is the negative log-likelihood, or
+            "marginal".
+        margin: The weight of the Hamming term in "ssvm".
+        max_iter: The most steps that the solver takes for an energy.
+    """
+
+    def __init__(
+        self,
+        num_tags: int,
+        batch_first: bool = False,
+        *,
+        energy: Energy | None = None,
+        tag_names: Sequence[str] | None = None,
+        scheme: str | None = None,
+        loss: str = "ssvm",
+        margin: float = 0.0,
+        max_iter: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_count("num_tags", num_tags)
+        self.num_tags, self.batch_first = int(num_tags), batch_first
+        self._names, self._scheme = _checked_names(tag_names, num_tags, scheme), scheme
+        # Arrays, not buffers: from_pretrained would leave a buffer as uninitialised memory.
+        self._legal: Moves | None = None if scheme is None else legal_moves(self._names, scheme)
+        self._loss, self._settings = Loss(loss, margin), Settings(max_iter=max_iter)
+        self._loss.check(self._settings.temperature)
+        self.start_transitions = nn.Parameter(torch.empty(num_tags))
+        self.end_transitions = nn.Parameter(torch.empty(num_tags))
+        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
+        self.reset_parameters()
+        self.energy = energy  # Last, so that an energy that has been trained stays as it is.
+
+    def reset_parameters(self) -> None:
+        """Draw the transitions anew, from U(−0.1, 0.1), and reset the energy."""
+        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
+            nn.init.uniform_(parameter, -0.1, 0.1)
+        _reset(getattr(self, "energy", None))
+
+    @uncompiled
+    def forward(
+        self,
+        emissions: Tensor,
+        tags: Tensor,
+        mask: Tensor | None = None,
+        reduction: str = "sum",
+        *,
+        weights: Tensor | None = None,
+        costs: Tensor | None = None,
+    ) -> Tensor:
+        """The log-likelihood of `tags` or, with an energy or another loss, minus the loss.
+
+        Args:
+            reduction: "none", "sum", "mean" over the sequences, or "token_mean".
+            weights: `[B]`. A sequence of weight 2 counts as if it were there twice.
+            costs: `[num_tags]`, positive. Training with them makes `decode` choose a tag as if it
+                were that many times as common.
+        """
+        check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
+        emissions, mask = self._admit(emissions, mask)
+        if costs is not None:  # Logit adjustment (Menon et al. 2021).
+            emissions = emissions - _factors("costs", costs, self.num_tags, emissions).log()
+        values = self._log_likelihood(emissions, tags, mask)
+        if weights is not None:
+            weights = _factors("weights", weights, len(values), values)
+            values = values * weights
+        if reduction == "none":
+            return values
+        if reduction == "sum":
+            return values.sum()
+
+        counts, axis = torch.ones_like(values), int(self.batch_first)
+        if reduction == "token_mean":
+            counts = counts * (emissions.shape[axis] if mask is None else mask.sum(axis))
+        total = counts.sum() if weights is None else (counts * weights).sum()
+        return values.sum() / torch.where(total > 0, total, 1)
+
+    @uncompiled
+    def decode(
+        self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
+    ) -> list[list[int]]:
+        """The best tags of each sequence, one for each unmasked position."""
+        emissions, mask = self._admit(emissions, mask)
+        plain = known is None and self.energy is None and emissions.is_cpu
+        if plain and (decoded := chain.decode(self._chain(emissions, mask))) is not None:
+            return decoded
+        with torch.no_grad():
+            packing, objective = self._objective(emissions, mask, known)
+            if self.energy is None:
+                return packing.lists(objective.oracle.best(objective.scores).labels)
+            return packing.lists(Result(objective).labels)
+
+    @uncompiled
+    def marginals(
+        self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
+    ) -> Tensor:
+        """Each tag's probability, shaped as the emissions, and 0 where masked. Differentiable."""
+        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        return packing.unpack(solve(objective).beliefs.unary)
+
+    @uncompiled
+    @torch.no_grad()
+    def topk(
+        self, emissions: Tensor, k: int, mask: Tensor | None = None, *, known: Tensor | None = None
+    ) -> list[list[tuple[list[int], float]]]:
+        """For each sequence, up to `k` pairs of (tags, log-probability), best first."""
+        check_count("k", k)
+        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        # In float32, a long path's score less log Z would be mostly rounding error.
+        scores = solve(objective).gradient.map(lambda table: table.cpu().double())
+        objective = Objective.of(scores, objective.polytope.cpu(), self._settings)
+        paths, totals = best_paths(*objective.polytope.forbid(scores), packing.lengths.cpu(), k)
+        ranked = (totals - solve(objective).value[:, None]).clamp_max(0).tolist()
+        return [
+            [pair for pair in zip(tags, logs, strict=True) if pair[1] > -math.inf]
+            if tags[0]
+            else [([], 0.0)]
+            for tags, logs in zip(packing.lists(paths), ranked, strict=True)
+        ]
+
+    @uncompiled
+    @torch.no_grad()
+    def sample(
+        self,
+        emissions: Tensor,
+        num_samples: int = 1,
+        mask: Tensor | None = None,
+        *,
+        known: Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> list[list[list[int]]]:
+        """For each sequence, `num_samples` lists of tags, drawn independently."""
+        check_count("num_samples", num_samples)
+        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        tables = objective.polytope.forbid(solve(objective).gradient)
+        return packing.lists(random_paths(*tables, packing.lengths, num_samples, generator))
+
+    def extra_repr(self) -> str:
+        scheme = f", scheme={self._scheme!r}" if self._scheme else ""
+        return f"num_tags={self.num_tags}{scheme}"
+
+    def _admit(self, emissions: Tensor, mask: Any) -> tuple[Tensor, Tensor | None]:
+        check_scores("emissions", emissions)
+        shape = emissions.shape
+        if len(shape) != 3 or shape[2] != self.num_tags:
+            axes = "batch, length" if self.batch_first else "length, batch"
+            raise InputError(
+                f"emissions must have shape [{axes}, {self.num_tags}]; got {list(shape)}"
+            )
+        transitions = self.transitions
+        if emissions.device != transitions.device:
+            raise InputError(
+                f"emissions are on {emissions.device}, the CRF on {transitions.device}"
+            )
+        if emissions.dtype is not (dtype := working_type(emissions, transitions)):
+            emissions = emissions.to(dtype)
+        return emissions, as_mask("mask", mask, shape[:2], emissions, copy=False)
+
+    def _chain(self, emissions: Tensor, mask: Tensor | None) -> chain.Chain:
+        parameters = self.start_transitions, self.transitions, self.end_transitions
+        return chain.Chain(emissions, parameters, self._legal, mask, self.batch_first)
+
+    def _log_likelihood(self, emissions: Tensor, tags: Any, mask: Tensor | None) -> Tensor:
+        plain = self.energy is None and self._loss.is_likelihood and emissions.is_cpu
+        if (
+            plain
+            and (values := chain.log_likelihood(self._chain(emissions, mask), tags)) is not None
+        ):
+            return values
+        packing, objective = self._objective(emissions, mask)
+        return -self._loss(objective, self._possible("tags", tags, packing, objective))
+
+    def _objective(
+        self, emissions: Tensor, mask: Tensor | None, known: Any = None
+    ) -> tuple[Packing, Objective]:
+        """The general way: the unmasked positions as a batch of chains."""
+        first, between, last = self._tables(emissions)
+        packing = Packing(emissions, mask, self.batch_first)
+        positions = torch.arange(packing.graph.num_nodes, device=emissions.device)[:, None]
+        unary = packing.emissions() + torch.where(positions == 0, first, 0)
+        unary = unary + torch.where(positions == packing.lengths[:, None, None] - 1, last, 0)
+        problem = admit(packing.graph, unary, between, packing.mask)
+        objective = Objective.of(*problem, self._settings, self.energy)
+        if known is not None:
+            objective = objective.given(self._possible("known", known, packing, objective))
+        return packing, objective
+
+    def _tables(self, emissions: Tensor) -> list[Tensor]:
+        """The scores of the first tag, of a move and of the last tag, with -inf where illegal."""
+        tables = []
+        for index, name in enumerate(_PARAMETERS):
+            table = getattr(self, name).to(emissions.dtype)
+            check_no_nan(name, table.detach(), _UNINITIALISED)
+            if self._legal is not None:
+                legal = torch.as_tensor(self._legal[index], device=table.device)
+                table = torch.where(legal, table, -math.inf)
+            tables.append(table)
+        return tables
+
+    def _possible(self, name: str, tags: Any, packing: Packing, objective: Objective) -> Tensor:
+        possible = packing.possible(name, tags)
+        if self._legal is not None:
+            packing.check_moves(name, possible, self._legal, self._names, self._scheme)
+        check_possible(possible, objective.scores, objective.polytope)
+        return possible
+
+
+def _checked_names(names: Sequence[str] | None, count: int, scheme: str | None) -> list[str]:
+    if names is None:
+        if scheme is not None:
+            raise InputError(f"scheme {scheme!r} needs tag_names")
+        return []
+    if isinstance(names, str | dict | set) or not all(isinstance(name, str) for name in names):
+        raise InputError("tag_names must be a list of strings, in the order of the tags")
+    if len(names) != count:
+        raise InputError(f"tag_names has {len(names)} names, but num_tags is {count}")
+    return list(map(str, names))
+
+
+def _factors(name: str, values: Any, count: int, like: Tensor) -> Tensor:
+    factors = as_tensor(name, values, (count,), like).to(like.dtype)
+    in_range, least = (factors > 0, "above 0") if name == "costs" else (factors >= 0, "at least 0")
+    if (invalid := ~(in_range & factors.isfinite())).any():
+        (index,) = first_index(invalid)
+        raise InputError(
+            f"{name}[{index}] is {factors[index].item()}; it must be finite and {least}"
+        )
+    return factors
+
+
+def _reset(part: Any) -> None:
+    if hasattr(part, "reset_parameters"):
+        part.reset_parameters()
+    elif isinstance(part, nn.Module):
+        for child in part.children():
+            _reset(child)

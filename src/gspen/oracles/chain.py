@@ -1,0 +1,123 @@
+"""The short way through a plain CRF on the CPU. A function returns None where it does not apply."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from gspen.kernels import chain
+from gspen.kernels.runtime import Array, over_batch
+from gspen.kernels.vector import LANES
+from gspen.oracles.bridge import array, tracked
+from gspen.schemes import Moves
+
+_NO_MASK = np.empty(0, np.uint8)
+
+
+class Chain(NamedTuple):
+    emissions: Tensor  # [B, T, K] if batch_first, else [T, B, K]; float32 or float64
+    parameters: tuple[Tensor, ...]  # the scores of the first tag, of a move, and of the last tag
+    legal: Moves | None
+    mask: Tensor | None  # boolean
+    batch_first: bool
+
+
+class _Arrays(NamedTuple):
+    emissions: Array
+    mask: Array
+    layout: chain.Layout
+    first: Array
+    between: Array
+    last: Array
+
+
+def decode(scores: Chain) -> list[list[int]] | None:
+    arrays, batch = _arrays(scores)
+
+    def task(start: int, stop: int) -> list[list[int]] | None:
+        tags = np.empty((stop - start) * arrays.layout[0], np.int64)
+        ends = np.empty(stop - start, np.int64)
+        if not chain.decode(start, stop, *arrays, tags, ends):
+            return None
+        bounds = [0, *ends.tolist()]
+        joined = tags[: bounds[-1]].tolist()
+        return [joined[begin:end] for begin, end in pairwise(bounds)]
+
+    decoded = []
+    for part in _spread(task, arrays, batch):
+        if part is None:
+            return None
+        decoded += part
+    return decoded
+
+
+def log_likelihood(scores: Chain, tags: Any) -> Tensor | None:
+    """`[B]`."""
+    whole = isinstance(tags, Tensor) and tags.is_cpu and not tags.is_floating_point()
+    if not whole or tags.shape != scores.emissions.shape[:2]:
+        return None
+    (arrays, batch), labels = _arrays(scores), array(tags).ravel().astype(np.int64, copy=False)
+    (rows, size), dtype = arrays.emissions.shape, arrays.emissions.dtype
+    out, saved = np.empty(batch, dtype), np.empty((2, rows, -(-size // LANES) * LANES), dtype)
+
+    def task(start: int, stop: int) -> bool:
+        return chain.log_likelihood(start, stop, *arrays, labels, out, saved[0], saved[1])
+
+    if not all(_spread(task, arrays, batch)):
+        return None
+    if not tracked(scores.emissions, *scores.parameters):
+        return torch.from_numpy(out)
+    # The caller may reuse the memory of these before the backward pass.
+    kept = arrays._replace(
+        mask=arrays.mask.copy(), between=arrays.between.copy(), last=arrays.last.copy()
+    )
+    return _Gradient.apply(scores.emissions, *scores.parameters, (out, kept, labels.copy(), saved))
+
+
+class _Gradient(torch.autograd.Function):
+    """Attaches the gradient to a log-likelihood that has been computed."""
+
+    @staticmethod
+    def forward(ctx: Any, emissions: Tensor, *others: Any) -> Tensor:
+        out, *ctx.computed = others[-1]
+        ctx.shape = emissions.shape
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        arrays, tags, saved = ctx.computed
+        seed, size = array(gradient), len(arrays.last)
+        by_emission = np.zeros(arrays.emissions.shape, seed.dtype)
+        inputs = arrays.mask, arrays.layout, arrays.between, arrays.last, tags, saved[0], saved[1]
+
+        def task(start: int, stop: int) -> Array:
+            by_parameter = np.empty((size + 2, size), seed.dtype)
+            chain.backward(start, stop, *inputs, seed, by_emission, by_parameter)
+            return by_parameter
+
+        own, *others = _spread(task, arrays, len(seed))
+        total = sum(others, own)
+        parts = by_emission.reshape(ctx.shape), total[size], total[:size], total[size + 1]
+        return *map(torch.from_numpy, parts), None
+
+
+def _arrays(scores: Chain) -> tuple[_Arrays, int]:
+    """What the kernels take, and the size of the batch."""
+    outer, inner, size = scores.emissions.shape
+    mask = _NO_MASK if scores.mask is None else array(scores.mask).ravel().view(np.uint8)
+    batch, layout = (outer, (inner, inner, 1)) if scores.batch_first else (inner, (outer, 1, inner))
+    emissions, dtype = array(scores.emissions).reshape(-1, size), scores.emissions.dtype
+    tables = [array(each if each.dtype is dtype else each.to(dtype)) for each in scores.parameters]
+    if scores.legal is not None:
+        tables = [np.where(*pair, -np.inf) for pair in zip(scores.legal, tables, strict=True)]
+    return _Arrays(emissions, mask, layout, *tables), batch
+
+
+def _spread(task: Any, arrays: _Arrays, batch: int) -> list[Any]:
+    # These kernels are several times as quick per table entry as those that take an `exp` of each.
+    work = arrays.emissions.size * len(arrays.last) // 8
+    return over_batch(task, batch, work, torch.get_num_threads())
