@@ -1,7 +1,5 @@
 """Sequences of feature vectors, from a NumPy archive with `features`, `lengths` and `labels`."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,11 +58,11 @@ def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         raise
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}") from None
-    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # Damage can surface from zipfile, a decompressor or a parser.
         if "allow_pickle" in str(error):
             raise InputError(
                 "it holds Python objects, which are never unpickled; join the sequences with "
-                "numpy.concatenate, and save their lengths"
+                "numpy.concatenate, save their lengths, and convert text with astype(str)"
             ) from None
         raise InputError(f"it is damaged, or was not written by numpy.savez ({error})") from None
 
@@ -72,7 +70,8 @@ def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
 def _lengths(lengths: np.ndarray) -> np.ndarray:
     if lengths.ndim != 1 or not len(lengths) or lengths.dtype.kind not in "fiu":
         raise InputError(f"lengths must hold a number per sequence; got {_described(lengths)}")
-    if (invalid := ~((lengths >= 0) & (lengths == lengths.round()) & (lengths < 2.0**40))).any():
+    exact = lengths.astype(float)
+    if (invalid := ~((exact >= 0) & (exact == exact.round()) & (exact < 2.0**40))).any():
         index = invalid.argmax()
         raise InputError(f"lengths[{index}] is {lengths[index]}; it must be a whole number from 0")
     return lengths.astype(np.int64)
@@ -96,7 +95,10 @@ def _features(features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def _tags(labels: np.ndarray, lengths: np.ndarray) -> list[Any]:
     labels = _joined("labels", labels, lengths, axes=1)
     if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, errors="replace")
+        try:
+            labels = np.char.decode(labels, "utf-8")
+        except UnicodeDecodeError as error:
+            raise InputError(f"the label {error.object!r} is not UTF-8; save it as text") from None
     if labels.dtype.kind == "U":
         return labels.tolist()
     if labels.dtype.kind == "f":
