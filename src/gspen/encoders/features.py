@@ -64,7 +64,9 @@ class Scaler(nn.Module):
     def forward(self, rows: Matrix) -> Inputs:
         device = self.spread.device
         if not self.is_sparse:
-            return (torch.tensor(_dense(rows), device=device) - self.centre) / self.spread
+            # Halving is exact, and keeps the difference of two finite numbers finite.
+            half = torch.add(self.centre / -2, torch.tensor(_dense(rows), device=device), alpha=0.5)
+            return half.div_(self.spread / 2)
         rows = sparse.csr_array(rows)
         columns, starts, values = (
             torch.tensor(each, device=device) for each in (rows.indices, rows.indptr, rows.data)
@@ -145,4 +147,8 @@ class Perceptron(nn.Module):
             dense = inputs.values.new_zeros(len(inputs.starts) - 1, len(self.weights[0]))
             dense[torch.repeat_interleave(inputs.starts.diff()), inputs.columns] = inputs.values
             inputs = dense
-        return torch.where(torch.rand_like(inputs) < self.flip, 1 - inputs, inputs)
+        flipped = inputs.flatten().clone()
+        chosen = (torch.rand_like(flipped) < self.flip).nonzero()[:, 0]
+        values = flipped[chosen]
+        flipped[chosen] = torch.where((values == 0) | (values == 1), 1 - values, values)
+        return flipped.view(inputs.shape)

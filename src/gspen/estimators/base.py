@@ -1,5 +1,6 @@
 """What the estimators share: the way from examples to a trained model, and to its file."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from gspen.training import saving
 from gspen.training.examples import Examples
 from gspen.training.loop import Trainer, Verdict
 from gspen.training.model import EnergyFactory, Model
+from gspen.training.randomness import seeded
 from gspen.training.recipes import Recipe, Stage, stages_for
 
 Some = TypeVar("Some", bound=Examples)
@@ -36,6 +38,8 @@ class Estimator(BaseEstimator):
     _metric: str
 
     _MODEL: ClassVar[type[Model]]
+    _SIZE: ClassVar[tuple[str, ...]]
+    """What `energy` is called with."""
     _SAVED: ClassVar[tuple[str, ...]]
     """The fitted attributes that a model file keeps as JSON."""
 
@@ -60,8 +64,6 @@ class Estimator(BaseEstimator):
         for name in cls._SAVED:
             if name in description["fitted"]:
                 setattr(estimator, name, description["fitted"][name])
-        if description["model"]["energy"] and description["parameters"]["energy"]:
-            estimator.energy = saving.energy_factory(description["model"]["energy"])
         return estimator
 
     @classmethod
@@ -69,11 +71,14 @@ class Estimator(BaseEstimator):
         return next(base.__name__ for base in cls.__mro__ if "_SAVED" in vars(base))
 
     def _settings(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.get_params(deep=False).items()
-            if name not in ("device", "verbose")
-        }
+        settings = self.get_params(deep=False)
+        if self.energy is not None:
+            energy = self._model.energy
+            if energy is None:  # Its stage was dropped, but a new fit would build it again.
+                with seeded(0):
+                    energy = self.energy(*self._model.size)
+            settings["energy"] = saving.BuiltIn.of(energy)
+        return {name: settings[name] for name in settings if name not in ("device", "verbose")}
 
     def _seed(self) -> int:
         try:
@@ -95,6 +100,14 @@ class Estimator(BaseEstimator):
             )
         if not any(stage.part == "energy" for stage in stages):
             raise InputError(f"model {self.model!r} has no energy; use 'spen' or 'gspen'")
+        try:
+            inspect.signature(self.energy).bind(*self._SIZE)
+        except TypeError as error:
+            raise InputError(
+                f"energy is called as energy({', '.join(self._SIZE)}), to build the energy: {error}"
+            ) from None
+        except ValueError:  # Compiled functions may have no signature.
+            pass
 
     def _trainer(
         self, recipe: Recipe, examples: Examples, judge: Callable[[Model], Verdict], seed: int
@@ -129,7 +142,7 @@ class Estimator(BaseEstimator):
 def checked_device(name: Any) -> torch.device:
     try:
         return torch.empty(0, device=name).device
-    except (AssertionError, RuntimeError, TypeError) as error:
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise InputError(f"device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
@@ -151,12 +164,10 @@ def _plain(value: Any) -> Any:
 
 
 def _to_json(name: str, value: Any) -> Any:
-    if isinstance(value, Recipe):
+    if isinstance(value, Recipe | saving.BuiltIn):
         return asdict(value)
     if isinstance(value, Graph):
         return {"num_nodes": value.num_nodes, "edges": value.edges.tolist()}
-    if name == "energy":
-        return value is not None
     if name == "random_state":
         return int(value) if isinstance(value, Integral) else None
     return _plain(value)
@@ -167,4 +178,6 @@ def _from_json(name: str, value: Any) -> Any:
         return Recipe(**{**value, "stages": tuple(Stage(**stage) for stage in value["stages"])})
     if name == "graph" and isinstance(value, dict):
         return Graph(**value)
-    return None if name == "energy" else value
+    if name == "energy" and value:
+        return saving.BuiltIn(**value)
+    return value

@@ -1,5 +1,6 @@
 """Label sets, with scikit-learn's conventions."""
 
+import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -47,8 +48,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     """
 
     _MODEL = LabelSetModel
+    _SIZE = ("num_labels", "num_states")
     _SAVED = (
         "label_names_",
+        "_labels_named",
         "n_features_in_",
         "history_",
         "_feature_names",
@@ -110,6 +113,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         self._metric = self.metric
         self._threshold = _threshold(self.metric, _infer(self._model, validation)[0], validation)
         self._feature_names, self.n_features_in_ = feature_names, features.shape[1]
+        self._labels_named = label_names is not None
         self.label_names_ = label_names or [str(label) for label in range(labels.shape[1])]
         return self
 
@@ -124,8 +128,11 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The estimator's metric; the Hamming loss is negated, so that higher is better."""
         predicted = self.predict(X)
-        named = self.label_names_ != [str(label) for label in self.classes_]
-        truth = _labels_like(y, "y", len(self.classes_), self.label_names_ if named else None)
+        names = self.label_names_ if self._labels_named else None
+        truth = _labels_like(y, "y", len(self.classes_), names)
+        _check_rows(len(predicted), len(truth), "X", "y")
+        if sample_weight is not None:
+            sample_weight = as_weights(sample_weight, len(truth))
         return _score(self._metric, truth, predicted, sample_weight)
 
     @property
@@ -193,13 +200,21 @@ def _labels_like(labels: Any, name: str, count: int, names: list[str] | None) ->
         raise InputError(f"{name} gives labels by name, but those of the training data have none")
     if matrix.shape[1] != count and not (own_names and names):
         raise InputError(f"{name} has {matrix.shape[1]} labels, but the training data has {count}")
+    if own_names is not None and (unseen := own_names[count:]):
+        warnings.warn(
+            f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=3
+        )
     return matrix
+
+
+def _check_rows(features: int, labels: int, x: str, y: str) -> None:
+    if features != labels:
+        raise InputError(f"{x} has {features} rows, but {y} has {labels}")
 
 
 def _examples(features: Matrix, labels: NDArray[np.int8], weights: Any, x: str, y: str) -> Rows:
     """Those of the rows that can teach something."""
-    if features.shape[0] != len(labels):
-        raise InputError(f"{x} has {features.shape[0]} rows, but {y} has {len(labels)}")
+    _check_rows(features.shape[0], len(labels), x, y)
     examples = Rows(features, labels, as_weights(weights, len(labels)))
     useful = (examples.weights > 0) & (labels != UNKNOWN).any(1)
     if not useful.any():

@@ -1,6 +1,8 @@
 """The estimators' door: features, labels and weights as users hold them, checked once."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,26 +14,28 @@ from gspen.encoders.features import Matrix
 from gspen.errors import InputError
 from gspen.regions import UNKNOWN
 
+_FLAGS = {"0", "1", "0.0", "1.0", "false", "true", "no", "yes"}
+
 
 def column_names(table: Any) -> list[str] | None:
-    """A data frame's column names, if they are all text."""
+    """A data frame's column names, unless they are mere numbers."""
     names = list(getattr(table, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return None if all(isinstance(name, Integral) for name in names) else list(map(str, names))
 
 
 def as_features(table: Any, name: str, columns: Sequence[str] | None = None) -> Matrix:
     """A finite float32 array or CSR array. A data frame's columns are put in the given order."""
-    table = _in_order(table, name, columns)
+    table = _in_order(table, name, columns, keep_others=False)
     try:
         with np.errstate(over="ignore"):
             matrix = check_array(
-                table,
+                _unmasked(table),
                 accept_sparse="csr",
                 dtype=np.float32,
                 ensure_all_finite=False,
                 ensure_min_samples=0,
             )
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} must be a matrix of numbers, a row per example: {error}"
         ) from None
@@ -59,7 +63,9 @@ def as_label_sets(
     if labels is None:
         raise InputError(f"fitting requires {name} to be passed, but the target {name} is None")
     if (sets := _sets_of_names(labels)) is not None:
-        order = [*(names or ()), *sorted(set().union(*sets) - set(names or ()))]
+        if len(lengths := set(map(len, sets))) == 1 and max(lengths) > 1 and _only_flags(sets):
+            raise InputError(f"{name} looks like a 0/1 matrix held as text; convert it to numbers")
+        order = [*(names or ()), *sorted({x for row in sets for x in row} - set(names or ()))]
         if not order:
             raise InputError(f"{name} names no label at all")
         columns = {label: column for column, label in enumerate(order)}
@@ -68,9 +74,9 @@ def as_label_sets(
             matrix[row, [columns[label] for label in chosen]] = 1
         return matrix, order
 
-    labels = _in_order(labels, name, names)
+    labels = _in_order(labels, name, names, keep_others=True)
     try:
-        values = np.asarray(labels.toarray() if sparse.issparse(labels) else labels, np.float32)
+        values = _as_floats(labels)
     except (TypeError, ValueError):
         values = np.empty(0, np.float32)
     if values.ndim != 2 or values.shape[1] == 0:
@@ -90,7 +96,10 @@ def as_label_sets(
 def as_weights(weights: Any, count: int) -> NDArray[np.float32]:
     if weights is None:
         return np.ones(count, np.float32)
-    weights = np.array(weights, np.float64)
+    try:
+        weights = np.array(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must be a number per example: {error}") from None
     if weights.shape != (count,):
         raise InputError(f"sample_weight must have shape [{count}]; got {list(weights.shape)}")
     if (invalid := ~np.isfinite(weights) | (weights < 0)).any():
@@ -103,17 +112,44 @@ def as_weights(weights: Any, count: int) -> NDArray[np.float32]:
     return (weights / weights[weights > 0].mean()).astype(np.float32)
 
 
-def _in_order(table: Any, name: str, wanted: Sequence[str] | None) -> Any:
-    if wanted is None or (found := column_names(table)) is None or found == list(wanted):
+def _unmasked(table: Any) -> Any:
+    """NumPy's conversions drop a mask, and would expose whatever lies under it."""
+    if isinstance(table, np.ma.MaskedArray):
+        return np.ma.filled(table.astype(np.float32), np.nan)
+    return np.asarray(table) if isinstance(table, np.matrix) else table
+
+
+def _as_floats(labels: Any) -> NDArray[np.float32]:
+    if sparse.issparse(labels):
+        labels = labels.toarray()
+    elif hasattr(labels, "iloc"):  # pandas has a missing value of its own, which is no number.
+        labels = labels.astype(np.float32)
+    return np.asarray(_unmasked(labels), np.float32)
+
+
+def _in_order(table: Any, name: str, wanted: Sequence[str] | None, *, keep_others: bool) -> Any:
+    if (found := column_names(table)) is None:
+        return table
+    if len(set(found)) < len(found):
+        raise InputError(
+            f"{name} has several columns named {Counter(found).most_common(1)[0][0]!r}"
+        )
+    if wanted is None or found == list(wanted):
         return table
     if missing := sorted(set(wanted) - set(found)):
         raise InputError(
             f"{name} lacks {len(missing)} of the model's columns, such as {missing[0]!r}"
         )
-    return table[list(wanted)]
+    columns = dict(zip(found, table.columns, strict=True))
+    first = [columns.pop(column) for column in wanted]
+    return table[[*first, *columns.values()] if keep_others else first]
 
 
-def _sets_of_names(labels: Any) -> list[set[str]] | None:
+def _only_flags(sets: list[list[str]]) -> bool:
+    return all(label.lower() in _FLAGS for row in sets for label in row)
+
+
+def _sets_of_names(labels: Any) -> list[list[str]] | None:
     """Each example's label names, or None if `labels` is not in that form."""
     if hasattr(labels, "columns") or sparse.issparse(labels) or not isinstance(labels, Iterable):
         return None
@@ -122,5 +158,5 @@ def _sets_of_names(labels: Any) -> list[set[str]] | None:
     rows = list(labels)
     collections = (list, tuple, set, frozenset, np.ndarray)
     if all(isinstance(row, collections) and all(isinstance(x, str) for x in row) for row in rows):
-        return [set(map(str, row)) for row in rows]
+        return [list(map(str, row)) for row in rows]
     return None

@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
     description, arrays = read_model(path)
     try:
         estimator = _ESTIMATORS[description["estimator"]]._restore(description, arrays)
-    except (InputError, LookupError, RuntimeError, TypeError) as error:
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{path}: this release cannot build the model that the file describes ({error!r}); "
             "if a newer release saved it, upgrade gspen"

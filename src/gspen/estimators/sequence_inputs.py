@@ -1,8 +1,8 @@
 """The tagger's door: sequences and their tags as users hold them, checked once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,27 +10,34 @@ from scipy import sparse
 
 from gspen.encoders.features import Matrix
 from gspen.errors import InputError
-from gspen.estimators.inputs import as_features
+from gspen.estimators.inputs import as_features, column_names
 from gspen.regions import UNKNOWN
 
 Tag = str | int
 
 
-def as_sequences(sequences: Any, name: str, width: int | None) -> tuple[Matrix, NDArray[np.int64]]:
-    """All positions' features as one matrix, and the sequences' lengths."""
-    parts, lengths = [], []
+class Layout(NamedTuple):
+    """What each position must hold, as far as that is settled."""
+
+    width: int | None = None
+    names: list[str] | None = None
+
+
+def as_sequences(
+    sequences: Any, name: str, layout: Layout
+) -> tuple[Matrix, NDArray[np.int64], Layout]:
+    """All positions' features as one matrix, the sequences' lengths, and the layout they share."""
+    (width, names), parts, lengths = layout, [], []
     for index, sequence in enumerate(_listed(sequences, name, "sequences")):
         place = f"{name}[{index}]"
-        if not sparse.issparse(sequence) and hasattr(sequence, "__len__") and not len(sequence):
+        if isinstance(sequence, str | bytes):
+            raise InputError(f"{place} is text; a sequence is an array [positions, features]")
+        if _is_empty(sequence):
             lengths.append(0)
             continue
-        plain = (
-            isinstance(sequence, np.ndarray)
-            and sequence.ndim == 2
-            and sequence.dtype.kind in "fiub"
-        )
-        if not (plain and sequence.shape[1] and np.abs(sequence).max() <= np.finfo(np.float32).max):
-            sequence = as_features(sequence, place)  # Slower, but it says what is wrong.
+        if not _is_plain(sequence):
+            names = names or column_names(sequence)
+            sequence = as_features(sequence, place, names)  # Slower, but it says what is wrong.
         width = width or sequence.shape[1]
         if sequence.shape[1] != width:
             raise InputError(f"{place} has {sequence.shape[1]} features per position, not {width}")
@@ -40,7 +47,19 @@ def as_sequences(sequences: Any, name: str, width: int | None) -> tuple[Matrix, 
         features = sparse.vstack(list(map(sparse.csr_array, parts)), format="csr", dtype=np.float32)
     else:
         features = np.concatenate([np.empty((0, width or 0)), *parts], dtype=np.float32)
-    return features, np.array(lengths, np.int64)
+    return features, np.array(lengths, np.int64), Layout(width, names)
+
+
+def _is_empty(sequence: Any) -> bool:
+    if hasattr(sequence, "shape"):
+        return tuple(sequence.shape[:1]) == (0,)
+    return isinstance(sequence, list | tuple) and not sequence
+
+
+def _is_plain(sequence: Any) -> bool:
+    if type(sequence) is not np.ndarray or sequence.ndim != 2 or sequence.dtype.kind not in "fiub":
+        return False
+    return bool(sequence.size and np.abs(sequence).max() <= np.finfo(np.float32).max)
 
 
 def as_tags(sequences: Any, name: str) -> list[list[Tag | None]]:
@@ -66,6 +85,6 @@ def _tag(tag: Any, place: str) -> Tag | None:
 
 
 def _listed(items: Any, name: str, of: str) -> list[Any]:
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+    if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         raise InputError(f"{name} must be a list of {of}; got a {type(items).__name__}")
     return list(items)

@@ -13,7 +13,7 @@ from gspen.encoders.features import Scaler
 from gspen.errors import InputError
 from gspen.estimators.base import Estimator, hold_out
 from gspen.estimators.inputs import as_weights
-from gspen.estimators.sequence_inputs import Tag, as_sequences, as_tags
+from gspen.estimators.sequence_inputs import Layout, Tag, as_sequences, as_tags
 from gspen.graph import Graph
 from gspen.metrics import sequence_metrics
 from gspen.regions import UNKNOWN
@@ -46,7 +46,8 @@ class SequenceTagger(Estimator):
 
     _metric = "accuracy"
     _MODEL = SequenceModel
-    _SAVED = ("n_features_in_", "history_", "_tags")
+    _SIZE = ("num_tags",)
+    _SAVED = ("n_features_in_", "history_", "_feature_names", "_tags")
 
     def __init__(
         self,
@@ -93,48 +94,53 @@ class SequenceTagger(Estimator):
     def classes_(self) -> NDArray[Any]:
         return np.array(self._tags)
 
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.n_features_in_, self._feature_names)
+
     def _metrics(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         check_is_fitted(self)
-        examples = _labelled(X, y, sample_weight, self._tags, self.n_features_in_, "X", "y")
+        examples, _ = _labelled(X, y, sample_weight, self._tags, self._layout, "X", "y")
         return _measure(examples, _infer(self._model, examples)[1])
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any
-    ) -> tuple[Trainer, Model, list[Tag]]:
+    ) -> tuple[Trainer, Model, list[Tag], Layout]:
         """All that comes before training. Taggers that share it also share their first stages."""
         recipe, seed = find_recipe(self.recipe, SEQUENCE_RECIPES), self._seed()
         self._check_settings(recipe, X_val, y_val)
         y = as_tags(y, "y")
         tags: list[Any] = sorted({tag for sequence in y for tag in sequence if tag is not None})
-        training = _useful(_labelled(X, y, sample_weight, tags, None, "X", "y"), "y")
-        longest, width = int(training.lengths.max()), training.features.shape[1]
+        training, layout = _labelled(X, y, sample_weight, tags, Layout(), "X", "y")
+        training = _useful(training, "y")
         if X_val is None:
             training, validation = hold_out(training, recipe, seed)
         else:
-            validation = _useful(
-                _labelled(X_val, y_val, None, tags, width, "X_val", "y_val"), "y_val"
-            )
+            validation, _ = _labelled(X_val, y_val, None, tags, layout, "X_val", "y_val")
+            validation = _useful(validation, "y_val")
         scaler = Scaler.fitted(training.features, recipe.scaling)
-        longest = max(longest, int(validation.lengths.max()))
+        longest = int(max(training.lengths.max(), validation.lengths.max()))
         empty = SequenceModel(scaler, Graph.chain(longest), len(tags))
-        return self._trainer(recipe, training, partial(_judge, validation), seed), empty, tags
+        trainer = self._trainer(recipe, training, partial(_judge, validation), seed)
+        return trainer, empty, tags, layout
 
-    def _fit(self, trainer: Trainer, empty: Model, tags: list[Tag]) -> Self:
+    def _fit(self, trainer: Trainer, empty: Model, tags: list[Tag], layout: Layout) -> Self:
         self._train(trainer, empty, find_recipe(self.recipe, SEQUENCE_RECIPES))
-        self._tags, self.n_features_in_ = tags, len(empty.scaler.spread)
+        self._tags, self._feature_names = tags, layout.names
+        self.n_features_in_ = len(empty.scaler.spread)
         return self
 
     def _unlabelled(self, X: Any) -> Sequences:
         check_is_fitted(self)
-        features, lengths = as_sequences(X, "X", self.n_features_in_)
+        features, lengths, _ = as_sequences(X, "X", self._layout)
         labels = np.full(features.shape[0], UNKNOWN)
         return Sequences(features, labels, np.ones(len(lengths), np.float32), lengths)
 
 
 def _labelled(
-    X: Any, y: Any, weights: Any, tags: list[Tag], width: int | None, x_name: str, y_name: str
-) -> Sequences:
-    (features, lengths), y = as_sequences(X, x_name, width), as_tags(y, y_name)
+    X: Any, y: Any, weights: Any, tags: list[Tag], layout: Layout, x_name: str, y_name: str
+) -> tuple[Sequences, Layout]:
+    (features, lengths, layout), y = as_sequences(X, x_name, layout), as_tags(y, y_name)
     if len(lengths) != len(y):
         raise InputError(f"{x_name} has {len(lengths)} sequences, but {y_name} has {len(y)}")
     for index, (length, sequence) in enumerate(zip(lengths, y, strict=True)):
@@ -148,7 +154,7 @@ def _labelled(
     if unseen := sorted(map(repr, set(flat) - set(codes))):
         warnings.warn(f"tags unseen in training count as misses: {', '.join(unseen)}", stacklevel=3)
     labels = np.array([codes.get(tag, _UNSEEN) for tag in flat], np.int64)
-    return Sequences(features, labels, as_weights(weights, len(lengths)), lengths)
+    return Sequences(features, labels, as_weights(weights, len(lengths)), lengths), layout
 
 
 def _useful(examples: Sequences, name: str) -> Sequences:
@@ -175,7 +181,8 @@ def _judge(validation: Sequences, model: Model) -> Verdict:
     beliefs, best = _infer(model, validation)
     known = np.flatnonzero(validation.labels >= 0)
     likelihoods = beliefs[known, validation.labels[known]].clip(min=1e-7)
-    return Verdict(_measure(validation, best)["accuracy"], float(np.log(likelihoods).sum()))
+    weights = np.repeat(validation.weights, validation.lengths)[known]
+    return Verdict(_measure(validation, best)["accuracy"], float(np.log(likelihoods) @ weights))
 
 
 def _measure(examples: Sequences, predicted: NDArray[np.int64]) -> dict[str, float]:

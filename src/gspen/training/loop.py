@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gspen.errors import InputError
 from gspen.training.examples import Examples
-from gspen.training.model import EnergyFactory, Model
+from gspen.training.model import EnergyFactory, Model, full_precision
 from gspen.training.progress import Progress
+from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 
 
@@ -58,17 +58,26 @@ class Trainer:
         outcome = _Outcome(empty, Verdict(-math.inf, -math.inf), [])
         for count in range(1, len(stages) + 1):
             if (done := tuple(stages[:count])) not in self._finished:
-                with _seeded(self.seed, count, empty.device), torch.enable_grad():
+                with (
+                    seeded(self.seed, count, device=empty.device),
+                    torch.inference_mode(False),
+                    torch.enable_grad(),
+                    full_precision(empty.device),
+                ):
                     self._finished[done] = self._run_stage(outcome, done[-1])
             outcome = self._finished[done]
         return outcome.model, outcome.records
 
     def _run_stage(self, before: _Outcome, stage: Stage) -> _Outcome:
-        model = copy.deepcopy(before.model).requires_grad_(False)
-        parameters = model.grow(stage, self.energy)
-        if stage.part == "all":
-            model.requires_grad_(True)
-        parameters = [each for each in parameters if each.requires_grad and each.numel()]
+        model = copy.deepcopy(before.model)
+        # What the caller froze in an energy of their own stays frozen, in every stage.
+        parameters = [p for p in model.grow(stage, self.energy) if p.requires_grad and p.numel()]
+        trained = set(parameters)
+        resting = [
+            each for each in model.parameters() if each.requires_grad and each not in trained
+        ]
+        for each in resting:
+            each.requires_grad_(False)
         step, average = _stepper(stage, parameters), _Average(parameters, stage.averaging)
         best, best_epoch, best_state = Verdict(-math.inf, -math.inf), 0, {}
         likeliest, last_gain, losses, scores = -math.inf, 0, [], []
@@ -100,8 +109,11 @@ class Trainer:
 
         model.load_state_dict(best_state)
         model.zero_grad()
-        # An energy that the caller brought without parameters is knowledge, not a guess.
-        kept = not self.selective or not parameters or best.score >= before.verdict.score
+        for each in resting:
+            each.requires_grad_(True)
+        # The caller's own energy may read the edges. One without parameters is not a guess.
+        needed = not parameters or (stage.part == "edges" and self.energy is not None)
+        kept = needed or not self.selective or best.score >= before.verdict.score
         record = StageRecord(model.name, stage.part, best.score, best_epoch, kept, losses, scores)
         records = [*before.records, record]
         return _Outcome(model, best, records) if kept else before._replace(records=records)
@@ -121,6 +133,8 @@ def _stepper(stage: Stage, parameters: list[nn.Parameter]) -> Callable[[Tensor],
     def step(loss: Tensor) -> None:
         if not loss.isfinite():
             raise InputError(f"training {stage.part!r} diverged; lower its learning_rate")
+        if not loss.requires_grad:  # As when edges are trained on a batch that has none.
+            return
         optimizer.zero_grad()
         loss.backward()
         if stage.clip:
@@ -153,12 +167,3 @@ class _Average:
         finally:
             for (parameter, _), data in zip(self._pairs, own, strict=True):
                 parameter.data = data
-
-
-@contextmanager
-def _seeded(seed: int, stage: int, device: torch.device) -> Iterator[None]:
-    """A random stream of the stage's own, which leaves the caller's as it was."""
-    others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        torch.manual_seed(int(np.random.SeedSequence([seed, stage]).generate_state(1)[0]))
-        yield

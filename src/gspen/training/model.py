@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ class Model(nn.Module, ABC):
             if not callable(self.energy):
                 raise InputError(f"energy must build a function or a module; got {self.energy!r}")
         self.stages.append(stage)
-        self.to(self.device)
+        self.to(self.device, torch.float32)  # Whatever the caller made the default type.
         part = self if stage.part == "all" else getattr(self, stage.part)
         return list(part.parameters()) if isinstance(part, nn.Module) else []
 
@@ -72,11 +73,30 @@ class Model(nn.Module, ABC):
     @torch.no_grad()
     def results(self, examples: Examples) -> Iterator[tuple[Batch, Result]]:
         for batch in examples.batches(_PREDICTION_BATCH):
-            yield batch, Result(self.objective(batch))
+            with full_precision(self.device):
+                result = Result(self.objective(batch))
+            yield batch, result
 
     def objective(self, batch: Batch) -> Objective:
         settings = inference_settings(self.stages[-1])
-        return Objective.of(*admit(*self._problem(batch)), settings, self.energy)
+        graph, unary, pairwise, mask = self._problem(batch)
+        self._check_finite(batch, unary)
+        return Objective.of(*admit(graph, unary, pairwise, mask), settings, self.energy)
+
+    def _check_finite(self, batch: Batch, unary: Tensor) -> None:
+        """A score that overflowed to -inf would otherwise pass for one that forbids a state."""
+        finite = unary.isfinite().flatten(1).all(1)
+        if finite.all():
+            return
+        if self.training:
+            raise InputError(
+                f"training {self.stages[-1].part!r} diverged; lower its learning_rate, or scale "
+                "the features down"
+            )
+        raise InputError(
+            f"the scores of example {batch.indices[~finite.cpu().numpy()].min()} overflow: its "
+            "features are far larger than those in training, or training diverged"
+        )
 
     @property
     @abstractmethod
@@ -114,6 +134,12 @@ class Model(nn.Module, ABC):
             flip=stage.flip,
             silent=stage.part == "edges",
         )
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """A caller's autocast must not change what a model learns or predicts."""
+    available = torch.amp.is_autocast_available(device.type)
+    return torch.autocast(device.type, enabled=False) if available else nullcontext()
 
 
 class Tables(nn.Module):

@@ -13,7 +13,7 @@ class Progress:
     """A bar on a terminal or in a notebook, and a line now and then in a log."""
 
     def __init__(self, name: str, epochs: int, *, visible: bool) -> None:
-        self._console = Console(stderr=True, quiet=not visible, highlight=False)
+        self._console = Console(stderr=True, quiet=not visible, highlight=False, soft_wrap=True)
         self._live = visible and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = rich.progress.Progress(
             f"{name:<6}",

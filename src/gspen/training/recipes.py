@@ -1,6 +1,9 @@
 """How to train, as data: a recipe is a list of stages, each of which adds a part to the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
 
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.losses import Loss
@@ -59,14 +62,14 @@ class Stage:
     patience: int = 10
 
     def __post_init__(self) -> None:
+        _make_plain(self)
         check_choice("part", self.part, _NETWORKS)
         check_choice(f"the network for part {self.part!r}", self.network, _NETWORKS[self.part])
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
-        for name in ("hidden", "models"):  # JSON gives lists, and a stage must be hashable.
-            if isinstance(getattr(self, name), list):
-                object.__setattr__(self, name, tuple(getattr(self, name)))
-            if not isinstance(getattr(self, name) or (), tuple):
-                raise InputError(f"{name} must be a tuple; got {getattr(self, name)!r}")
+        if not isinstance(self.hidden, tuple):
+            raise InputError(f"hidden must be a tuple of sizes; got {self.hidden!r}")
+        if self.models is not None and not (isinstance(self.models, tuple) and self.models):
+            raise InputError(f"models must be a tuple of one or more names; got {self.models!r}")
         for model in self.models or ():
             check_choice("each of models", model, MODELS)
         for size in self.hidden:
@@ -75,8 +78,10 @@ class Stage:
             raise InputError(f"an energy has one hidden layer; got hidden={self.hidden}")
         for name in ("width", "batch_size", "epochs", "patience"):
             check_count(name, getattr(self, name))
-        for name in ("learning_rate", "weight_decay", "clip"):
-            check_non_negative(name, getattr(self, name) or 0)
+        for name in ("learning_rate", "weight_decay"):
+            check_non_negative(name, getattr(self, name))
+        if self.clip is not None:
+            check_non_negative("clip", self.clip)
         for name in ("dropout", "input_dropout", "flip", "averaging"):
             check_non_negative(name, getattr(self, name))
             if getattr(self, name) >= 1:
@@ -96,13 +101,27 @@ class Recipe:
     selective: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stages", tuple(self.stages))
-        if not self.stages or not all(isinstance(stage, Stage) for stage in self.stages):
-            raise InputError("stages must be one or more gspen.Stage objects")
+        _make_plain(self)
+        stages = self.stages if isinstance(self.stages, tuple) else ()
+        if not stages or not all(isinstance(stage, Stage) for stage in stages):
+            raise InputError("stages must be a tuple of one or more gspen.Stage objects")
         check_choice("graph", self.graph, ("chow-liu", "star"))
         check_choice("scaling", self.scaling, ("auto", "none"))
-        if not 0 < self.validation_share < 1:
-            raise InputError(f"validation_share must lie in (0, 1); got {self.validation_share}")
+        if self.scaling != "none" and any(stage.flip for stage in stages):
+            raise InputError("flip needs features that stay 0 or 1; set scaling='none'")
+        if not (isinstance(self.validation_share, float) and 0 < self.validation_share < 1):
+            raise InputError(f"validation_share must lie in (0, 1); got {self.validation_share!r}")
+
+
+def _make_plain(settings: Stage | Recipe) -> None:
+    """JSON gives lists and a search gives NumPy's numbers, but settings are hashed and saved."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+    for field in fields(settings):
+        object.__setattr__(settings, field.name, plain(getattr(settings, field.name)))
 
 
 def inference_settings(stage: Stage) -> Settings:

@@ -29,11 +29,12 @@ class SequenceModel(Model):
     def size(self) -> tuple[int, ...]:
         return (self.num_states,)
 
-    def check_length(self, length: int) -> None:
-        if self._has_fixed_size and length > self.graph.num_nodes:
+    def _check_lengths(self, batch: Batch, mask: Tensor) -> None:
+        if self._has_fixed_size and mask.shape[1] > self.graph.num_nodes:
+            longest = batch.indices[int(mask.sum(1).argmax())]
             raise InputError(
                 f"this model's recipe fixes the length at {self.graph.num_nodes} or less, that of "
-                f"the longest sequence in training; got a sequence of {length}"
+                f"the longest sequence in training; sequence {longest} has {mask.shape[1]}"
             )
 
     @property
@@ -45,7 +46,7 @@ class SequenceModel(Model):
         assert self.scores is not None
         assert batch.mask is not None
         inputs, mask = self.scaler(batch.features), batch.mask.to(self.device)
-        self.check_length(mask.shape[1])
+        self._check_lengths(batch, mask)
         if self._has_fixed_size:
             mask = functional.pad(mask, (0, self.graph.num_nodes - mask.shape[1]))
         count, length = mask.shape
