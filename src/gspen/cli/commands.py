@@ -22,7 +22,7 @@ def train(
     data = read(path, labels=labels)
     task = _task(data)
     print(f"{path}: {task.describe(data)}", file=sys.stderr)
-    estimator = task.fit(data, valid, {**settings, "verbose": True})
+    estimator = task.fit(data, path, valid, {**settings, "verbose": True})
     estimator.save(out)
     print(estimator._stage_table())
     print(f"saved {out}", file=sys.stderr)

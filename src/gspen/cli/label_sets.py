@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gspen.cli.checks import check_enough
 from gspen.errors import InputError
 from gspen.estimators.classifier import MultiLabelClassifier
 from gspen.formats import Dataset, read_for_model
@@ -28,7 +29,11 @@ def describe(data: Dataset) -> str:
     return "\n  ".join(lines)
 
 
-def fit(data: Dataset, valid: Path | None, settings: dict[str, Any]) -> MultiLabelClassifier:
+def fit(
+    data: Dataset, path: Path, valid: Path | None, settings: dict[str, Any]
+) -> MultiLabelClassifier:
+    usable = ~np.isnan(data.y).all(1) & (True if data.weights is None else data.weights > 0)
+    check_enough(path, int(usable.sum()), to_split=valid is None)
     X_val = y_val = None
     if valid is not None:
         held = read_for_model(
@@ -38,9 +43,14 @@ def fit(data: Dataset, valid: Path | None, settings: dict[str, Any]) -> MultiLab
             label_names=data.label_names,
             labelled=True,
         )
+        _check_scorable(held, valid)
+        if unseen := held.label_names[len(data.label_names) :]:
+            message = f"{valid}: labels unseen in training are ignored: {', '.join(unseen)}"
+            warnings.warn(message, stacklevel=1)
         X_val, y_val = held.X, held.y[:, : len(data.label_names)]
     classifier = MultiLabelClassifier(**settings)._fit(data.X, data.y, data.weights, X_val, y_val)
     classifier._feature_names, classifier.label_names_ = data.feature_names, data.label_names
+    classifier._labels_named = True
     return classifier
 
 
@@ -67,6 +77,7 @@ def predict(
 
 def evaluate(classifier: MultiLabelClassifier, path: Path) -> dict[str, float]:
     data = _read(classifier, path, labelled=True)
+    _check_scorable(data, path)
     if unseen := data.label_names[len(classifier.label_names_) :]:
         warnings.warn(
             f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=1
@@ -81,7 +92,15 @@ def _read(classifier: MultiLabelClassifier, path: Path, *, labelled: bool) -> Da
         num_features=classifier.n_features_in_,
         label_names=classifier.label_names_,
         labelled=labelled,
+        labels_named=classifier._labels_named,
     )
+
+
+def _check_scorable(data: Dataset, path: Path) -> None:
+    check_enough(path, int((~np.isnan(data.y)).any(1).sum()))
+    if data.weights is not None:
+        message = f"{path}: row weights count only in training, so all rows are scored alike"
+        warnings.warn(message, stacklevel=1)
 
 
 def _some(names: list[str]) -> str:

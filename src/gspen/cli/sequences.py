@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gspen.cli.checks import check_enough
 from gspen.errors import InputError
 from gspen.estimators.tagger import SequenceTagger
 from gspen.formats import SequenceDataset, read_for_tagger
@@ -17,12 +18,16 @@ def describe(data: SequenceDataset) -> str:
     )
 
 
-def fit(data: SequenceDataset, valid: Path | None, settings: dict[str, Any]) -> SequenceTagger:
+def fit(
+    data: SequenceDataset, path: Path, valid: Path | None, settings: dict[str, Any]
+) -> SequenceTagger:
     if "metric" in settings:
         raise InputError("--metric is for label sets; a model of sequences aims for accuracy")
+    check_enough(path, _count_labelled(data), to_split=valid is None)
     X_val = y_val = None
     if valid is not None:
         held = read_for_tagger(valid, num_features=data.X[0].shape[1], labelled=True)
+        check_enough(valid, _count_labelled(held))
         X_val, y_val = held.X, held.y
     tagger = SequenceTagger(**settings)
     return tagger._fit(*tagger._prepare(data.X, data.y, None, X_val, y_val))
@@ -38,4 +43,9 @@ def predict(tagger: SequenceTagger, path: Path, form: str, top: int | None) -> I
 
 def evaluate(tagger: SequenceTagger, path: Path) -> dict[str, float]:
     data = read_for_tagger(path, num_features=tagger.n_features_in_, labelled=True)
+    check_enough(path, _count_labelled(data))
     return tagger._metrics(data.X, data.y)
+
+
+def _count_labelled(data: SequenceDataset) -> int:
+    return sum(any(tag is not None for tag in tags) for tags in data.y)

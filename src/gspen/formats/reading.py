@@ -41,13 +41,22 @@ def read_for_model(
     num_features: int,
     label_names: list[str],
     labelled: bool,
+    labels_named: bool = True,
 ) -> Dataset:
     """Read a file so that X has the model's features, matched by name if it has names.
 
     If `labelled`, y has the model's labels and then any others that the file declares. If not,
-    label columns are neither needed nor read, and y has no columns.
+    label columns are neither needed nor read, and y has no columns. Unless `labels_named`, the
+    model's names are mere numbers, and the labels that the file declares stand in for them.
     """
     table = _read_table(_as_path(path))
+    if not labels_named and (declared := _declared_columns(table)):
+        if labelled and len(declared) != len(label_names):
+            raise table.error(
+                f"the model takes {len(label_names)} labels by position, as it has no names for "
+                f"them, but the file declares {len(declared)}"
+            )
+        label_names = declared
     if labelled:
         _check_present(table, Labels(label_names, "the model"))
     if feature_names is None:
