@@ -1,12 +1,15 @@
 """The pairs of nodes that are known to interact."""
 
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
+from gspen import dependence
 from gspen.errors import InputError, check_count
 
 
@@ -53,6 +56,65 @@ class Graph:
         check_count("n", n)
         return cls(n, np.column_stack(np.triu_indices(n, k=1)))
 
+    @classmethod
+    def from_adjacency(cls, matrix: Any) -> Self:
+        """An edge (i, j), with i < j, wherever `matrix[i, j]` or `matrix[j, i]` is not 0.
+
+        `matrix` is square, and dense or sparse. The edges are in lexicographic order.
+        """
+        try:
+            values = matrix if sparse.issparse(matrix) else np.asarray(_numpy(matrix), float)
+            entries = sparse.coo_array(values)
+        except (TypeError, ValueError):
+            raise InputError("an adjacency matrix must be a square matrix of numbers") from None
+        if entries.ndim != 2 or entries.shape[0] != entries.shape[1]:
+            raise InputError(f"an adjacency matrix must be square; got {list(entries.shape)}")
+        faults = {
+            "is NaN": np.isnan(entries.data),
+            "is a self-loop; clear the diagonal": (entries.row == entries.col)
+            & (entries.data != 0),
+        }
+        for cause, faulty in faults.items():
+            if faulty.any():
+                row, column = entries.row[faulty.argmax()], entries.col[faulty.argmax()]
+                raise InputError(f"entry [{row}, {column}] of the adjacency matrix {cause}")
+        pairs = np.sort(np.column_stack(entries.nonzero()), axis=1)
+        return cls(entries.shape[0], np.unique(pairs, axis=0))
+
+    @classmethod
+    def from_networkx(cls, graph: Any, nodes: Sequence[Hashable] | None = None) -> Self:
+        """The edges of a networkx graph, in its order. Node i is `nodes[i]`.
+
+        By default nodes 0 to n − 1 keep their numbers, and others count as in `graph.nodes`.
+        """
+        if not (hasattr(graph, "nodes") and callable(getattr(graph, "edges", None))):
+            raise InputError(f"graph must be a networkx graph; got {type(graph).__name__}")
+        if nodes is None:
+            numbers = range(len(graph.nodes))
+            nodes = numbers if set(graph.nodes) == set(numbers) else list(graph.nodes)
+        number = {node: index for index, node in enumerate(nodes)}
+        if len(number) != len(nodes):
+            raise InputError("nodes names a node twice")
+        if missing := [node for node in graph.nodes if node not in number]:
+            raise InputError(f"the graph has a node {missing[0]!r}, which nodes does not name")
+        return cls(len(nodes), [(number[first], number[second]) for first, second in graph.edges()])
+
+    @classmethod
+    def chow_liu(cls, labels: Any) -> Self:
+        """The spanning tree with the most mutual information (Chow and Liu 1968).
+
+        `labels` is `[examples, nodes]`: whole numbers, with NaN or -100 where unknown.
+        """
+        information = dependence.mutual_information(_numpy(labels))
+        return cls(len(information), dependence.spanning_tree(information))
+
+    @classmethod
+    def strongest_pairs(cls, labels: Any, k: int) -> Self:
+        """Up to `k` pairs with the most mutual information, strongest first. See `chow_liu`."""
+        check_count("k", k, least=0)
+        information = dependence.mutual_information(_numpy(labels))
+        return cls(len(information), dependence.strongest(information, k))
+
     @property
     def num_nodes(self) -> int:
         return self._num_nodes
@@ -86,9 +148,12 @@ class Graph:
         return f"<Graph of {self.num_nodes} nodes and {self.num_edges} edges>"
 
 
+def _numpy(values: Any) -> Any:
+    return values.to_dense().numpy(force=True) if isinstance(values, torch.Tensor) else values
+
+
 def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
-    if isinstance(edges, torch.Tensor):
-        edges = edges.numpy(force=True)
+    edges = _numpy(edges)
     try:
         pairs = np.array(edges if isinstance(edges, np.ndarray) else list(edges))
     except (TypeError, ValueError):

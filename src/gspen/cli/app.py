@@ -111,6 +111,29 @@ def evaluate(model: ModelFile, data: Data, as_json: Json = False, device: Device
     evaluate(model, data, as_json, device)
 
 
+@app.command()
+def reproduce(
+    experiment: Literal["words", "handwriting"],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", envvar="GSPEN_DATA", help="Where the data sets are."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many times to repeat each run.")] = 1,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A smoke run, whose figures mean nothing.")
+    ] = False,
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Where figures, plots and finished runs go.")
+    ] = Path("results"),
+    as_json: Json = False,
+) -> None:
+    """Run a study and print its table. Runs that are finished are not repeated."""
+    from gspen.cli.reproduce import reproduce
+    from gspen.experiments.study import Study
+
+    reproduce(experiment, Study(out, data, seeds, quick), as_json)
+
+
 def main() -> None:
     warnings.showwarning = _show_warning
     try:

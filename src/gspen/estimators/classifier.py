@@ -16,9 +16,7 @@ from gspen.estimators.base import Estimator, hold_out
 from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names
 from gspen.graph import Graph
 from gspen.metrics import METRICS, label_set_score
-from gspen.oracles import Oracle, Polytope
 from gspen.regions import UNKNOWN
-from gspen.training import structure
 from gspen.training.cookbook import LABEL_SET_RECIPES, find_recipe
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
@@ -174,12 +172,11 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             check_choice("graph, unless it is a gspen.Graph,", graph, ("auto",))
             if "edges" not in MODELS[self.model]:
                 return Graph(count)
-            return (structure.star if recipe.graph == "star" else structure.chow_liu)(
-                training.labels
-            )
+            if recipe.graph == "star":  # The paper's: around the most frequent label.
+                return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
+            return Graph.chow_liu(training.labels)
         if graph.num_nodes != count:
             raise InputError(f"the graph has {graph.num_nodes} nodes, but y has {count} labels")
-        Oracle(Polytope(graph))  # An unsupported graph is reported before any training.
         return graph
 
 

@@ -1,14 +1,14 @@
 """A small run of the paper's OCR task, and a picture of what each model reads."""
 
-import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from gspen.estimators.tagger import SequenceTagger
-from gspen.experiments.family import fit_together, four_models
+from gspen.experiments.family import accuracies, fit_together, four_models
 from gspen.experiments.letters import SIDE, Words, draw_words
+from gspen.experiments.plots import png
 from gspen.training.recipes import Recipe, Stage
 
 _RECIPE = Recipe(
@@ -46,14 +46,8 @@ def run(blend: float, seed: int) -> tuple[dict[str, dict[str, float]], bytes]:
     taggers = dict(
         fit_together(four_models(_RECIPE, random_state=seed, verbose=True), *training, *validation)
     )
-    return {name: accuracies(tagger, test) for name, tagger in taggers.items()}, _draw(
-        taggers, test
-    )
-
-
-def accuracies(tagger: SequenceTagger, words: Words) -> dict[str, float]:
-    metrics = tagger._metrics(*words)
-    return {"char_accuracy": metrics["accuracy"], "word_accuracy": metrics["exact_match"]}
+    scores = {name: accuracies(tagger, *test) for name, tagger in taggers.items()}
+    return scores, _draw(taggers, test)
 
 
 def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> bytes:
@@ -83,5 +77,4 @@ def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> bytes:
                     ha="center",
                     size=15,
                 )
-    figure.savefig(picture := io.BytesIO(), format="png")
-    return picture.getvalue()
+    return png(figure)

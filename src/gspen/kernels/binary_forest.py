@@ -10,6 +10,7 @@ import numpy as np
 
 from gspen.kernels.blocks import (
     add_lanes,
+    aligned,
     blank_absent,
     blocks_for,
     masked,
@@ -77,7 +78,7 @@ def best(
     """Write the best labelling of each example, as floats, and its score."""
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     below, tables, _, linked = blocks
-    chosen = np.empty((len(tree), LANES), unary.dtype)
+    chosen = aligned(len(tree), LANES, unary)
     zero, one = splat(0.0, unary), splat(1.0, unary)
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
@@ -171,8 +172,8 @@ def marginals(
     """Write A = τ log Σ exp(score / τ), the node beliefs and, if asked for, the edge beliefs."""
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     below, tables, present, linked = blocks
-    given = np.empty((len(tree), 2, 2, LANES), unary.dtype)
-    joint = np.empty((edge_beliefs.shape[1], LANES), unary.dtype)
+    given = aligned(len(tree), 4 * LANES, unary).reshape(len(tree), 2, 2, LANES)
+    joint = aligned(edge_beliefs.shape[1], LANES, unary)
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         total = _ascend(tree, below, tables, linked, temperature, given)
@@ -204,9 +205,9 @@ def backward(
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     beliefs, tables, present, linked = blocks
     slope, along, seeds, _ = blocks_for(along_unary, along_pairwise, seed, edge_mask)
-    change = np.empty_like(beliefs)
-    joint = np.empty((out_pairwise.shape[1], LANES), out_pairwise.dtype)
-    given = np.empty((len(tree), 2, 2, LANES), unary.dtype)
+    change = aligned(len(beliefs), LANES, unary)
+    joint = aligned(out_pairwise.shape[1], LANES, out_pairwise)
+    given = aligned(len(tree), 4 * LANES, unary).reshape(len(tree), 2, 2, LANES)
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         _ascend(tree, beliefs, tables, linked, temperature, given)

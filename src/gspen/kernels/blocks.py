@@ -23,9 +23,17 @@ from gspen.kernels.vector import (
 
 
 @kernel
+def aligned(rows: int, columns: int, like: Array) -> Array:
+    """An empty matrix that starts on a cache line. A vector that straddles two is far slower."""
+    room = np.empty(rows * columns + 16, like.dtype)
+    skip = (64 - np.int64(room.ctypes.data) % 64) % 64 // room.itemsize
+    return room[skip : skip + rows * columns].reshape(rows, columns)
+
+
+@kernel
 def transpose(source: Array, target: Array) -> None:
-    """Copy `source.T` into the upper left corner of `target`, as far as both reach."""
-    rows, columns = min(source.shape[0], target.shape[1]), source.shape[1]
+    """Copy `source.T` into `target`."""
+    rows, columns = source.shape
     if rows < LANES or columns < LANES:
         for row in range(rows):
             for column in range(columns):
@@ -39,24 +47,30 @@ def transpose(source: Array, target: Array) -> None:
 @kernel
 def pack(batch: Array, start: int, block: Array) -> None:
     """Fill `block` `[M, LANES]` from `batch[start:]`. Spare lanes repeat the last example."""
-    start = min(start, len(batch) - 1)  # A shared table serves every block.
-    count = min(LANES, len(batch) - start)
-    if count < LANES:
-        for entry in range(len(block)):
-            store(block, entry, splat(batch[start + count - 1, entry], block))
-    if count > 1:
-        transpose(batch[start : start + count], block)
+    last, entries = len(batch) - 1, len(block)
+    if start >= last:  # A shared table serves every block.
+        for entry in range(entries):
+            store(block, entry, splat(batch[last, entry], block))
+    elif entries >= LANES:
+        for entry in range(0, entries, LANES):
+            transpose_tile(batch[start:], block, 0, min(entry, entries - LANES))
+    else:
+        for entry in range(entries):
+            for lane in range(LANES):
+                block[entry, lane] = batch[min(start + lane, last), entry]
 
 
 @kernel
 def unpack(block: Array, start: int, stop: int, batch: Array) -> None:
     """Write the lanes of `block` `[M, LANES]` to `batch[start:stop]`."""
-    if stop - start >= LANES:
-        transpose(block, batch[start : start + LANES])
-        return
-    for lane in range(stop - start):
-        for entry in range(len(block)):
-            batch[start + lane, entry] = block[entry, lane]
+    target, entries = batch[start : min(stop, start + LANES)], len(block)
+    if entries >= LANES:
+        for entry in range(0, entries, LANES):
+            transpose_tile(block, target, min(entry, entries - LANES), 0)
+    else:
+        for lane in range(len(target)):
+            for entry in range(entries):
+                target[lane, entry] = block[entry, lane]
 
 
 @kernel
@@ -71,10 +85,10 @@ def add_lanes(block: Array, count: int, total: Array) -> None:
 def blocks_for(first: Array, second: Array, third: Array, fourth: Array) -> tuple[Array, ...]:
     """Room for a block of each."""
     return (
-        np.empty((first.shape[1], LANES), first.dtype),
-        np.empty((second.shape[1], LANES), first.dtype),
-        np.empty((third.shape[1], LANES), first.dtype),
-        np.empty((fourth.shape[1], LANES), first.dtype),
+        aligned(first.shape[1], LANES, first),
+        aligned(second.shape[1], LANES, first),
+        aligned(third.shape[1], LANES, first),
+        aligned(fourth.shape[1], LANES, first),
     )
 
 

@@ -10,6 +10,7 @@ a NaN to scores too far apart, and the caller then turns to the general oracles.
 
 import numpy as np
 
+from gspen.kernels.blocks import aligned
 from gspen.kernels.elementary import exp
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.vector import (
@@ -41,7 +42,7 @@ _STRETCH = 64
 
 @kernel
 def _padded(table: Array, fill: float) -> Array:
-    padded = np.empty((len(table), -(-table.shape[1] // LANES) * LANES), table.dtype)
+    padded = aligned(len(table), -(-table.shape[1] // LANES) * LANES, table)
     for row in range(padded.shape[0]):
         for column in range(padded.shape[1]):
             padded[row, column] = table[row, column] if column < table.shape[1] else fill
@@ -95,7 +96,7 @@ def decode(
     onward, inward = _padded(between, -np.inf), _padded(between.T, -np.inf)
     opening, closing = _padded(first[None], -np.inf), _padded(last[None], -np.inf)
     width, flaws, written = onward.shape[1], splat(0.0, first), 0
-    best = np.empty((layout[0], width), first.dtype)
+    best = aligned(layout[0], width, first)
     for column in range(0, width, LANES):
         flaws += _flaw(load(opening, (0, column))) + _flaw(load(closing, (0, column)))
         for tag in range(size):
@@ -269,7 +270,7 @@ def backward(
     inward, closing = _weights(between.T)[0], _weights(last[None])[0]
     width = inward.shape[1]
     counts, pairs = np.zeros((size + 2, width)), np.zeros((size, width))
-    beliefs, ratios = np.empty((1, width), last.dtype), np.empty((_STRETCH, width), last.dtype)
+    beliefs, ratios = aligned(1, width, last), aligned(_STRETCH, width, last)
     sources, held = np.empty(_STRETCH, np.int64), 0
     seeds = np.empty(_STRETCH, last.dtype)
     for example in range(start, stop):

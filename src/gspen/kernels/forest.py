@@ -9,7 +9,7 @@ P(child | parent). The downward pass only multiplies those. One `exp` per table 
 
 import numpy as np
 
-from gspen.kernels.blocks import transpose
+from gspen.kernels.blocks import aligned, transpose
 from gspen.kernels.elementary import exp, log
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.vector import (
@@ -100,7 +100,7 @@ def best(
 ) -> None:
     """Write the best labelling of each example, and its score. Ties go to the lower state."""
     _, nodes, states = unary.shape
-    below = np.empty((nodes, -(-states // LANES) * LANES), unary.dtype)
+    below = aligned(nodes, -(-states // LANES) * LANES, unary)
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
         total = _start(unary, mask, example, below)
@@ -307,7 +307,7 @@ def backward(
     """
     _, nodes, states = unary.shape
     below, weights, sums = _workspace(unary)
-    slope, change = np.empty_like(below), np.empty_like(below)
+    slope, change = aligned(nodes, below.shape[1], unary), aligned(nodes, below.shape[1], unary)
     spare, spare_along, joint = np.empty((3, states, states), unary.dtype)
     for example in range(start, stop):
         _start(unary, mask, example, below)
@@ -366,10 +366,12 @@ def _workspace(unary: Array) -> tuple[Array, Array, Array]:
     _, nodes, states = unary.shape
     padded = -(-states // LANES) * LANES
     slots = nodes if nodes * states * padded <= _MOST_KEPT else 1
+    weights, sums = aligned(slots * states, padded, unary), aligned(slots * 3, padded, unary)
+    _clear(sums)
     return (
-        np.empty((nodes, padded), unary.dtype),
-        np.empty((slots, states, padded), unary.dtype),
-        np.zeros((slots, 3, padded), unary.dtype),
+        aligned(nodes, padded, unary),
+        weights.reshape(slots, states, padded),
+        sums.reshape(slots, 3, padded),
     )
 
 

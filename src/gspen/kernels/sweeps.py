@@ -8,11 +8,15 @@ positive this is block coordinate descent on the dual, and converges (Hazan and 
 
 Edge e has two ends, 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`. Each end holds a
 message from its node to its edge, and pₑ ∝ exp((table + both messages) / (τ·cₑ)).
+
+With cycles the other entropies may oscillate. An example that is far from agreement, and no nearer
+than it was `PATIENCE` sweeps before, goes only half of the way in each sweep from then on.
 """
 
 import numpy as np
 
 from gspen.kernels.blocks import (
+    aligned,
     blank_absent,
     blocks_for,
     masked,
@@ -26,7 +30,7 @@ from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.vector import (
     LANES,
     Vector,
-    lane_max,
+    any_lane,
     load,
     magnitude,
     maximum,
@@ -36,6 +40,26 @@ from gspen.kernels.vector import (
     where,
     widen,
 )
+
+PATIENCE, FAR, NO_NEARER = 20, 1e-2, 0.9
+
+
+@routine
+def watch(sweep: int, left: Vector, marked: Vector, damped: Vector) -> Vector:
+    """The disagreement to compare with next time, and the lanes that are damped."""
+    if sweep % PATIENCE:
+        return marked, damped
+    return left, damped | ((left > FAR) & (left > NO_NEARER * marked))
+
+
+@routine
+def damp(lanes: Vector, messages: Array, before: Array) -> None:
+    """In these lanes, take back half of the last sweep. Then note where all of them stand."""
+    for entry in range(len(messages)):
+        new, old = load(messages, entry), load(before, entry)
+        new = where(lanes & (old > -np.inf), 0.5 * new + 0.5 * old, new)
+        store(messages, entry, new)
+        store(before, entry, new)
 
 
 @routine
@@ -185,27 +209,32 @@ def marginals(
 
     `graph` is (starts, ends, weights, crowding). `gap` gets the disagreement that is left.
     """
-    starts, _, weights, _ = graph
+    starts, _, weights, crowding = graph
     nodes = len(starts) - 1
     states = unary.shape[1] // nodes
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     _, tables, present, linked = blocks
     sent, replies, believed, joint = blocks_for(messages, messages, unary, edge_beliefs)
-    node_values = np.empty((nodes, LANES), unary.dtype)
-    small = np.empty((3, states * states, LANES), unary.dtype)
+    node_values, before = aligned(nodes, LANES, unary), aligned(len(sent), LANES, unary)
+    small = aligned(3 * states * states, LANES, unary).reshape(3, states * states, LANES)
     state, scratch = (sent, believed, node_values), (replies, small[0], small[1], small[2])
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         pack(messages, first, sent)
         left, count = splat(np.inf, unary), splat(0.0, unary)
-        for _ in range(max_sweeps):
-            active = left > tol
+        marked, damped = left, count > count
+        for sweep in range(1, max_sweeps + 1):
+            active, halved = left > tol, damped
+            if crowding == 0:
+                marked, damped = watch(sweep, left, marked, damped)
+            if any_lane(damped & active):
+                damp(halved & active, sent, before)
             if states == 2:  # A constant here lets LLVM unroll the loops over the states.
                 found = _sweep(2, graph, blocks, temperature, active, state, scratch)
             else:
                 found = _sweep(states, graph, blocks, temperature, active, state, scratch)
             left, count = where(active, found, left), where(active, count + 1.0, count)
-            if lane_max(where(left > tol, left, 0.0)) == 0:
+            if not any_lane(left > tol):
                 break
 
         total, table = widen(splat(0.0, unary)), small[0]

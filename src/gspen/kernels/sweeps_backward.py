@@ -3,17 +3,20 @@
 At a fixed point of `gspen.kernels.sweeps`, a small change of the scores changes the messages by the
 fixed point of the same sweeps, linearised: each soft maximum becomes an expectation under the
 beliefs. The Hessian of A is symmetric, so this forward derivative is also the backward pass.
+
+Where the forward sweeps found no stable point, these may grow without bound. Such an example gets
+the result of a single sweep, which is the derivative with all distant messages held fixed.
 """
 
 import numpy as np
 
-from gspen.kernels.blocks import blocks_for, masked, pack, unpack
+from gspen.kernels.blocks import aligned, blocks_for, masked, pack, unpack
 from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.sweeps import entry_of
+from gspen.kernels.sweeps import damp, entry_of, watch
 from gspen.kernels.vector import (
     LANES,
     Vector,
-    lane_max,
+    any_lane,
     load,
     magnitude,
     maximum,
@@ -21,6 +24,9 @@ from gspen.kernels.vector import (
     store,
     where,
 )
+
+DIVERGED = 100.0
+"""A change this many times that of the first sweep."""
 
 
 @routine
@@ -41,7 +47,7 @@ def _sweep(
     active: Vector,
     state: tuple[Array, ...],
 ) -> Vector:
-    """Update the `active` lanes. Return the largest change, relative to the largest slope."""
+    """Update the `active` lanes. Return the largest change, also as a share of the slopes."""
     starts, ends, weights, crowding = graph
     beliefs, joint, along_nodes, along_edges = blocks
     messages, replies, totals, changes = state
@@ -77,7 +83,41 @@ def _sweep(
                 store(messages, end * states + own, where(active, new, old))
                 moved = maximum(moved, belief * magnitude(new - old))
                 size = maximum(size, belief * (magnitude(total) + magnitude(reply)))
-    return where(size > 0.0, moved / size, 0.0)
+    return moved, where(size > 0.0, moved / size, 0.0)
+
+
+@routine
+def _settle(
+    graph: tuple[Array, Array, Array, float],
+    blocks: tuple[Array, ...],
+    linked: Array,
+    limits: tuple[int, float],
+    state: tuple[Array, ...],
+    before: Array,
+) -> None:
+    (max_sweeps, tol), messages, crowding = limits, state[0], graph[3]
+    left = marked = ceiling = splat(np.inf, messages)
+    damped = diverged = left > left
+    for entry in range(len(messages)):
+        store(messages, entry, splat(0.0, messages))
+    for sweep in range(1, max_sweeps + 2):
+        active, halved = left > tol, damped
+        if last := sweep > max_sweeps or not any_lane(active):
+            if not any_lane(diverged):
+                return
+            active = diverged
+            for entry in range(len(messages)):
+                store(messages, entry, where(diverged, 0.0, load(messages, entry)))
+        elif crowding == 0:
+            marked, damped = watch(sweep, left, marked, damped)
+            if any_lane(damped & active):
+                damp(halved & active, messages, before)
+        moved, share = _sweep(graph, blocks, linked, active, state)
+        if last:
+            return
+        ceiling = moved * DIVERGED if sweep == 1 else ceiling
+        diverged |= active & (moved > ceiling)
+        left = where(diverged, 0.0, where(active, share, left))
 
 
 @kernel
@@ -102,19 +142,14 @@ def backward(
     blocks = blocks_for(*inputs)
     _, joint, _, along_edges = blocks
     totals, changes, edge_changes, linked = blocks_for(beliefs, beliefs, edge_beliefs, edge_mask)
-    both = np.empty((2, len(ends) * states, LANES), beliefs.dtype)
-    messages, state = both[0], (both[0], both[1], totals, changes)
+    room = aligned(3 * len(ends), states * LANES, beliefs).reshape(3, len(ends) * states, LANES)
+    messages, state = room[0], (room[0], room[1], totals, changes)
     for first in range(start, stop, LANES):
         for which in range(len(inputs)):
             pack(inputs[which], first, blocks[which])
         if len(edge_mask):
             pack(edge_mask, first, linked)
-        messages[:] = 0
-        left = splat(np.inf, beliefs)
-        for _ in range(max_sweeps):
-            left = where(left > tol, _sweep(graph, blocks, linked, left > tol, state), left)
-            if lane_max(where(left > tol, left, 0.0)) == 0:
-                break
+        _settle(graph, blocks, linked, (max_sweeps, tol), state, room[2])
 
         for edge in range(len(weights)):
             table, size = edge * states * states, states * states

@@ -111,6 +111,10 @@ _binary([operator.ge], lambda b, x, y: b.fcmp_ordered(">=", x, y), flags=True)
 _binary([operator.lt], lambda b, x, y: b.fcmp_ordered("<", x, y), flags=True)
 
 
+type_callable(operator.invert)(lambda context: lambda flags: FLAGS if flags == FLAGS else None)
+lower_builtin(operator.invert, VectorType)(lambda c, builder, s, args: builder.not_(args[0]))
+
+
 @intrinsic
 def maximum(typing: Any, left: Any, right: Any) -> Any:
     """The larger in each lane; `right` if either is NaN."""
@@ -194,6 +198,15 @@ def first_lane(typing: Any, flags: Any) -> Any:
     return types.int64(flags), emit
 
 
+@intrinsic
+def any_lane(typing: Any, flags: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(flags), emit
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
     """A pointer to the vector at `array[index]`, where indices left off the end are 0."""
     if isinstance(index_kind, types.BaseTuple):
@@ -263,12 +276,20 @@ def store_first(typing: Any, array: Any, index: Any, count: Any, vector: Any) ->
 
 @intrinsic
 def transpose_tile(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
-    """`target[column + j, row + i] = source[row + i, column + j]` for all i and j below `LANES`."""
+    """`target[column + j, row + i] = source[row + i, column + j]` for all i and j below `LANES`.
+
+    A row past the end of `source` repeats its last one. A row past that of `target` is dropped.
+    """
     pair = types.UniTuple(types.intp, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def line(kind: Any, array: Any, down: Any, across: Any, offset: int) -> Any:
-            index = cgutils.pack_array(builder, [builder.add(down, down.type(offset)), across])
+            height = builder.extract_value(
+                context.make_array(kind)(context, builder, array).shape, 0
+            )
+            down, last = builder.add(down, down.type(offset)), builder.sub(height, down.type(1))
+            down = builder.select(builder.icmp_signed("<", down, last), down, last)
+            index = cgutils.pack_array(builder, [down, across])
             return _address(context, builder, kind, array, pair, index)
 
         rows = [
@@ -282,7 +303,7 @@ def transpose_tile(typing: Any, source: Any, target: Any, row: Any, column: Any)
                 _shuffle(builder, rows[i & ~bit], rows[i | bit], high if i & bit else low)
                 for i in range(LANES)
             ]
-        for j, vector in enumerate(rows):
+        for j, vector in reversed(list(enumerate(rows))):  # So that the true last row wins.
             builder.store(vector, line(target, args[1], args[3], args[2], j), align=4)
 
     return types.none(source, target, types.intp, types.intp), emit

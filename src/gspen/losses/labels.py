@@ -44,7 +44,7 @@ def settled(possible: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
 
 def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None:
     """Some labelling must be both possible and allowed by the scores."""
-    if polytope.allowed_states is None and polytope.allowed_pairs is None:
+    if not polytope.forbids:
         return
     labels, undecided = settled(possible, polytope.mask)
     _check_allowed(labels, ~undecided, scores, polytope)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from gspen.kernels import chain
+from gspen.kernels.blocks import aligned
 from gspen.kernels.runtime import Array, over_batch
 from gspen.kernels.vector import LANES
 from gspen.oracles.bridge import array, tracked
@@ -61,7 +62,8 @@ def log_likelihood(scores: Chain, tags: Any) -> Tensor | None:
         return None
     (arrays, batch), labels = _arrays(scores), array(tags).ravel().astype(np.int64, copy=False)
     (rows, size), dtype = arrays.emissions.shape, arrays.emissions.dtype
-    out, saved = np.empty(batch, dtype), np.empty((2, rows, -(-size // LANES) * LANES), dtype)
+    out, width = np.empty(batch, dtype), -(-size // LANES) * LANES
+    saved = aligned(2 * rows, width, out).reshape(2, rows, width)
 
     def task(start: int, stop: int) -> bool:
         return chain.log_likelihood(start, stop, *arrays, labels, out, saved[0], saved[1])

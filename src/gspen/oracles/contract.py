@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from gspen.oracles.polytope import Polytope
+from gspen.regions import Beliefs, Scores
+
+MOST_SWEEPS = 10_000
 
 
 class Limits(NamedTuple):
@@ -20,7 +23,7 @@ class Limits(NamedTuple):
 
     def for_sweeps(self, dtype: torch.dtype) -> tuple[int, float]:
         tol = 1e-10 if dtype == torch.float64 else 1e-6
-        return self.max_iter or 10_000, tol if self.tol is None else self.tol
+        return int(self.max_iter or MOST_SWEEPS), float(tol if self.tol is None else self.tol)
 
 
 class Problem(NamedTuple):
@@ -30,6 +33,11 @@ class Problem(NamedTuple):
     entropy: str
     limits: Limits
     messages: Tensor | None  # [B, 2E, K]: where an iterative algorithm starts, if not from zero
+
+    @property
+    def sweeps_of_work(self) -> int:
+        """About how many edges an iterative algorithm visits, to judge whether threads pay."""
+        return self.polytope.graph.num_edges * min(self.limits.max_iter or 10, 10)
 
 
 class Progress(NamedTuple):
@@ -44,11 +52,32 @@ class Vertex(NamedTuple):
     labels: Tensor  # [B, N]; 0 at absent nodes
     value: Tensor  # [B]; carries no gradient
     progress: Progress | None = None
+    ceiling: Tensor | None = None  # [B]: the dual bound, where the value may fall short of it
+    fractional: Beliefs | None = None  # where the value is that of these, not of the labels
 
     @property
     def bound(self) -> Tensor:
-        """No beliefs score more than this."""
-        return self.value if self.progress is None else self.value + self.progress.gap
+        """No labelling scores more than this."""
+        return self.value if self.ceiling is None else self.ceiling
+
+    def beliefs(self, polytope: Polytope, like: Tensor) -> Beliefs:
+        return self.fractional or polytope.vertex(self.labels, like)
+
+    def score(self, polytope: Polytope, scores: Scores) -> Tensor:
+        """⟨scores, this vertex⟩, `[B]`."""
+        if self.fractional is None:
+            return polytope.score(scores, self.labels)
+        return scores.dot(self.fractional)
+
+
+def certified(
+    labels: Tensor, value: Tensor, bound: Tensor, sweeps: Tensor, messages: Tensor
+) -> Vertex:
+    """What message passing found, from its sums in float64. A gap within rounding error is 0."""
+    dtype, gap = messages.dtype, bound - value
+    gap = torch.where(gap > 2 * torch.finfo(dtype).eps * value.abs(), gap, 0)
+    progress = Progress(gap.to(dtype), sweeps.long(), messages)
+    return Vertex(labels, value.to(dtype), progress, bound.maximum(value).to(dtype))
 
 
 class Marginals(NamedTuple):

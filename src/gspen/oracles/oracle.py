@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from importlib import import_module
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from gspen.errors import InputError
-from gspen.oracles import forest, forest_torch, sweeps, sweeps_torch
+from gspen.oracles import forest, forest_torch, relaxation, relaxation_torch, sweeps, sweeps_torch
 from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
 from gspen.regions import Beliefs, Scores, first_index
 
 ENTROPIES = ("tree", "bethe", "regions")
-ORACLES = ("auto",)
+ORACLES = ("auto", "lp", "ilp")
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,23 @@ class Oracle:
     entropy: str = "tree"
     limits: Limits = Limits()  # noqa: RUF009 (it is immutable)
     compiled: bool = True  # False takes the plain-torch algorithms on the CPU too.
-
-    def __post_init__(self) -> None:
-        if not topology(self.polytope.graph).is_forest:
-            raise InputError("the graph has a cycle; only forests are supported")
+    method: str = "auto"  # one of ORACLES
 
     def best(self, scores: Scores, messages: Tensor | None = None) -> Vertex:
-        """O₀: the best labelling."""
-        module = self._on_device(scores, forest, forest_torch)
-        vertex = module.best(self._problem(scores, messages))
-        self._check(vertex.value)
+        """O₀: the best labelling or, with cycles and the method "auto", the best that is found."""
+        problem = self._problem(scores, messages)
+        if self.method == "ilp":
+            vertex = _programs().best(problem)
+        elif topology(self.polytope.graph).is_forest:
+            vertex = self._on_device(scores, forest, forest_torch).best(problem)
+        else:
+            vertex = self._on_device(scores, relaxation, relaxation_torch).best(problem)
+            if self.polytope.forbids and vertex.value.isneginf().any():
+                vertex = _programs().made_legal(problem, vertex)
+        self._check(vertex.value, vertex.bound)
+        if self.method == "lp":
+            beliefs, value = _programs().fractional(problem)
+            return Vertex(vertex.labels, value, fractional=beliefs)
         return vertex
 
     def marginals(
@@ -52,11 +60,12 @@ class Oracle:
         """O_τ for τ > 0. The value and the beliefs are differentiable."""
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
-        exact = self.entropy != "regions" or self.polytope.graph.num_edges == 0
+        graph = self.polytope.graph
+        exact = graph.num_edges == 0 or (self.entropy != "regions" and topology(graph).is_forest)
         modules = (forest, forest_torch) if exact else (sweeps, sweeps_torch)
         module = self._on_device(scores, *modules)
         marginals = module.marginals(self._problem(scores, messages), temperature, edges)
-        self._check(marginals.value)
+        self._check(marginals.value, marginals.value)
         return marginals
 
     def beliefs(
@@ -86,13 +95,20 @@ class Oracle:
         unary, pairwise = self.polytope.forbid(scores)
         return Problem(self.polytope, unary, pairwise, self.entropy, self.limits, messages)
 
-    def _check(self, value: Tensor) -> None:
+    def _check(self, value: Tensor, bound: Tensor) -> None:
         if math.isfinite(value.detach().sum()) or value.isfinite().all():
             return
         (example,) = first_index(~value.isfinite())
-        constrained = self.polytope.allowed_states, self.polytope.allowed_pairs
-        if value[example] == -math.inf and any(each is not None for each in constrained):
+        if value[example] != -math.inf or not self.polytope.forbids:
+            raise InputError(f"the scores of example {example} are too large for {value.dtype}")
+        if bound[example] > -math.inf:
             raise InputError(
-                f"example {example} has no legal labelling: -inf scores forbid them all"
+                f"no legal labelling was found for example {example}; oracle='ilp' searches on "
+                "until it finds one or proves that there is none"
             )
-        raise InputError(f"the scores of example {example} are too large for {value.dtype}")
+        raise InputError(f"example {example} has no legal labelling: -inf scores forbid them all")
+
+
+def _programs() -> ModuleType:
+    """SciPy's optimisers are slow to import, and seldom needed."""
+    return import_module("gspen.oracles.programs")

@@ -21,6 +21,10 @@ class Polytope:
     allowed_states: Tensor | None = None  # [B, N, K]
     allowed_pairs: Tensor | None = None  # shaped as the pairwise scores
 
+    @property
+    def forbids(self) -> bool:
+        return self.allowed_states is not None or self.allowed_pairs is not None
+
     def forbid(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """The node and edge tables of `scores`, with -inf wherever they are not allowed."""
         unary, pairwise = scores.unary, scores.pairwise

@@ -40,7 +40,7 @@ def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, .
     run(
         sweeps.marginals,
         unary.shape,
-        count,
+        problem.sweeps_of_work,
         _graph(problem),
         *map(flat, problem_arrays(polytope, unary, pairwise)),
         float(temperature),
@@ -82,7 +82,7 @@ class _Differentiable(torch.autograd.Function):
             run(
                 sweeps_backward.backward,
                 beliefs.shape,
-                joint.shape[1],
+                problem.sweeps_of_work,
                 _graph(problem),
                 *map(flat, (array(beliefs), array(joint), edge_mask, *directions)),
                 *problem.limits.for_sweeps(beliefs.dtype),

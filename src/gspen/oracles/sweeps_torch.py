@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
+from gspen.kernels.sweeps_backward import DIVERGED
 from gspen.oracles.bridge import tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
 from gspen.oracles.logspace import level, pin_absent, soften
@@ -30,14 +32,11 @@ class Sweeper:
         self.linked = torch.ones(len(unary), len(shape.ends), 1, dtype=torch.bool, device=device)
         if polytope.edge_mask is not None:
             self.linked = polytope.edge_mask.repeat_interleave(2, 1)[..., None]
-        colours = (torch.from_numpy(nodes).to(device) for nodes in shape.colours)
-        self.groups = [torch.isin(self.node_at, nodes).nonzero()[:, 0] for nodes in colours]
 
-    def facing(self, messages: Tensor, ends: Tensor) -> Tensor:
-        """Each end's table plus the far end's message: `[B, ends, own state, far state]`."""
+    def tables(self, ends: Tensor) -> Tensor:
+        """Each end's table: `[B or 1, ends, own state, far state]`."""
         tables = self.pairwise if self.pairwise.shape[1] == 1 else self.pairwise[:, ends >> 1]
-        tables = torch.where((ends & 1 == 1)[:, None, None], tables.mT, tables)
-        return tables + messages[:, ends ^ 1, None, :]
+        return torch.where((ends & 1 == 1)[:, None, None], tables.mT, tables)
 
     def at_nodes(self, start: Tensor, ends: Tensor, values: Tensor) -> Tensor:
         """`start` `[B, N, ...]` plus the `values` at each node's present `ends`."""
@@ -47,13 +46,20 @@ class Sweeper:
 class _SoftSweeper(Sweeper):
     def __init__(self, problem: Problem, temperature: float) -> None:
         super().__init__(problem)
-        weights, crowding = topology(problem.polytope.graph).entropy_weights(problem.entropy)
+        shape = topology(problem.polytope.graph)
+        colours = (torch.from_numpy(nodes).to(self.unary.device) for nodes in shape.colours)
+        self.groups = [torch.isin(self.node_at, nodes).nonzero()[:, 0] for nodes in colours]
+        weights, crowding = shape.entropy_weights(problem.entropy)
         self.temperature, self.polytope = temperature, problem.polytope
         self.weights = self.unary.new_tensor(weights).repeat_interleave(2)[:, None]
         self.ends = torch.arange(len(self.weights), device=self.unary.device)
         ones = self.unary.new_ones(*self.unary.shape[:2], 1)
         self.total_weight = self.at_nodes(ones, self.ends, crowding * torch.ones_like(self.weights))
         self.node_weight = self.at_nodes(self.total_weight, self.ends, -self.weights)
+
+    def facing(self, messages: Tensor, ends: Tensor) -> Tensor:
+        """Each end's table plus the far end's message."""
+        return self.tables(ends) + messages[:, ends ^ 1, None, :]
 
     def _update(self, messages: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Make the edges at `ends` agree with their nodes.
@@ -113,16 +119,16 @@ class _SoftSweeper(Sweeper):
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     sweeper, unary = _SoftSweeper(problem, temperature), problem.unary
-    max_sweeps, tol = problem.limits.for_sweeps(unary.dtype)
+    limits = *problem.limits.for_sweeps(unary.dtype), problem.entropy != "regions"
     messages = problem.messages
     if messages is None:
         messages = unary.new_zeros(len(unary), len(sweeper.ends), unary.shape[2])
     with torch.no_grad():
-        progress = _iterate(sweeper.sweep, messages, max_sweeps, tol)
+        progress = _iterate(sweeper.sweep, messages, *limits)
     messages, differentiate = progress.messages, tracked(unary, problem.pairwise)
     if differentiate:
         start = messages.detach().requires_grad_()
-        messages = _FixedPoint.apply(sweeper.sweep(start)[0], start, max_sweeps, tol)
+        messages = _FixedPoint.apply(sweeper.sweep(start)[0], start, limits)
 
     value, log_unary, pairwise = sweeper.read(messages)
     beliefs = problem.polytope.blank_nodes(log_unary.exp())
@@ -135,14 +141,23 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
 
 
 def _iterate(
-    step: Callable[[Tensor], tuple[Tensor, Tensor]], state: Tensor, max_steps: int, tol: float
+    step: Callable[[Tensor], tuple[Tensor, Tensor]],
+    state: Tensor,
+    max_steps: int,
+    tol: float,
+    may_oscillate: bool,
 ) -> Progress:
     """Repeat `step` on each example until the change that it reports is within `tol`."""
     gap = state.new_full(state.shape[:1], math.inf)
     steps = torch.zeros_like(gap, dtype=torch.long)
-    for _ in range(max_steps):
+    marked, damped, before = gap, steps > 0, state
+    for count in range(1, max_steps + 1):
         if not (active := gap > tol).any():
             break
+        halfway = torch.where(before > -math.inf, (state + before) / 2, state)
+        before = state = choose(damped & active, halfway, state)
+        if may_oscillate and count % PATIENCE == 0:
+            marked, damped = gap, damped | ((gap > FAR) & (gap > NO_NEARER * marked))
         following, change = step(state)
         state, gap = choose(active, following, state), choose(active, change, gap)
         steps += active
@@ -153,8 +168,8 @@ class _FixedPoint(torch.autograd.Function):
     """Passes `start` on, and differentiates it as the solution of start = swept(start)."""
 
     @staticmethod
-    def forward(ctx: Any, swept: Tensor, start: Tensor, max_sweeps: int, tol: float) -> Tensor:
-        ctx.sweep, ctx.limits = (swept, start), (max_sweeps, tol)
+    def forward(ctx: Any, swept: Tensor, start: Tensor, limits: tuple[int, float, bool]) -> Tensor:
+        ctx.sweep, ctx.limits = (swept, start), limits
         return start.clone()
 
     @staticmethod
@@ -164,6 +179,8 @@ class _FixedPoint(torch.autograd.Function):
             swept, start = ctx.sweep
             following = gradient + torch.autograd.grad(swept, start, adjoint, retain_graph=True)[0]
             size = following.abs().amax((1, 2)).clamp_min(torch.finfo(gradient.dtype).tiny)
-            return following, (following - adjoint).abs().amax((1, 2)) / size
+            moved = (following - adjoint).abs().amax((1, 2))
+            diverged = moved > DIVERGED * gradient.abs().sum((1, 2))
+            return choose(diverged, gradient, following), torch.where(diverged, 0, moved / size)
 
-        return _iterate(step, gradient, *ctx.limits).messages, None, None, None
+        return _iterate(step, gradient, *ctx.limits).messages, None, None

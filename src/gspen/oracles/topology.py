@@ -4,6 +4,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
 
 from gspen.graph import Graph
 
@@ -57,9 +59,45 @@ class Topology:
             colour[node] = min(set(range(len(taken) + 1)) - taken)
         return [np.flatnonzero(colour == each) for each in range(colour.max() + 1)]
 
+    @cached_property
+    def ordered(self) -> tuple[Indices, Indices, Indices, Indices]:
+        """(starts, splits, ends, node_at), where the ends before a node's split lead downward."""
+        rising = self.node_at < self.node_at[np.arange(len(self.ends)) ^ 1]
+        falling = np.bincount(self.node_at[~rising], minlength=self.num_nodes)
+        ends = np.lexsort((rising, self.node_at))
+        return self.starts, self.starts[:-1] + falling, ends, self.node_at
+
+    @cached_property
+    def waves(self) -> list[Indices]:
+        """The fewest groups of nodes in which each node comes after its lower neighbours."""
+        starts, splits, ends, node_at = self.ordered
+        wave = np.zeros(self.num_nodes, np.int64)
+        for node in range(self.num_nodes):
+            wave[node] = wave[node_at[ends[starts[node] : splits[node]] ^ 1]].max(initial=-1) + 1
+        return np.split(np.argsort(wave, kind="stable"), np.bincount(wave).cumsum()[:-1])
+
+    @cached_property
+    def forest_shares(self) -> NDArray[np.float64]:
+        """For each edge, the share of a few spanning forests that hold it.
+
+        Each forest takes the edges that were used least, until all have been. Saved models predict
+        with these shares, so they must never change. No two costs are equal, which leaves SciPy no
+        choice.
+        """
+        pairs, size = np.sort(self.node_at.reshape(-1, 2), 1), (self.num_nodes,) * 2
+        count = len(pairs)
+        shuffled = np.argsort(np.arange(count) * 2654435761 % 2**32, kind="stable")
+        rank, uses, forests = np.argsort(shuffled), np.zeros(count), 0
+        while not uses.all():
+            costs = sparse.csr_array((uses * count + rank + 1, tuple(pairs.T)), size)
+            uses[shuffled[(minimum_spanning_tree(costs).data.astype(np.int64) - 1) % count]] += 1
+            forests += 1
+        return uses / max(forests, 1)
+
     def entropy_weights(self, entropy: str) -> tuple[NDArray[np.float64], float]:
         """The edges' weights and the crowding, as `gspen.kernels.sweeps` defines them."""
-        return np.ones(len(self.ends) // 2), float(entropy == "regions")
+        weights = self.forest_shares if entropy == "tree" else np.ones(len(self.ends) // 2)
+        return weights, float(entropy == "regions")
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gspen.oracles import Polytope
+from gspen.oracles import Polytope, Vertex
 from gspen.regions import Beliefs, Scores, choose, per_example
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
@@ -18,21 +18,22 @@ class _Mixture:
     polytope: Polytope
     unary: Tensor
     settled: Tensor | float  # the edge beliefs before the pending steps
-    pending: tuple[tuple[Tensor, Tensor], ...]  # (labels, step size)
+    pending: tuple[tuple[Vertex, Tensor], ...]  # each with its step size
 
-    def towards(self, labels: Tensor, size: Tensor) -> "_Mixture":
-        vertex = self.polytope.vertex(labels, self.unary)
-        unary = self.unary.lerp(vertex.unary, per_example(size, self.unary))
+    def towards(self, vertex: Vertex, size: Tensor) -> "_Mixture":
+        end = vertex.beliefs(self.polytope, self.unary).unary
+        unary = self.unary.lerp(end, per_example(size, end))
+        step = vertex._replace(progress=None), size  # Its messages would only take up memory.
         if "pairwise" in vars(self):
-            return _Mixture(self.polytope, unary, self.pairwise, ((labels, size),))
-        return _Mixture(self.polytope, unary, self.settled, (*self.pending, (labels, size)))
+            return _Mixture(self.polytope, unary, self.pairwise, (step,))
+        return _Mixture(self.polytope, unary, self.settled, (*self.pending, step))
 
     @cached_property
     def pairwise(self) -> Tensor:
         tables = self.settled
-        for labels, size in self.pending:
-            vertex = self.polytope.vertex(labels, self.unary).pairwise
-            tables = tables + per_example(size, vertex) * (vertex - tables)
+        for vertex, size in self.pending:
+            end = vertex.beliefs(self.polytope, self.unary).pairwise
+            tables = tables + per_example(size, end) * (end - tables)
         assert isinstance(tables, Tensor)
         return tables
 
@@ -53,38 +54,40 @@ def frank_wolfe(
     scores, oracle, polytope = objective.scores, objective.oracle, objective.polytope
     vertex = oracle.best(scores)
     linear, reach = vertex.value, torch.ones_like(vertex.value)  # `linear` is ⟨θ, p⟩.
-    mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(
-        vertex.labels, reach
-    )
+    mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(vertex, reach)
     height, pull = energy.with_gradient(mixture.beliefs)
     active, iterations = reach > 0, torch.zeros_like(reach, dtype=torch.long)
     labels, gap = vertex.labels, torch.zeros_like(reach)
 
     def slope(pull: Scores) -> Tensor:
         """Of F on the way from the mixture to the vertex, where ∇T is `pull`."""
-        return gain + polytope.score(pull, labels) - pull.dot(mixture.beliefs)
+        return gain + vertex.score(polytope, pull) - pull.dot(mixture.beliefs)
 
     for step in range(1, stopping.most + 2):
         vertex = oracle.best(scores + pull, vertex.progress and vertex.progress.messages)
         labels = choose(active, vertex.labels, labels)
-        gap = choose(active, (vertex.bound - linear - pull.dot(mixture.beliefs)).clamp_min(0), gap)
-        active = active & stopping.unfinished(gap, linear + height)
+        reached = linear + pull.dot(mixture.beliefs)
+        gap = choose(active, (vertex.bound - reached).clamp_min(0), gap)
+        # With cycles the bound may stay above every vertex that the oracle can find.
+        active = active & stopping.unfinished(vertex.value - reached, linear + height)
         if step > stopping.most or not active.any():
             break
 
-        gain, size = polytope.score(scores, labels) - linear, active.to(linear.dtype) / step
+        gain, size = vertex.score(polytope, scores) - linear, active.to(linear.dtype) / step
         if line_search:
             here = slope(pull).clamp_min(0)
-            there = slope(energy.with_gradient(mixture.towards(labels, reach).beliefs)[1])
+            there = slope(energy.with_gradient(mixture.towards(vertex, reach).beliefs)[1])
             size = active * reach * torch.where(there < 0, here / (here - there), 1)
-        new_height, new_pull = energy.with_gradient(mixture.towards(labels, size).beliefs)
+        new_height, new_pull = energy.with_gradient(mixture.towards(vertex, size).beliefs)
         moves = active
         if line_search:
             rounding = 4 * torch.finfo(height.dtype).eps * (linear.abs() + height.abs())
             moves = active & (size * gain + new_height >= height - rounding)
             reach = torch.where(moves, 1, size / 2)
-        mixture, linear = mixture.towards(labels, size * moves), linear + size * moves * gain
+        mixture, linear = mixture.towards(vertex, size * moves), linear + size * moves * gain
         height, pull = choose(moves, new_height, height), new_pull.where(moves, pull)
         iterations += active
 
-    return Solution(mixture.beliefs, linear + height, gap, iterations, scores + pull, labels=labels)
+    # Message passing tries harder from a cold start, so its labels are left until they are read.
+    final = labels if vertex.progress is None else None
+    return Solution(mixture.beliefs, linear + height, gap, iterations, scores + pull, labels=final)

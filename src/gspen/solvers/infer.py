@@ -105,7 +105,8 @@ def infer(
         temperature: 0 seeks the best labelling; 1, with no energy, gives a CRF's marginals.
         entropy: "tree", "bethe", or the paper's "regions".
         solver: "auto", or the paper's "frank-wolfe" or "mirror-descent".
-        oracle: "auto" chooses from the graph.
+        oracle: "auto" chooses from the graph. At a temperature of 0, "lp" solves the linear
+            relaxation, whose beliefs may be fractional, and "ilp" finds the exact best labelling.
         mask: `[B, N]`. A node that is False is absent, and so are its edges.
         edge_mask: `[B, E]`, likewise.
         context: A tensor with a row per example, which the energy gets as `scores.context`.

@@ -1,9 +1,12 @@
 """With no energy, one call of the oracle is the answer."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
-from gspen.oracles.contract import Progress
+from gspen.kernels.sweeps import FAR
+from gspen.oracles.contract import MOST_SWEEPS, Progress
 from gspen.regions import LazyBeliefs
 from gspen.solvers.objective import Objective, Solution
 
@@ -16,14 +19,26 @@ def linear(objective: Objective) -> Solution:
         marginals = oracle.marginals(scores, temperature, edges=edges)
         beliefs = oracle.beliefs(marginals, scores, temperature)
         gap, sweeps = _progress(marginals.value, marginals.progress)
+        if marginals.progress is not None and oracle.limits.max_iter is None:
+            _warn_if_unsettled(gap, sweeps)
         return Solution(beliefs, marginals.value, gap, sweeps, scores, (scores, temperature))
 
-    labels, value, progress = oracle.best(scores)
+    vertex, polytope = oracle.best(scores), objective.polytope
+    labels, value, progress = vertex[:3]
     if torch.is_grad_enabled() and scores.requires_grad:
-        value = objective.polytope.score(scores, labels)
-    kept = labels.clone()  # The caller may change the labels before reading the beliefs.
-    beliefs = LazyBeliefs(lambda: objective.polytope.vertex(kept, scores.unary))
+        value = vertex.score(polytope, scores)
+    kept = vertex._replace(labels=labels.clone())  # The caller may change the labels meanwhile.
+    beliefs = LazyBeliefs(lambda: kept.beliefs(polytope, scores.unary))
     return Solution(beliefs, value, *_progress(value, progress), scores, labels=labels)
+
+
+def _warn_if_unsettled(gap: Tensor, sweeps: Tensor) -> None:
+    if ((sweeps >= MOST_SWEEPS) & (gap > FAR)).any():
+        warnings.warn(
+            f"message passing did not converge in {MOST_SWEEPS:,} sweeps for some examples; their "
+            "gap says how far their edge and node beliefs disagree",
+            stacklevel=2,
+        )
 
 
 def _progress(value: Tensor, progress: Progress | None) -> tuple[Tensor, Tensor]:

@@ -137,7 +137,7 @@ class Objective:
     @cached_property
     def oracle(self) -> Oracle:
         limits = self.settings.oracle_limits(with_energy=self.energy is not None)
-        return Oracle(self.polytope, self.settings.entropy, limits)
+        return Oracle(self.polytope, self.settings.entropy, limits, method=self.settings.oracle)
 
     def plus(self, bonus: Tensor) -> "Objective":
         """With `bonus` added to the node scores. The energy still sees the scores without it."""

@@ -30,10 +30,11 @@ class Settings:
                 check_count(name, getattr(self, name))
         if self.tol is not None:
             check_non_negative("tol", self.tol)
-        if self.solver == "frank-wolfe" and self.temperature > 0:
-            raise InputError(
-                f"solver 'frank-wolfe' needs temperature=0; got temperature={self.temperature}"
-            )
+        for name in ("solver", "oracle"):
+            if (choice := getattr(self, name)) in ("frank-wolfe", "lp", "ilp") and self.temperature:
+                raise InputError(
+                    f"{name} {choice!r} needs temperature=0; got temperature={self.temperature}"
+                )
 
     def oracle_limits(self, *, with_energy: bool) -> Limits:
         if with_energy:

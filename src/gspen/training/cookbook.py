@@ -1,9 +1,13 @@
 """The recipes that have names. docs/results.md lists where they differ from the paper's."""
 
 from dataclasses import replace
+from functools import partial
 
 from gspen.errors import check_choice
 from gspen.training.recipes import Recipe, Stage
+
+# On a forest these change nothing. With many cycles the "tree" entropy takes thousands of sweeps.
+_ANY_GRAPH = partial(Stage, entropy="bethe", sweeps=30)
 
 _LABEL_SETS = Recipe(
     stages=(
@@ -17,8 +21,8 @@ _LABEL_SETS = Recipe(
             averaging=0.9,
             epochs=200,
         ),
-        Stage(part="edges", network="table", learning_rate=3e-3, epochs=30, patience=4),
-        Stage(
+        _ANY_GRAPH(part="edges", network="table", learning_rate=3e-3, epochs=30, patience=4),
+        _ANY_GRAPH(
             part="energy",
             hidden=(64,),
             loss="marginal",
@@ -45,10 +49,11 @@ _SEQUENCES = Recipe(
         Stage(
             part="energy",
             network="convolutional",
+            width=9,
             loss="marginal",
-            max_iter=5,
-            learning_rate=1e-2,
-            averaging=0.97,
+            max_iter=3,
+            learning_rate=2e-2,
+            averaging=0.98,
             patience=3,
         ),
     ),
@@ -101,8 +106,28 @@ _BIBTEX = Recipe(
     selective=False,
 )
 
+_WORDS_STAGE = partial(Stage, margin=1.0, entropy="regions", sweeps=10, clip=1.0, averaging=0.95)
+
+_WORDS = Recipe(
+    stages=(
+        _WORDS_STAGE(part="scores", hidden=(200, 200), dropout=0.5, batch_size=32),
+        _WORDS_STAGE(part="edges", network="table", learning_rate=3e-2, epochs=50, patience=3),
+        _WORDS_STAGE(
+            part="energy",
+            hidden=(1000,),
+            with_edges=True,
+            solver="mirror-descent",
+            max_iter=10,
+            learning_rate=3e-3,
+            epochs=50,
+            patience=3,
+        ),
+    ),
+    selective=False,
+)
+
 LABEL_SET_RECIPES = {"default": _LABEL_SETS, "paper-bibtex": _BIBTEX}
-SEQUENCE_RECIPES = {"default": _SEQUENCES}
+SEQUENCE_RECIPES = {"default": _SEQUENCES, "paper-words": _WORDS}
 
 
 def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:

@@ -17,6 +17,9 @@ from gspen.training.progress import Progress
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 
+_LEAST_GAIN = 0.01
+"""A smaller relative gain in the validation log-likelihood is no reason to go on."""
+
 
 class Verdict(NamedTuple):
     """How a model does on validation data. Higher is better; ties go to the likelihood."""
@@ -99,7 +102,7 @@ class Trainer:
                         best, best_epoch, last_gain = verdict, epoch, epoch
                         best_state = copy.deepcopy(model.state_dict())
                 # A metric can stay flat for long, early on or on few examples.
-                if verdict.log_likelihood > likeliest:
+                if verdict.log_likelihood > likeliest * (1 - _LEAST_GAIN):
                     likeliest, last_gain = verdict.log_likelihood, epoch
                 losses.append(total / len(self.examples))
                 scores.append(verdict.score)

@@ -1,0 +1,66 @@
+"""Which labels depend on each other, by their mutual information."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.special import xlogy
+
+from gspen.errors import InputError
+
+_UNKNOWN = -100
+_MOST_COUNTS = 1 << 29
+
+
+def mutual_information(labels: Any) -> NDArray[np.float64]:
+    """`[L, L]`, from whole numbers `[n, L]`. Each pair counts the rows in which both are known."""
+    values = _checked(labels)
+    states, count = np.unique(values[values >= 0]), values.shape[1]
+    if (len(states) * count) ** 2 > _MOST_COUNTS:
+        raise InputError(f"{count:,} labels of {len(states):,} states are too many to compare")
+    counts = np.zeros((len(states), len(states), count, count))
+    for start in range(0, len(values), 1 << 14):  # Counts this small are exact in float32.
+        flags = (values[start : start + (1 << 14)] == states[:, None, None]).astype(np.float32)
+        counts += flags.transpose(0, 2, 1)[:, None] @ flags
+    joint = counts / np.maximum(counts.sum((0, 1)), 1)
+    first, second = joint.sum(1), joint.sum(0)
+    return xlogy(joint, joint).sum((0, 1)) - (xlogy(first, first) + xlogy(second, second)).sum(0)
+
+
+def spanning_tree(information: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The pairs of the spanning tree with the most information, in order."""
+    pairs, ranks = _ranked(information), np.zeros_like(information)
+    ranks[tuple(pairs.T)] = np.arange(len(pairs)) + 1  # SciPy reads 0 as no edge.
+    return np.argwhere(minimum_spanning_tree(ranks).toarray())
+
+
+def strongest(information: NDArray[np.float64], count: int) -> NDArray[np.int64]:
+    """The `count` pairs with the most information, strongest first."""
+    return _ranked(information)[:count]
+
+
+def _ranked(information: NDArray[np.float64]) -> NDArray[np.int64]:
+    pairs = np.column_stack(np.triu_indices(len(information), k=1))
+    return pairs[np.argsort(-information[tuple(pairs.T)].round(12), kind="stable")]
+
+
+def _checked(labels: Any) -> NDArray[Any]:
+    try:
+        values = np.asarray(labels.toarray() if sparse.issparse(labels) else labels)
+        values = values if values.dtype.kind in "iu" else values.astype(np.float32)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 2 or not values.size:
+        raise InputError("labels must be a matrix of numbers, with a column for each node")
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), _UNKNOWN, values)
+    whole = np.isfinite(values) & (values == values.round()) & (values >= 0)
+    if (invalid := ~whole & (values != _UNKNOWN)).any():
+        row, column = np.argwhere(invalid)[0]
+        raise InputError(
+            f"labels[{row}, {column}] is {values[row, column]:g}; a label is a whole number from "
+            f"0, or NaN or {_UNKNOWN} if it is unknown"
+        )
+    return values

@@ -1,0 +1,124 @@
+"""The linear relaxation and the integer program, solved by HiGHS an example at a time."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+from torch import Tensor
+
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.kernels.runtime import Array
+from gspen.oracles.bridge import array
+from gspen.oracles.contract import Problem, Vertex
+from gspen.oracles.logspace import pin_absent
+from gspen.regions import Beliefs
+
+_INFEASIBLE = 2
+_SEARCH = {"mip_rel_gap": math.inf, "node_limit": 1000}  # Stop at the first legal labelling.
+
+
+def fractional(problem: Problem) -> tuple[Beliefs, Tensor]:
+    """The best point of the local polytope, and its value: -inf if the polytope is empty."""
+    polytope, unary = problem.polytope, problem.unary
+    (batch, nodes, states), edges = unary.shape, polytope.graph.num_edges
+    points, values = np.zeros((batch, (nodes + edges * states) * states)), np.empty(batch)
+    for example, scores in _examples(problem, range(batch)):
+        result, values[example] = _solve(problem, scores, integral=False), -math.inf
+        if _solved(result, example):
+            points[example] = np.where(scores > -math.inf, result.x.clip(0, 1), 0)
+            values[example] = np.where(points[example] > 0, scores, 0) @ points[example]
+    by_node, by_edge = unary.new_tensor(points).tensor_split([nodes * states], 1)
+    joint = polytope.blank_edges(by_edge.reshape(batch, edges, states, states))
+    beliefs = Beliefs(polytope.blank_nodes(by_node.reshape(unary.shape)), lambda: joint)
+    return beliefs, torch.from_numpy(values).to(unary)
+
+
+def best(problem: Problem) -> Vertex:
+    """The exact best labelling."""
+    labels = torch.zeros_like(problem.unary[..., 0], dtype=torch.long)
+    for example, scores in _examples(problem, range(len(labels))):
+        if _solved(result := _solve(problem, scores, integral=True, mip_rel_gap=0), example):
+            labels[example] = _labels(problem, result.x)
+    return Vertex(labels, _value(problem, labels))
+
+
+def made_legal(problem: Problem, vertex: Vertex) -> Vertex:
+    """Search on where message passing found no legal labelling, but could not rule one out."""
+    assert vertex.progress is not None
+    assert vertex.ceiling is not None
+    failed = vertex.value.isneginf() & vertex.ceiling.isfinite()
+    labels, ceiling = vertex.labels.clone(), vertex.ceiling.clone()
+    for example, scores in _examples(problem, failed.nonzero()[:, 0].tolist()):
+        result = _solve(problem, scores, integral=True, **_SEARCH)
+        if result.x is not None:
+            labels[example] = _labels(problem, result.x)
+        elif result.status == _INFEASIBLE:
+            ceiling[example] = -math.inf
+    value = torch.where(failed, _value(problem, labels), vertex.value)
+    progress = vertex.progress._replace(
+        gap=torch.where(failed, ceiling - value, vertex.progress.gap)
+    )
+    return Vertex(labels, value, progress, ceiling)
+
+
+def _examples(problem: Problem, chosen: Any) -> Iterator[tuple[int, Array]]:
+    """Each one's node and edge scores as a vector. An absent edge scores 0."""
+    polytope, (_, _, states) = problem.polytope, problem.unary.shape
+    unary, pairwise = array(pin_absent(polytope, problem.unary)), array(problem.pairwise)
+    for example in chosen:
+        tables = np.zeros((polytope.graph.num_edges, states, states))
+        tables += pairwise[min(example, len(pairwise) - 1)]
+        if polytope.edge_mask is not None:
+            tables[~array(polytope.edge_mask[example])] = 0
+        yield example, np.concatenate([unary[example].ravel(), tables.ravel()])
+
+
+def _solve(problem: Problem, scores: Array, *, integral: bool, **options: float) -> Any:
+    graph, states = problem.polytope.graph, problem.unary.shape[2]
+    allowed = scores > -math.inf
+    # HiGHS has absolute tolerances near 1e-6, and takes a cost of 1e20 for infinite.
+    sizes = np.abs(scores[allowed & (scores != 0)])
+    scale = np.median(sizes) / 1e3 if len(sizes) else 1.0
+    return optimize.milp(
+        np.where(allowed, -scores / scale, 0).clip(-1e15, 1e15),
+        integrality=integral & (np.arange(len(scores)) < graph.num_nodes * states),
+        bounds=optimize.Bounds(0, allowed),
+        constraints=_constraints(graph, states),
+        options=options,
+    )
+
+
+@lru_cache(maxsize=8)
+def _constraints(graph: Graph, states: int) -> optimize.LinearConstraint:
+    """Each node's beliefs sum to 1, and each edge's sum to those of both its nodes."""
+    nodes, edges = graph.num_nodes, graph.num_edges
+    same, total = sparse.eye_array(states), np.ones((1, states))
+    rows = [[sparse.kron(sparse.eye_array(nodes), total), None]]
+    sums = sparse.kron(same, total), sparse.kron(total, same)
+    for ends, summed in zip(graph.edges.numpy().T, sums, strict=True):
+        node_of = sparse.eye_array(nodes, format="csr")[ends]
+        rows.append([-sparse.kron(node_of, same), sparse.kron(sparse.eye_array(edges), summed)])
+    targets = np.arange(nodes + 2 * edges * states) < nodes
+    return optimize.LinearConstraint(sparse.block_array(rows, format="csc"), targets, targets)
+
+
+def _solved(result: Any, example: int) -> bool:
+    if result.status not in (0, _INFEASIBLE):
+        raise InputError(f"HiGHS could not solve example {example}: {result.message}")
+    return result.status == 0
+
+
+def _labels(problem: Problem, point: Array) -> Tensor:
+    _, nodes, states = problem.unary.shape
+    return torch.from_numpy(point[: nodes * states].reshape(nodes, states).argmax(1))
+
+
+@torch.no_grad()
+def _value(problem: Problem, labels: Tensor) -> Tensor:
+    """It is -inf wherever the labelling is not legal."""
+    return torch.cat(problem.polytope.terms((problem.unary, problem.pairwise), labels), 1).sum(1)
