@@ -79,3 +79,14 @@ def test_bad_settings_are_an_error_at_construction(options, message):
 def test_an_unknown_reduction_is_an_error():
     with pytest.raises(InputError, match="reduction must be one of 'mean', 'sum', 'none'"):
         random_case().loss(torch.zeros(3, 5), "max")
+
+
+def test_a_wrong_local_maximum_is_pushed_down_even_below_the_truth():
+    # The scores lead the solver to state 0, but the energy has a higher, narrow peak at state 1.
+    unary = torch.tensor([[[4.0, 0.0]]], requires_grad=True)
+    head = GSPEN(Graph(1), energy=lambda beliefs, _: 9 * beliefs.unary[:, 0, 1] ** 8)
+    assert head(unary).labels.item() == 0
+    loss = head.loss(unary, None, torch.tensor([[1]]))
+    assert loss == 0
+    expected = unary.softmax(2) - torch.tensor([0.0, 1.0])
+    torch.testing.assert_close(torch.autograd.grad(loss, unary)[0], expected)

@@ -23,4 +23,9 @@ def ssvm(objective: Objective, possible: Tensor, margin: float) -> Tensor:
         achieved = achieved + objective.energy(polytope.vertex(labels, unary))
     if undecided.any():
         achieved = choose(undecided.any(1), maximum(objective.given(possible)), achieved)
-    return torch.clamp_min(best - achieved, 0)
+    excess = best - achieved
+    if objective.energy is None:
+        return torch.clamp_min(excess, 0)
+    # Below 0 the solver has ended in a worse local maximum than the truth, and so will prediction.
+    # The gradient must go on pushing that maximum down, as it does in the authors' code.
+    return excess - torch.clamp_max(excess.detach(), 0)
