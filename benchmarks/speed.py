@@ -1,0 +1,117 @@
+"""gspen beside its peers, on one thread. It stops if two answers differ.
+
+python benchmarks/speed.py --pgmax PYTHON --bibtex MODEL DATA --write
+
+docs/speed.md says how to install the peers.
+"""
+
+import argparse
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import limits
+import peers
+import scaling
+import torch
+import workloads as w
+from workloads import microseconds
+
+import gspen
+from gspen.tables import table
+
+PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+Row = list[str]
+
+
+def _row(task: str, peer: str, own: float, theirs: float) -> Row:
+    return [task, peer, f"{own:,.0f}", f"{theirs:,.0f}", f"{theirs / own:,.1f}×"]
+
+
+def _race(task: str, peer: str, own: Callable[[], Any], theirs: Callable[[], Any]) -> Row:
+    torch.testing.assert_close(own(), theirs(), atol=1e-4, rtol=1e-3, check_dtype=False)
+    return _row(task, peer, microseconds(own), microseconds(theirs))
+
+
+def chains() -> Iterator[Row]:
+    words, own = w.words(), w.sentences()
+    struct = partial(peers.with_torch_struct, words)
+    yield _race("words, best labelling", "torch-struct", words.best, struct(best=True))
+    yield _race("words, marginals", "torch-struct", words.marginals, struct(best=False))
+    peer = peers.with_pytorch_crf(own)
+    yield _race("sentences, decode", "pytorch-crf", own.decode, peer.decode)
+    yield _race("sentences, loss and backward", "pytorch-crf", own.gradient, peer.gradient)
+    own, tag = peers.with_crfsuite(own)
+    torch.testing.assert_close(own.decode(), [list(map(int, tags)) for tags in tag()])
+    yield _row("sentences, decode", "CRFsuite", microseconds(own.decode), microseconds(tag))
+
+
+def relaxations() -> Iterator[Row]:
+    for name, problem in (("complete", w.complete()), ("grid", w.grid())):
+        highs = peers.with_highs(problem)
+        optimum = highs()
+        sweeps = next(n for n in count(1) if (problem.bound(n) <= 1.001 * optimum).all())
+        task = f"{name}, LP bound to 0.1% ({sweeps} sweeps)"
+        yield _race(task, "HiGHS", partial(problem.bound, sweeps), highs)
+
+
+def against_pgmax(python: str) -> Iterator[tuple[Row, float]]:
+    """Its undamped rounds are as few as give the exact answer. The star's marginals come last."""
+    for name, problem, rounds in (("words", w.words(), 4), ("star", w.star(), 2)):
+        for task, own in (("best labelling", problem.best), ("marginals", problem.marginals)):
+            theirs, answer = peers.ask_pgmax(
+                python, problem, best=own == problem.best, rounds=rounds
+            )
+            torch.testing.assert_close(own(), answer, atol=1e-4, rtol=0, check_dtype=False)
+            yield _row(f"{name}, {task}", "PGMax", microseconds(own), theirs), theirs
+
+
+@torch.no_grad()
+def predictions(model: Path, data: Path, unit: float) -> str:
+    network, examples = gspen.load(model)._unlabelled(gspen.read(data).X)
+    own = w.Workload(*network._problem(next(examples.batches(128)))[:3])
+    rows = []
+    for name, problem in (("the model's own", own), ("normal", w.star())):
+        call = partial(problem.infer, energy=network.energy, temperature=0.1)
+        result, time = call(), microseconds(lambda call=call: call().labels)
+        gap = (result.gap / result.value.abs().clamp_min(1)).max()
+        steps = f"{result.iterations.max()}"
+        rows.append([name, steps, f"{gap:.0e}", f"{time:,.0f}", f"{time / unit:.1f}"])
+    return table(["scores", "most steps", "largest relative gap", "µs", "PGMax calls"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pgmax", metavar="PYTHON", help="of an environment that has PGMax")
+    parser.add_argument("--bibtex", nargs=2, type=Path, help="a paper-bibtex model, and its data")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/speed.md")
+    options = parser.parse_args()
+    if (options.write and not options.bibtex) or (options.bibtex and not options.pgmax):
+        parser.error("--write needs --bibtex, which needs --pgmax")
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # The peers inherit this.
+    torch.set_num_threads(1)
+    pgmax = list(against_pgmax(options.pgmax)) if options.pgmax else []
+    rows = sorted([*chains(), *(row for row, _ in pgmax)], reverse=True) + list(relaxations())
+    tables = {"peers": table(["task", "peer", "gspen, µs", "peer, µs", "ratio"], rows, left=2)}
+    if options.bibtex:
+        tables["predictions"] = predictions(*options.bibtex, unit=pgmax[-1][1])
+    tables |= {"floors": limits.floors(), "ten times": scaling.ten_times()}
+    os.sched_setaffinity(0, cores)
+    tables["two threads"] = scaling.two_threads()
+
+    print("\n\n".join(tables.values()))
+    if options.write:
+        page = PAGE.read_text()
+        for name, text in tables.items():
+            page = re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", rf"\g<1>{text}\n", page)
+        PAGE.write_text(page)
+
+
+if __name__ == "__main__":
+    main()
