@@ -145,7 +145,8 @@ def spoiled(shape, place, value):
     ("changes", "message"),
     [
         ({"graph": [(0, 1)]}, "graph must be a gspen.Graph; got list"),
-        ({"graph": Graph.complete(3)}, "the graph has a cycle"),
+        ({"oracle": "lp"}, "oracle 'lp' needs temperature=0"),
+        ({"oracle": "ilp"}, "oracle 'ilp' needs temperature=0"),
         ({"unary": np.zeros((4, 3, 2))}, "unary must be a torch tensor; got ndarray"),
         ({"unary": torch.zeros(4, 3, 2).long()}, "floating-point scores; got torch.int64"),
         ({"unary": torch.zeros(3, 2)}, "shape [batch, 3, states] for this graph; got [3, 2]"),

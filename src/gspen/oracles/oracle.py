@@ -1,7 +1,7 @@
 """Chooses the algorithms for a graph, and keeps what they all promise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 
@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from gspen.errors import InputError
-from gspen.oracles import forest, forest_torch, relaxation, relaxation_torch, sweeps, sweeps_torch
+from gspen.oracles import (
+    forest,
+    forest_torch,
+    penalties,
+    relaxation,
+    relaxation_torch,
+    sweeps,
+    sweeps_torch,
+)
 from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
@@ -31,16 +39,22 @@ class Oracle:
     limits: Limits = Limits()  # noqa: RUF009 (it is immutable)
     compiled: bool = True  # False takes the plain-torch algorithms on the CPU too.
     method: str = "auto"  # one of ORACLES
+    instalment: int | None = None  # the most sweeps for marginals with cycles, if `limits` has none
+
+    @property
+    def has_cycles(self) -> bool:
+        return not topology(self.polytope.graph).is_forest
 
     def best(self, scores: Scores, messages: Tensor | None = None) -> Vertex:
         """O₀: the best labelling or, with cycles and the method "auto", the best that is found."""
         problem = self._problem(scores, messages)
         if self.method == "ilp":
             vertex = _programs().best(problem)
-        elif topology(self.polytope.graph).is_forest:
+        elif not self.has_cycles:
             vertex = self._on_device(scores, forest, forest_torch).best(problem)
         else:
-            vertex = self._on_device(scores, relaxation, relaxation_torch).best(problem)
+            module = self._on_device(scores, relaxation, relaxation_torch)
+            vertex = penalties.best(module.best, problem, scores)
             if self.polytope.forbids and vertex.value.isneginf().any():
                 vertex = _programs().made_legal(problem, vertex)
         self._check(vertex.value, vertex.bound)
@@ -60,13 +74,41 @@ class Oracle:
         """O_τ for τ > 0. The value and the beliefs are differentiable."""
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
-        graph = self.polytope.graph
-        exact = graph.num_edges == 0 or (self.entropy != "regions" and topology(graph).is_forest)
-        modules = (forest, forest_torch) if exact else (sweeps, sweeps_torch)
-        module = self._on_device(scores, *modules)
-        marginals = module.marginals(self._problem(scores, messages), temperature, edges)
+        problem, cycles = self._problem(scores, messages), self.has_cycles
+        if cycles and messages is None and self.polytope.allowed_pairs is not None:
+            self._check_satisfiable(scores)
+        if cycles and self.limits.max_iter is None:
+            problem = problem._replace(limits=self.limits._replace(max_iter=self.instalment))
+        if cycles or (self.entropy == "regions" and self.polytope.graph.num_edges):
+            algorithm = self._on_device(scores, sweeps, sweeps_torch).marginals
+            marginals = penalties.marginals(algorithm, problem, scores, temperature, edges)
+        else:
+            algorithm = self._on_device(scores, forest, forest_torch).marginals
+            marginals = algorithm(problem, temperature, edges)
         self._check(marginals.value, marginals.value)
         return marginals
+
+    def resumable(self, marginals: Marginals) -> Tensor | None:
+        """The messages that lead back to these beliefs. With cycles a cold start may not."""
+        return marginals.progress.messages if self.has_cycles and marginals.progress else None
+
+    def unsettled(self, marginals: Marginals) -> Tensor:
+        """How far message passing's beliefs disagree, `[B]`; 0 where it converged."""
+        assert marginals.progress is not None
+        left = marginals.progress.gap
+        return left.where(left > self.limits.for_sweeps(left.dtype)[1], 0)
+
+    def honest(self, gap: Tensor, value: Tensor, *sources: Marginals) -> Tensor:
+        """A solver's `gap`, computed from `sources`, allowing for sweeps that were cut short.
+
+        Their values are still drifting, so the gap may be anything, even 0. Relative to `value`, it
+        is then no less than their beliefs' disagreement.
+        """
+        if not self.has_cycles:
+            return gap.clamp_min(0)
+        left = torch.stack([self.unsettled(each) for each in sources]).amax(0)
+        doubt = left * value.detach().abs().clamp_min(1)
+        return torch.where(left > 0, gap.abs() + doubt, gap.clamp_min(0))
 
     def beliefs(
         self,
@@ -88,6 +130,15 @@ class Oracle:
 
         return Beliefs(marginals.unary, pairwise)
 
+    def _check_satisfiable(self, scores: Scores) -> None:
+        """With cycles, beliefs can keep to constraints that no labelling can."""
+        polytope, zeros = self.polytope, torch.zeros_like(scores.unary)
+        assert polytope.allowed_pairs is not None
+        own = polytope.mask, polytope.edge_mask, polytope.allowed_states
+        if len(polytope.allowed_pairs) == 1 and all(each is None for each in own):
+            zeros = zeros[:1]  # All examples have the same constraints.
+        replace(self, limits=Limits(), method="auto").best(Scores(zeros))
+
     def _on_device(self, scores: Scores, kernels: ModuleType, plain: ModuleType) -> ModuleType:
         return kernels if self.compiled and scores.unary.is_cpu else plain
 
@@ -103,8 +154,8 @@ class Oracle:
             raise InputError(f"the scores of example {example} are too large for {value.dtype}")
         if bound[example] > -math.inf:
             raise InputError(
-                f"no legal labelling was found for example {example}; oracle='ilp' searches on "
-                "until it finds one or proves that there is none"
+                f"no legal labelling was found for example {example}; at temperature=0, "
+                "oracle='ilp' searches on until it finds one or proves that there is none"
             )
         raise InputError(f"example {example} has no legal labelling: -inf scores forbid them all")
 

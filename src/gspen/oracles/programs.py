@@ -16,10 +16,15 @@ from gspen.kernels.runtime import Array
 from gspen.oracles.bridge import array
 from gspen.oracles.contract import Problem, Vertex
 from gspen.oracles.logspace import pin_absent
-from gspen.regions import Beliefs
+from gspen.oracles.relaxation_torch import improved
+from gspen.regions import Beliefs, choose
 
 _INFEASIBLE = 2
 _SEARCH = {"mip_rel_gap": math.inf, "node_limit": 1000}  # Stop at the first legal labelling.
+
+# HiGHS has absolute tolerances near 1e-6, and takes a cost of 1e20 for infinite.
+_TYPICAL_COST, _LARGEST_COST = 1e5, 1e15
+_NEGLIGIBLE = 1e-2
 
 
 def fractional(problem: Problem) -> tuple[Beliefs, Tensor]:
@@ -59,11 +64,11 @@ def made_legal(problem: Problem, vertex: Vertex) -> Vertex:
             labels[example] = _labels(problem, result.x)
         elif result.status == _INFEASIBLE:
             ceiling[example] = -math.inf
+    labels = choose(failed, improved(problem, labels), labels)
     value = torch.where(failed, _value(problem, labels), vertex.value)
-    progress = vertex.progress._replace(
-        gap=torch.where(failed, ceiling - value, vertex.progress.gap)
-    )
-    return Vertex(labels, value, progress, ceiling)
+    ceiling = ceiling.maximum(value)
+    gap = torch.where(failed, ceiling - value, vertex.progress.gap)
+    return Vertex(labels, value, vertex.progress._replace(gap=gap), ceiling)
 
 
 def _examples(problem: Problem, chosen: Any) -> Iterator[tuple[int, Array]]:
@@ -79,18 +84,40 @@ def _examples(problem: Problem, chosen: Any) -> Iterator[tuple[int, Array]]:
 
 
 def _solve(problem: Problem, scores: Array, *, integral: bool, **options: float) -> Any:
+    """Solve in units of a typical cost, and again if the answer shows that they were unsuitable.
+
+    They are too coarse if most costs are penalties such as 1e9 that the answer avoids, and too fine
+    if it pays one that had to be capped.
+    """
     graph, states = problem.polytope.graph, problem.unary.shape[2]
-    allowed = scores > -math.inf
-    # HiGHS has absolute tolerances near 1e-6, and takes a cost of 1e20 for infinite.
-    sizes = np.abs(scores[allowed & (scores != 0)])
-    scale = np.median(sizes) / 1e3 if len(sizes) else 1.0
-    return optimize.milp(
-        np.where(allowed, -scores / scale, 0).clip(-1e15, 1e15),
-        integrality=integral & (np.arange(len(scores)) < graph.num_nodes * states),
-        bounds=optimize.Bounds(0, allowed),
-        constraints=_constraints(graph, states),
-        options=options,
-    )
+    allowed, on_nodes = scores > -math.inf, graph.num_nodes * states
+    by_node, by_edge = np.split(scores, [on_nodes])
+    costs = np.concatenate([_costs(by_node, states), _costs(by_edge, states**2)])
+    unit = float(np.quantile(costs[costs > 0], 0.5, method="lower")) if costs.any() else 1.0
+    cap, tried = _LARGEST_COST / _TYPICAL_COST, set()
+    while True:
+        result = optimize.milp(
+            np.minimum(costs, cap * unit) / unit * _TYPICAL_COST,
+            integrality=integral & (np.arange(len(scores)) < on_nodes),
+            bounds=optimize.Bounds(0, allowed),
+            constraints=_constraints(graph, states),
+            options=dict(options),
+        )
+        if result.x is None or options == _SEARCH:
+            return result
+        tried.add(unit)
+        used = result.x > 1e-6
+        paid, capped = float(costs[used] @ result.x[used]), costs[used].max() > cap * unit
+        if paid in tried or not (capped or 0 < paid < _NEGLIGIBLE * unit):
+            return result
+        unit = paid
+
+
+def _costs(scores: Array, size: int) -> Array:
+    """How far each allowed entry falls short of the best in its table of `size` entries."""
+    tables = scores.reshape(-1, size)
+    peaks, allowed = tables.max(1, keepdims=True), tables > -math.inf
+    return np.subtract(peaks, tables, out=np.zeros_like(tables), where=allowed).ravel()
 
 
 @lru_cache(maxsize=8)
@@ -121,4 +148,5 @@ def _labels(problem: Problem, point: Array) -> Tensor:
 @torch.no_grad()
 def _value(problem: Problem, labels: Tensor) -> Tensor:
     """It is -inf wherever the labelling is not legal."""
-    return torch.cat(problem.polytope.terms((problem.unary, problem.pairwise), labels), 1).sum(1)
+    terms = problem.polytope.terms((problem.unary, problem.pairwise), labels)
+    return torch.cat(terms, 1).sum(1)

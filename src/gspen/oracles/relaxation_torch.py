@@ -82,6 +82,10 @@ class _Relaxation(Sweeper):
         for wave in self.waves:
             heard = messages[:, wave.ends].where(wave.rising[:, None], self._given(wave, labels))
             labels[:, wave.nodes] = self._totals(wave, heard).argmax(2)
+        return self.improved(labels)
+
+    def improved(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        labels = labels.clone()
         for _ in range(MOST_PASSES):
             before = labels.clone()
             for wave in self.waves:
@@ -95,6 +99,12 @@ class _Relaxation(Sweeper):
                 break
         terms = self.polytope.terms((self.unary, self.pairwise), labels)
         return labels, torch.cat(terms, 1).double().sum(1)
+
+
+@torch.no_grad()
+def improved(problem: Problem, labels: Tensor) -> Tensor:
+    """The labels after local search."""
+    return _Relaxation(problem).improved(labels)[0]
 
 
 @torch.no_grad()

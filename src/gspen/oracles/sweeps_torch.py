@@ -112,6 +112,7 @@ class _SoftSweeper(Sweeper):
         log_unary, spread = soften(totals / self.total_weight, self.temperature)
         tables = self.facing(messages, self.ends[::2]) + messages[:, ::2, :, None]
         log_joint, edge_values = soften(tables.flatten(2), self.temperature * self.weights[::2])
+        spread = spread.where(peaks > -math.inf, 0)  # A node's weight may be 0 or less.
         value = (peaks + self.node_weight[..., 0] * spread).sum(1)
         value = value + torch.where(self.linked[:, ::2, 0], edge_values, 0).sum(1)
         return value, log_unary, self.polytope.blank_edges(log_joint.exp().view_as(tables))
@@ -164,6 +165,16 @@ def _iterate(
     return Progress(gap, steps, state)
 
 
+def _balanced(adjoint: Tensor) -> Tensor:
+    """Adding a constant to a message changes nothing, so its adjoint sums to 0.
+
+    Around a cycle, a rounding error in that sum would grow with every sweep.
+    """
+    sizes = adjoint.abs()
+    total = sizes.sum(2, keepdim=True)
+    return adjoint - adjoint.sum(2, keepdim=True) * (sizes / total.where(total > 0, 1))
+
+
 class _FixedPoint(torch.autograd.Function):
     """Passes `start` on, and differentiates it as the solution of start = swept(start)."""
 
@@ -178,6 +189,7 @@ class _FixedPoint(torch.autograd.Function):
         def step(adjoint: Tensor) -> tuple[Tensor, Tensor]:
             swept, start = ctx.sweep
             following = gradient + torch.autograd.grad(swept, start, adjoint, retain_graph=True)[0]
+            following = _balanced(following)
             size = following.abs().amax((1, 2)).clamp_min(torch.finfo(gradient.dtype).tiny)
             moved = (following - adjoint).abs().amax((1, 2))
             diverged = moved > DIVERGED * gradient.abs().sum((1, 2))

@@ -5,6 +5,9 @@ It keeps the shift δ = z − θ. With A the oracle's value and p its beliefs,
     F = A(z) − ⟨δ, p⟩ + T(p)        gap = A(θ + ∇T) − A(z) − ⟨∇T − δ, p⟩
 
 so it needs no entropy, and no edge beliefs unless the energy reads them.
+
+With cycles the oracle's sweeps may end before they converge, and F is then known only roughly.
+A step that F cannot judge is taken, and the rate halves if it overshoots.
 """
 
 from typing import NamedTuple
@@ -12,11 +15,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gspen.oracles import Marginals, Oracle
 from gspen.regions import Scores, choose
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
 _FIRST_RATE = 0.5
-_GROWTH = 1.5
+_GROWTH, _BLIND_GROWTH = 1.5, 1.1
 
 
 class _Point(NamedTuple):
@@ -25,6 +29,7 @@ class _Point(NamedTuple):
     value: Tensor
     gap: Tensor
     messages: Tensor | None
+    doubt: Tensor | None  # with cycles, how far `value` may be off
 
     @torch.no_grad()
     def overshoots(self, start: "_Point") -> Tensor:
@@ -42,13 +47,28 @@ class _Point(NamedTuple):
         messages = self.messages
         if messages is not None and other.messages is not None:
             messages = choose(keep, messages, other.messages)
+        doubt = self.doubt
+        if doubt is not None and other.doubt is not None:
+            doubt = choose(keep, doubt, other.doubt)
         return _Point(
             self.shift.where(keep, other.shift),
             self.pull.where(keep, other.pull),
             choose(keep, self.value, other.value),
             choose(keep, self.gap, other.gap),
             messages,
+            doubt,
         )
+
+
+@torch.no_grad()
+def _doubt(oracle: Oracle, marginals: Marginals, shift: Scores, temperature: float) -> Tensor:
+    """How far F could drift in as many sweeps again, if each moved every belief like the last."""
+    assert marginals.progress is not None
+    _, sweeps, messages = marginals.progress
+    size = shift.unary.abs().sum((1, 2)) + temperature * messages.shape[1]
+    if shift.pairwise is not None:
+        size = size + shift.pairwise.abs().sum((1, 2, 3))
+    return oracle.unsettled(marginals) * sweeps * size
 
 
 def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -> Solution:
@@ -65,9 +85,11 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
         with torch.no_grad():
             gap = torch.full_like(rest, torch.inf)
             if with_gap:
-                best = oracle.marginals(scores + pull, temperature, messages).value
-                gap = (best - rest - pull.dot(beliefs)).clamp_min(0)
-        return _Point(shift, pull, rest + height, gap, messages)
+                best = oracle.marginals(scores + pull, temperature, messages)
+                gap = best.value - rest - pull.dot(beliefs)
+                gap = oracle.honest(gap, rest + height, marginals, best)
+        doubt = _doubt(oracle, marginals, shift, temperature) if oracle.has_cycles else None
+        return _Point(shift, pull, rest + height, gap, messages, doubt)
 
     point = visit(Scores(torch.zeros_like(scores.unary)), None, with_gap=stopping.least == 0)
     rate = torch.full_like(point.gap, _FIRST_RATE)
@@ -80,12 +102,16 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
         shift = point.shift.lerp(point.pull, rate)
         trial = visit(shift, point.messages, with_gap=step >= stopping.least)
         noise = rounding * point.value.abs().clamp_min(1)
+        if point.doubt is not None and trial.doubt is not None:
+            noise = noise + point.doubt + trial.doubt
         rose = trial.value >= point.value - noise
         following = torch.where(rose, rate * _GROWTH, rate / 2).clamp_max(1)
         # Near the optimum F is too flat to show that a rate is unstable, which gradients would
         # suffer. There the rate does not grow, and it halves if the step overshoots.
-        if step <= stopping.least and (flat := rose & (trial.value <= point.value + noise)).any():
-            held = torch.where(trial.overshoots(point), rate / 2, rate)
+        careful = step <= stopping.least or oracle.has_cycles
+        if careful and (flat := rose & (trial.value <= point.value + noise)).any():
+            steady = rate if step <= stopping.least else (rate * _BLIND_GROWTH).clamp_max(1)
+            held = torch.where(trial.overshoots(point), rate / 2, steady)
             following = torch.where(flat, held, following)
         point, rate = trial.where(active & rose, point), following
         iterations += active
@@ -97,6 +123,6 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
     shifted = scores + point.shift
     marginals = oracle.marginals(shifted, temperature, point.messages, edges=energy.reads_edges)
     beliefs = oracle.beliefs(marginals, shifted, temperature, point.messages)
-    return Solution(
-        beliefs, point.value, gap, iterations, scores + point.pull, (shifted, temperature)
-    )
+    source, messages = (shifted, temperature), oracle.resumable(marginals)
+    gradient = scores + point.pull
+    return Solution(beliefs, point.value, gap, iterations, gradient, source, messages=messages)

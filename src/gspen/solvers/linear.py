@@ -21,7 +21,8 @@ def linear(objective: Objective) -> Solution:
         gap, sweeps = _progress(marginals.value, marginals.progress)
         if marginals.progress is not None and oracle.limits.max_iter is None:
             _warn_if_unsettled(gap, sweeps)
-        return Solution(beliefs, marginals.value, gap, sweeps, scores, (scores, temperature))
+        source, messages = (scores, temperature), oracle.resumable(marginals)
+        return Solution(beliefs, marginals.value, gap, sweeps, scores, source, messages=messages)
 
     vertex, polytope = oracle.best(scores), objective.polytope
     labels, value, progress = vertex[:3]

@@ -31,8 +31,10 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
             entropy = temperature * (marginals.value - dual.dot(beliefs))
             value = scores.dot(beliefs) + height + entropy
             with torch.no_grad():
-                best, gap_messages = _upper_bound(objective, gradient, gap_messages)
-                gap = (best - gradient.dot(beliefs) - entropy).clamp_min(0)
+                best, linear = _upper_bound(objective, gradient, gap_messages)
+                gap, gap_messages = best - gradient.dot(beliefs) - entropy, _messages(linear)
+                sources = (each for each in (marginals, linear) if isinstance(each, Marginals))
+                gap = oracle.honest(gap, value, *sources)
             now = [beliefs.unary, beliefs.pairwise, value, gap]
             if not active.all():  # Examples that have stopped keep what they stopped with.
                 now = [choose(active, *pair) for pair in zip(now, ends, strict=True)]
@@ -47,18 +49,19 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
         iterations += active
 
     unary, pairwise, value, gap = ends
-    return Solution(Beliefs(unary, lambda: pairwise), value, gap, iterations, final, (dual, 1.0))
+    beliefs, messages = Beliefs(unary, lambda: pairwise), oracle.resumable(marginals)
+    return Solution(beliefs, value, gap, iterations, final, (dual, 1.0), messages=messages)
 
 
 def _upper_bound(
     objective: Objective, gradient: Scores, messages: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
-    """The value of the linear problem under `gradient`, and where to start the next such call."""
+) -> tuple[Tensor, Marginals | Vertex]:
+    """The value of the linear problem under `gradient`, and the oracle's whole answer."""
     if (temperature := objective.settings.temperature) > 0:
         marginals = objective.oracle.marginals(gradient, temperature, messages)
-        return marginals.value, _messages(marginals)
+        return marginals.value, marginals
     vertex = objective.oracle.best(gradient, messages)
-    return vertex.bound, _messages(vertex)
+    return vertex.bound, vertex
 
 
 def _messages(answer: Marginals | Vertex) -> Tensor | None:

@@ -14,6 +14,9 @@ from gspen.oracles import Oracle, Polytope
 from gspen.regions import Beliefs, Energy, Scores, View, first_index
 from gspen.solvers.settings import Settings
 
+_SWEEPS_PER_STEP = 250
+"""With cycles. Messages carry over, so a solver's next step goes on where this one was cut off."""
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -24,6 +27,7 @@ class Solution:
     gradient: Scores  # the final g = θ + ∇T
     source: tuple[Scores, float] | None = None  # z and τ, where the beliefs are O_τ(z)
     labels: Tensor | None = None  # the best labelling under g, where it is already known
+    messages: Tensor | None = None  # with cycles, those that go with `source`
 
 
 class BoundEnergy:
@@ -137,7 +141,13 @@ class Objective:
     @cached_property
     def oracle(self) -> Oracle:
         limits = self.settings.oracle_limits(with_energy=self.energy is not None)
-        return Oracle(self.polytope, self.settings.entropy, limits, method=self.settings.oracle)
+        return Oracle(
+            self.polytope,
+            self.settings.entropy,
+            limits,
+            method=self.settings.oracle,
+            instalment=None if self.energy is None else _SWEEPS_PER_STEP,
+        )
 
     def plus(self, bonus: Tensor) -> "Objective":
         """With `bonus` added to the node scores. The energy still sees the scores without it."""

@@ -65,7 +65,12 @@ def _held_value(objective: Objective, solution: Solution) -> Tensor:
     nothing = scores.map(lambda table: table - table.detach())  # Zero, but with a gradient.
     if not scores.requires_grad:
         surrogate = objective.energy(beliefs)
-    elif solution.source is None or nothing.pairwise is None or objective.energy.reads_edges:
+    elif (
+        solution.source is None
+        or nothing.pairwise is None
+        or objective.energy.reads_edges
+        or objective.oracle.has_cycles  # Another call need not arrive at the same beliefs.
+    ):
         surrogate = objective.energy(beliefs) + nothing.dot(beliefs)
     else:  # The gradient of A is the beliefs too, and needs no table per example.
         source, temperature = solution.source

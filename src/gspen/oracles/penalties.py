@@ -1,0 +1,125 @@
+"""Keeps large finite penalties, such as -1e9 for "never", out of message passing.
+
+Messages carry a share of a penalty and later subtract it again, which wipes out every ordinary
+score that was added in between. So an entry that falls far short of the best in its table is first
+forbidden outright. That is exact if the answer loses much less than any such entry would cost. An
+example for which it does not tries again, with only the still larger penalties forbidden.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gspen.oracles.contract import Marginals, Problem, Vertex
+from gspen.regions import Scores, choose, per_example
+
+_FAR_PER_REGION = 64.0
+_RUNG = 256.0  # How much larger the penalties are that the next attempt lets through.
+_MARGIN = 16.0  # Fractional beliefs can pay a fraction of a penalty.
+
+
+class _Attempt(NamedTuple):
+    problem: Problem
+    least: Tensor  # [B]: the value from which its answer stands; -inf if nothing was forbidden
+
+
+def best(algorithm: Callable[[Problem], Vertex], problem: Problem, scores: Scores) -> Vertex:
+    """`algorithm(problem)`, where `scores` are the problem's, without its -inf."""
+    if not _has_penalties(scores, far := _far(problem, 0.0)):
+        return algorithm(problem)
+    kept, unsolved = None, problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
+    for attempt in _attempts(problem, far):
+        vertex = _reusable(algorithm(attempt.problem), attempt, far)
+        if kept is not None:  # The earlier bound is the accurate one for labellings that it covers.
+            ceiling = vertex.bound.maximum(kept.bound)
+            gap = torch.where(ceiling > vertex.bound, ceiling - vertex.value, vertex.progress.gap)
+            progress = vertex.progress._replace(gap=gap, messages=kept.progress.messages)
+            vertex = _merged(unsolved, vertex._replace(progress=progress, ceiling=ceiling), kept)
+        kept, unsolved = vertex, unsolved & ~(vertex.value >= attempt.least)
+        if not unsolved.any():
+            break
+    return vertex
+
+
+def marginals(
+    algorithm: Callable[[Problem, float, bool], Marginals],
+    problem: Problem,
+    scores: Scores,
+    temperature: float,
+    edges: bool,
+) -> Marginals:
+    """Likewise for `algorithm(problem, temperature, edges)`."""
+    if not _has_penalties(scores, far := _far(problem, temperature)):
+        return algorithm(problem, temperature, edges)
+    kept, unsolved = None, problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
+    for attempt in _attempts(problem, far):
+        found = _reusable(algorithm(attempt.problem, temperature, edges), attempt, far)
+        kept = found if kept is None else _merged(unsolved, found, kept)
+        if not (unsolved := unsolved & ~(found.value >= attempt.least)).any():
+            break
+    assert kept is not None
+    return kept
+
+
+def _far(problem: Problem, temperature: float) -> float:
+    graph = problem.polytope.graph
+    return _FAR_PER_REGION * (graph.num_nodes + graph.num_edges) * max(temperature, 1.0)
+
+
+def _has_penalties(scores: Scores, far: float) -> bool:
+    for table in (scores.unary, scores.pairwise):
+        if table is not None and table.numel():
+            lowest, highest = table.detach().aminmax()
+            if highest.item() - lowest.item() > far:
+                return True
+    return False
+
+
+def _attempts(problem: Problem, far: float) -> Iterator[_Attempt]:
+    """The problem with ever fewer penalties forbidden. The last has none. Tables stay shared."""
+    polytope, tables = problem.polytope, (problem.unary, problem.pairwise)
+    shape = len(problem.unary), polytope.graph.num_edges
+
+    def by_region(nodes: Tensor, edges: Tensor, absent: float) -> Tensor:
+        parts = (nodes, polytope.mask), (edges.expand(shape), polytope.edge_mask)
+        return torch.cat([p if mask is None else p.where(mask, absent) for p, mask in parts], 1)
+
+    entries = [table.detach().flatten(2) for table in tables]
+    peaks = [each.amax(2, keepdim=True) for each in entries]
+    costs = [
+        torch.where(each > -math.inf, peak - each, 0)
+        for each, peak in zip(entries, peaks, strict=True)
+    ]
+    utmost = by_region(peaks[0][..., 0], peaks[1][..., 0], 0).double().sum(1)
+    while True:
+        on_nodes, on_edges = (cost.where(cost > far, math.inf).amin(2) for cost in costs)
+        cheapest = by_region(on_nodes, on_edges, math.inf).amin(1)
+        if (smallest := cheapest.min().item()) == math.inf:
+            yield _Attempt(problem, -cheapest)
+            return
+        unary, pairwise = (
+            table.masked_fill(((cost > far) & cost.isfinite()).view_as(table), -math.inf)
+            for table, cost in zip(tables, costs, strict=True)
+        )
+        least = torch.where(cheapest.isfinite(), utmost - cheapest / _MARGIN, -math.inf)
+        yield _Attempt(problem._replace(unary=unary, pairwise=pairwise), least)
+        while far < smallest:  # Fixed rungs, so that no example depends on its batch.
+            far *= _RUNG
+
+
+def _reusable(answer: Any, attempt: _Attempt, far: float) -> Any:
+    """A message of -inf would go on forbidding its state in later calls, with other scores."""
+    messages = answer.progress.messages
+    stale = messages.isneginf() & per_example(attempt.least > -math.inf, messages)
+    progress = answer.progress._replace(messages=messages.masked_fill(stale, -far))
+    return answer._replace(progress=progress)
+
+
+def _merged(keep: Tensor, kept: Any, other: Any) -> Any:
+    """`choose` for each tensor in two nests of named tuples."""
+    if isinstance(kept, tuple):
+        return type(kept)(*(_merged(keep, *pair) for pair in zip(kept, other, strict=True)))
+    return None if kept is None else choose(keep, kept, other)
