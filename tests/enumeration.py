@@ -78,6 +78,21 @@ def entropy_of(case, beliefs, entropy="tree"):
     return nodes.sum(1) + edges.sum(1)
 
 
+def constraints(case):
+    """For a batch of one: A and b, where flat beliefs with A·p = b agree and sum to 1."""
+    nodes = np.arange(case.unary.numel()).reshape(case.unary.shape[1:])
+    edges = nodes.size + np.arange(case.tables.numel()).reshape(case.tables.shape[1:])
+    sums = [(entries, []) for entries in nodes]
+    for edge in case.present[1][0].nonzero()[:, 0].tolist():
+        for node, table in zip(case.graph.edges[edge], (edges[edge], edges[edge].T), strict=True):
+            sums += zip(table, nodes[node], strict=True)
+    rows, target = np.zeros((len(sums), nodes.size + edges.size)), np.zeros(len(sums))
+    for row, (added, subtracted) in zip(rows, sums, strict=True):
+        row[added], row[subtracted] = 1, -1
+    target[: len(nodes)] = case.present[0][0].numpy()
+    return rows, target
+
+
 def local_polytope(case):
     """For a batch of one: which entries of the flat beliefs are free, and their A·p = b.
 
@@ -85,15 +100,7 @@ def local_polytope(case):
     """
     uniform = exact(case.map(lambda table: torch.zeros_like(table).where(~table.isinf(), table)))
     inside = flatten(uniform)[0].numpy()
-    nodes = np.arange(uniform.unary.numel()).reshape(uniform.unary.shape[1:])
-    edges = nodes.size + np.arange(uniform.pairwise.numel()).reshape(uniform.pairwise.shape[1:])
-    sums = [(entries, []) for entries in nodes]
-    for edge in case.present[1][0].nonzero()[:, 0].tolist():
-        for node, table in zip(case.graph.edges[edge], (edges[edge], edges[edge].T), strict=True):
-            sums += zip(table, nodes[node], strict=True)
-    rows = np.zeros((len(sums), len(inside)))
-    for row, (added, subtracted) in zip(rows, sums, strict=True):
-        row[added], row[subtracted] = 1, -1
+    rows = constraints(case)[0]
     free = inside > 0
     matrix = linalg.orth(rows[:, free].T).T if free.any() else np.zeros((0, 0))
     return free, matrix, matrix @ inside[free]

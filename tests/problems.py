@@ -15,6 +15,9 @@ SHARINGS = ("BEKK", "EKK", "KK")
 TREE = Graph(5, [(1, 0), (1, 2), (3, 1), (3, 4)])
 """Has a branch, and edges that point both towards and away from any root."""
 
+HOUSE = Graph(5, [(1, 0), (1, 2), (3, 1), (3, 4), (4, 2), (0, 2)])
+"""A triangle and a square that share an edge."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -78,6 +81,19 @@ def random_forest(nodes, seed):
     joined = [node for node in range(1, nodes) if node == 1 or rng.random() < 0.85]
     edges = [rng.permutation(names[[node, rng.integers(node)]]) for node in joined]
     return Graph(nodes, rng.permutation(edges))
+
+
+def ring(nodes):
+    return Graph(nodes, [(node, (node + 1) % nodes) for node in range(nodes)])
+
+
+def random_cyclic(nodes, seed):
+    """A triangle, and each further node joined to up to two earlier ones, all in random order."""
+    rng = np.random.default_rng(seed)
+    names, pairs = rng.permutation(nodes), [(0, 1), (1, 2), (2, 0)]
+    for node in range(3, nodes):
+        pairs += [(node, other) for other in rng.permutation(node)[: rng.choice([0, 1, 1, 2])]]
+    return Graph(nodes, rng.permutation([rng.permutation(names[[*pair]]) for pair in pairs]))
 
 
 def random_case(

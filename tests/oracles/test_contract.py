@@ -1,8 +1,7 @@
-"""What every oracle promises. To put another under test, add a `Subject` to `SUBJECTS`."""
+"""What every oracle promises. `tests/oracles/subjects.py` lists them."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,6 +14,8 @@ from gspen.oracles import Limits, Oracle
 from gspen.solvers.inputs import admit
 from tests import enumeration
 from tests.enumeration import Answer
+from tests.oracles import references
+from tests.oracles.subjects import SUBJECTS, Subject, every
 from tests.problems import (
     SHARINGS,
     TREE,
@@ -26,59 +27,9 @@ from tests.problems import (
     random_forest,
 )
 
-
-@dataclass(frozen=True)
-class Subject:
-    """An oracle, the graphs that it takes, and an independent solution of its problem."""
-
-    name: str
-    compiled: bool
-    temperature: float
-    entropy: str = "tree"
-    exact: bool = True  # It does not iterate, and agrees with enumeration.
-    random_graph: Callable = random_forest
-    reference: Callable = enumeration.optimum
-    tolerances: tuple[float, float] = (5e-6, 1e-12)  # in float32 and float64
-
-    def __str__(self):
-        return f"{self.name}-{'compiled' if self.compiled else 'torch'}"
-
-    def __call__(self, case):
-        scores, polytope = admit(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
-        oracle = Oracle(polytope, self.entropy, compiled=self.compiled)
-        if self.temperature:
-            return Answer(*oracle.marginals(scores, self.temperature, edges=True)[:3])
-        vertex = oracle.best(scores)
-        assert not vertex.labels[~case.present[0]].any()
-        beliefs = polytope.vertex(vertex.labels, scores.unary)
-        return Answer(vertex.value, beliefs.unary, beliefs.pairwise)
-
-    def expected(self, case):
-        return self.reference(case, self.temperature, self.entropy)
-
-    def tol(self, dtype=torch.float64):
-        return self.tolerances[dtype == torch.float64]
-
-
-SUBJECTS = [
-    subject
-    for compiled in (True, False)
-    for subject in (
-        Subject("best", compiled, 0.0),
-        Subject("marginals", compiled, 0.7),
-        Subject("regions", compiled, 0.7, "regions", exact=False, tolerances=(3e-5, 1e-8)),
-    )
-]
-
-
-def every(condition):
-    return pytest.mark.parametrize("subject", list(filter(condition, SUBJECTS)), ids=str)
-
-
 every_oracle = every(lambda subject: True)
 every_smooth_oracle = every(lambda subject: subject.temperature > 0)
-every_exact_oracle = every(lambda subject: subject.exact)
-every_compiled_oracle = every(lambda subject: subject.compiled)
+every_compiled_oracle = every(lambda subject: subject.compiled and subject.method == "auto")
 both_types = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 both_layouts = pytest.mark.parametrize("states", [2, 3])
 NODES = {1: 4, 2: 7, 3: 5, 8: 3, 16: 2, 17: 3, 33: 2}
@@ -87,7 +38,8 @@ NODES = {1: 4, 2: 7, 3: 5, 8: 3, 16: 2, 17: 3, 33: 2}
 
 def varied_cases(subject, states, count, **options):
     """Cases that cycle through the pairwise shapes, with and without masks and -inf."""
-    for seed in range(count):
+    slow = subject.cyclic and (subject.method != "auto" or not subject.compiled)
+    for seed in range(count)[1:4:2] if slow else range(count):
         graph = subject.random_graph(NODES[states], seed)
         variety = {"sharing": SHARINGS[seed % 3], "masks": seed % 2, "forbid": seed % 4 > 1}
         yield random_case(graph, states, seed=seed, **variety, **options)
@@ -114,10 +66,15 @@ def assert_consistent(case, answer, tol):
     assert_close(answer.pairwise.sum(2), answer.unary[:, second] * edges[..., None], tol)
 
 
-@every_oracle
-@pytest.mark.parametrize("states", NODES)
+@pytest.mark.parametrize(
+    ("subject", "states"),
+    [(each, k) for each in SUBJECTS for k in ([1, 2, 3, 17] if each.cyclic else NODES)],
+    ids=str,
+)
 def test_value_and_beliefs_match_the_definition(subject, states):
     for case in varied_cases(subject, states, 12 if states < 8 else 4, batch=2):
+        if not len((case := subject.solvable(case)).unary):
+            continue
         expected = subject.expected(case)
         for dtype in (torch.float32, torch.float64):
             answer = subject(case.to(dtype))
@@ -137,7 +94,9 @@ def test_edges_and_their_scores_are_optional(subject, states, graph):
 @every_oracle
 @both_layouts
 def test_a_wholly_masked_example_is_zero_throughout(subject, states):
-    case = replace(random_case(states=states), mask=torch.tensor([[1], [0], [1]]).expand(3, 5) > 0)
+    case = replace(
+        random_case(subject.graph, states), mask=torch.tensor([[1], [0], [1]]).expand(3, 5) > 0
+    )
     case.unary[1], case.pairwise[1] = math.nan, math.inf
     for table in with_gradients(subject, case):
         assert table.isfinite().all()
@@ -147,9 +106,10 @@ def test_a_wholly_masked_example_is_zero_throughout(subject, states):
 @every_oracle
 @both_layouts
 def test_a_masked_edge_forbids_nothing(subject, states):
-    case = random_case(Graph.chain(3), states, batch=2, sharing="EKK")
+    case = random_case(subject.line(3), states, batch=2, sharing="EKK")
     case.pairwise[0, 0] = case.pairwise[0, 1, 1:] = -math.inf
-    case = replace(case, edge_mask=torch.tensor([[False, True], [True, True]]))
+    case = replace(case, edge_mask=torch.ones_like(case.present[1]))
+    case.edge_mask[0, 0] = False
     assert_close(subject(case), subject.expected(case), subject.tol())
 
 
@@ -158,7 +118,7 @@ def test_a_masked_edge_forbids_nothing(subject, states):
 @both_types
 @pytest.mark.parametrize("cause", ["node", "edge", "path"])
 def test_an_example_with_no_legal_labelling_is_named(subject, states, dtype, cause):
-    case = random_case(Graph.chain(6), states, batch=LANES + 3).to(dtype)
+    case = random_case(subject.line(6), states, batch=LANES + 3).to(dtype)
     unary, pairwise = case.unary[LANES + 1], case.pairwise[LANES + 1]
     if cause == "node":
         unary[2] = -math.inf
@@ -177,7 +137,7 @@ def test_an_example_with_no_legal_labelling_is_named(subject, states, dtype, cau
 def test_no_finite_score_outweighs_a_prohibition(subject, states, dtype):
     unary = torch.full((1, 6, states), 1e6, dtype=dtype)
     unary[..., 0], unary[0, 0, 1:] = -1e6, -math.inf
-    answer = subject(Case(Graph.chain(6), unary, torch.eye(states, dtype=dtype).log()))
+    answer = subject(Case(subject.line(6), unary, torch.eye(states, dtype=dtype).log()))
     assert_close(answer.unary[0, :, 0], torch.ones(6), subject.tol(dtype))
     assert_close(answer.value, torch.tensor([-6e6]), subject.tol(dtype))
 
@@ -194,7 +154,7 @@ def test_large_scores_lose_only_their_own_rounding(subject, dtype, states, scale
         answer = Answer(*(table.detach().double() for table in found[:3]))
         assert_consistent(case, answer, min(tol, 1e-3))
         # The value is both attained by the beliefs and, up to the entropy, the best score.
-        entropy = subject.temperature * enumeration.entropy_of(case, answer, subject.entropy)
+        entropy = subject.temperature * references.entropy_of(case, answer, subject.entropy)
         attained = enumeration.expected_score(case, answer) + entropy
         assert_close(answer.value / scale, attained / scale, 4 * subject.tol(dtype))
         best = enumeration.exact(case, 0).value
@@ -203,18 +163,19 @@ def test_large_scores_lose_only_their_own_rounding(subject, dtype, states, scale
             assert_close(answer[1:], subject.expected(case)[1:], min(tol, 1e-3))
 
 
-@every_exact_oracle
+@every_oracle
 @both_layouts
-def test_the_lowest_float_acts_as_a_prohibition(subject, states):
-    case = random_case(states=states, forbid=True).to(torch.float32)
-    answer = subject(case.map(lambda table: table.clamp_min(torch.finfo(table.dtype).min)))
+@pytest.mark.parametrize("penalty", [-1e9, torch.finfo(torch.float32).min])
+def test_a_large_penalty_acts_as_a_prohibition(subject, states, penalty):
+    case = random_case(subject.graph, states, forbid=True).to(torch.float32)
+    answer = subject(case.map(lambda table: table.clamp_min(penalty)))
     assert_close(answer, subject.expected(case), subject.tol(torch.float32))
 
 
 @every_oracle
 @both_layouts
 def test_a_value_that_overflows_is_an_error(subject, states):
-    case = random_case(states=states).to(torch.float32)
+    case = random_case(subject.graph, states).to(torch.float32)
     case.unary[2] = 3e38
     with pytest.raises(InputError, match=r"example 2 are too large for torch\.float32"):
         subject(case)
@@ -248,8 +209,10 @@ def test_gradients_match_finite_differences(subject, states, output):
 @both_layouts
 @pytest.mark.parametrize("sharing", SHARINGS)
 def test_the_gradient_of_the_value_is_the_beliefs(subject, states, sharing):
-    case = random_case(states=states, sharing=sharing, masks=True, forbid=True)
-    expected, case = subject.expected(case), case.tracked()
+    case = random_case(subject.graph, states, sharing=sharing, masks=True, forbid=True)
+    # The Bethe entropy has several stationary points here, and the reference finds a worse one.
+    expected = subject(case) if subject.entropy == "bethe" else subject.expected(case)
+    case = case.tracked()
     result = subject(case).value
     wanted = expected.unary, expected.pairwise.sum_to_size(case.pairwise.shape)
     assert_close(gradients(result, case.scores), wanted, subject.tol())
@@ -259,7 +222,9 @@ def test_the_gradient_of_the_value_is_the_beliefs(subject, states, sharing):
 @both_layouts
 @pytest.mark.parametrize("batch", [1, LANES - 1, LANES, LANES + 1, 2 * LANES + 1])
 def test_an_example_does_not_depend_on_its_batch(subject, states, batch):
-    case = random_case(states=states, batch=batch, masks=True, forbid=True).to(torch.float32)
+    case = random_case(subject.graph, states, batch=batch, masks=True, forbid=True).to(
+        torch.float32
+    )
     case.unary[::2] *= 10  # So that examples need different numbers of sweeps.
     together = with_gradients(subject, case)
     for row in {0, batch // 2, batch - 1}:
@@ -273,7 +238,7 @@ def test_an_example_does_not_depend_on_its_batch(subject, states, batch):
 @both_layouts
 @pytest.mark.parametrize("sharing", ["EKK", "KK"])
 def test_a_shared_table_gets_the_sum_of_its_gradients(subject, states, sharing):
-    case = random_case(states=states, batch=LANES + 3, sharing=sharing, masks=True)
+    case = random_case(subject.graph, states, batch=LANES + 3, sharing=sharing, masks=True)
     expanded = with_gradients(subject, replace(case, pairwise=case.tables))[-1]
     summed = expanded.sum_to_size(case.pairwise.shape)
     assert_close(with_gradients(subject, case)[-1], summed, subject.tol())
@@ -283,7 +248,7 @@ def test_a_shared_table_gets_the_sum_of_its_gradients(subject, states, sharing):
 @both_layouts
 @pytest.mark.parametrize("sharing", SHARINGS)
 def test_an_empty_batch_gives_empty_results(subject, states, sharing):
-    case = random_case(states=states, batch=0, sharing=sharing, masks=True)
+    case = random_case(subject.graph, states, batch=0, sharing=sharing, masks=True)
     found = with_gradients(subject, case)
     assert [table.shape for table in found[:3]] == [(0,), case.unary.shape, case.tables.shape]
     assert not any(table.any() for table in found[3:])
@@ -316,7 +281,7 @@ def test_conditionals_too_many_to_keep_are_recomputed(sharing):
     assert_close(found, expected, 1e-11)
 
 
-@every_exact_oracle
+@every(lambda subject: subject.exact and not subject.cyclic)
 @both_layouts
 def test_rounding_does_not_add_up_along_a_chain(subject, states):
     # With the same score for staying in any state, each edge is an independent choice.
@@ -332,7 +297,7 @@ def test_rounding_does_not_add_up_along_a_chain(subject, states):
     assert answer.value.item() == pytest.approx(value, rel=1e-6)
 
 
-@every_compiled_oracle
+@every(lambda subject: subject.compiled and not subject.cyclic)
 @both_layouts
 @pytest.mark.parametrize("graph", [Graph.chain(3000), Graph.star(300)], ids=["chain", "star"])
 def test_single_precision_follows_double_on_large_graphs(subject, states, graph):
