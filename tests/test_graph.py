@@ -2,9 +2,11 @@ import copy
 import pickle
 import re
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 from gspen import Graph
 from gspen.errors import InputError
@@ -51,8 +53,52 @@ def test_graphs_are_equal_when_nodes_and_directed_edges_are():
 
 
 @pytest.mark.parametrize(
+    "convert",
+    [
+        *(np.array, np.bool_, np.triu, np.tril, np.negative, np.ndarray.tolist),
+        *(sparse.csr_array, sparse.lil_matrix, torch.tensor),
+        lambda matrix: torch.tensor(matrix).to_sparse(),
+        lambda matrix: torch.tensor(matrix).bfloat16(),
+    ],
+)
+def test_an_adjacency_matrix_gives_each_of_its_edges_once(convert):
+    source = nx.gnm_random_graph(9, 14, seed=0)
+    expected = Graph(9, sorted(map(sorted, source.edges)))
+    assert Graph.from_adjacency(convert(nx.to_numpy_array(source))) == expected
+
+
+def test_a_stored_zero_is_no_edge():
+    matrix = sparse.coo_array(([0.0, 0.0], ([0, 1], [1, 1])), shape=(3, 3))
+    assert Graph.from_adjacency(matrix) == Graph(3)
+
+
+def test_networkx_nodes_keep_their_numbers_or_are_counted_in_order():
+    assert Graph.from_networkx(nx.DiGraph([(2, 0), (0, 1)])) == Graph(3, [(2, 0), (0, 1)])
+    named = nx.Graph([("b", "a"), ("a", "c")])
+    assert Graph.from_networkx(named) == Graph(3, [(0, 1), (1, 2)])
+    assert Graph.from_networkx(named, ["a", "b", "c", "d"]) == Graph(4, [(1, 0), (0, 2)])
+    grid = Graph.from_networkx(nx.grid_2d_graph(3, 4))
+    assert sorted(grid.edges.tolist()) == sorted(Graph.grid(3, 4).edges.tolist())
+
+
+@pytest.mark.parametrize(
     ("build", "message"),
     [
+        (lambda: Graph.from_adjacency(np.zeros((2, 3))), "must be square; got [2, 3]"),
+        (lambda: Graph.from_adjacency([0, 1]), "must be square; got [2]"),
+        (lambda: Graph.from_adjacency([["a"]]), "a square matrix of numbers"),
+        (lambda: Graph.from_adjacency(None), "square"),
+        (lambda: Graph.from_adjacency(np.eye(2)), "[0, 0] of the adjacency matrix is a self-loop"),
+        (
+            lambda: Graph.from_adjacency([[0, np.nan], [0, 0]]),
+            "[0, 1] of the adjacency matrix is N",
+        ),
+        (lambda: Graph.from_networkx([(0, 1)]), "must be a networkx graph; got list"),
+        (lambda: Graph.from_networkx(nx.Graph([(0, 0)])), "is a self-loop"),
+        (lambda: Graph.from_networkx(nx.MultiGraph([(0, 1), (0, 1)])), "repeats an earlier edge"),
+        (lambda: Graph.from_networkx(nx.path_graph(2), [0, 1, 1]), "names a node twice"),
+        (lambda: Graph.from_networkx(nx.path_graph(2), [0]), "node 1, which nodes does not name"),
+        (lambda: Graph.strongest_pairs([[0, 1]], -1), "k must be a whole number, at least 0"),
         (lambda: Graph(0), "num_nodes must be a whole number, at least 1; got 0"),
         (lambda: Graph.chain(2.0), "n must be a whole number"),
         (lambda: Graph.grid(2, -1), "w must be a whole number"),

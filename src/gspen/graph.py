@@ -149,7 +149,10 @@ class Graph:
 
 
 def _numpy(values: Any) -> Any:
-    return values.to_dense().numpy(force=True) if isinstance(values, torch.Tensor) else values
+    if not isinstance(values, torch.Tensor):
+        return values
+    values = values.to_dense()
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
 def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
