@@ -201,7 +201,7 @@ def backward(
     out_unary: Array,
     out_pairwise: Array,
 ) -> None:
-    """Compute seed·∇A + τ·∇²A·along. See `gspen.kernels.forest.backward`."""
+    """Compute seed·∇A + τ·∇²A·along. See `gspen.kernels.forest_backward`."""
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     beliefs, tables, present, linked = blocks
     slope, along, seeds, _ = blocks_for(along_unary, along_pairwise, seed, edge_mask)

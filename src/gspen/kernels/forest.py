@@ -30,20 +30,20 @@ _MOST_KEPT = 1 << 20
 
 
 @routine
-def _present(mask: Array, example: int, region: int) -> bool:
+def is_present(mask: Array, example: int, region: int) -> bool:
     return len(mask) == 0 or mask[example, region] != 0
 
 
 @kernel
-def _stored(tables: Array, example: int, edge: int) -> Array:
+def stored_table(tables: Array, example: int, edge: int) -> Array:
     """An edge's table, which examples or edges may share."""
     return tables[min(example, len(tables) - 1), min(edge, tables.shape[1] - 1)]
 
 
 @kernel
-def _table(tables: Array, example: int, edge: int, flipped: int, spare: Array) -> Array:
+def upright_table(tables: Array, example: int, edge: int, flipped: int, spare: Array) -> Array:
     """An edge's table, with the child's states down the rows."""
-    table = _stored(tables, example, edge)
+    table = stored_table(tables, example, edge)
     if not flipped:
         return table
     transpose(table, spare)
@@ -51,7 +51,7 @@ def _table(tables: Array, example: int, edge: int, flipped: int, spare: Array) -
 
 
 @routine
-def _level(scores: Array, node: int) -> float:
+def level_node(scores: Array, node: int) -> float:
     """Shift a node's scores so that the best is 0, and return the shift."""
     peaks = splat(-np.inf, scores)
     for state in range(0, scores.shape[1], LANES):
@@ -64,16 +64,16 @@ def _level(scores: Array, node: int) -> float:
 
 
 @routine
-def _start(unary: Array, mask: Array, example: int, below: Array) -> float:
+def start_example(unary: Array, mask: Array, example: int, below: Array) -> float:
     """Fill `below` `[N, padded K]` with the levelled node scores, and return the shift."""
     states, shift = unary.shape[2], 0.0
     for node in range(len(below)):
-        if _present(mask, example, node):
+        if is_present(mask, example, node):
             store(below, (node, below.shape[1] - LANES), splat(-np.inf, below))
             for state in range(0, states, LANES):
                 scores = load_first(unary, (example, node, state), states - state)
                 store_first(below, (node, state), states - state, scores)
-            shift += _level(below, node)
+            shift += level_node(below, node)
     return shift
 
 
@@ -103,23 +103,23 @@ def best(
     below = aligned(nodes, -(-states // LANES) * LANES, unary)
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
-        total = _start(unary, mask, example, below)
+        total = start_example(unary, mask, example, below)
         for step in range(nodes):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
-            if parent >= 0 and _present(edge_mask, example, edge):
-                table = _table(pairwise, example, edge, flipped, spare)
+            if parent >= 0 and is_present(edge_mask, example, edge):
+                table = upright_table(pairwise, example, edge, flipped, spare)
                 for column in range(0, states, LANES):
                     peaks = _peaks(table, below[node], column)
                     store(below, (parent, column), load(below, (parent, column)) + peaks)
-                total += _level(below, parent)
+                total += level_node(below, parent)
         value[example] = total
 
         for step in range(nodes - 1, -1, -1):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
             label = 0
-            if _present(mask, example, node):
-                if parent >= 0 and _present(edge_mask, example, edge):
-                    table = _stored(pairwise, example, edge)
+            if is_present(mask, example, node):
+                if parent >= 0 and is_present(edge_mask, example, edge):
+                    table = stored_table(pairwise, example, edge)
                     above = labels[example, parent]
                     for state in range(states):
                         below[node, state] += (
@@ -133,7 +133,7 @@ def best(
 
 
 @routine
-def _condition(table: Array, child: Array, temperature: float, weights: Array, sums: Array) -> None:
+def condition(table: Array, child: Array, temperature: float, weights: Array, sums: Array) -> None:
     """Sum the child out of an edge.
 
     Afterwards P(child = r | parent = c) is `weights[r, c] * sums[0, c]`, and `sums[1]` is the
@@ -153,32 +153,6 @@ def _condition(table: Array, child: Array, temperature: float, weights: Array, s
 
 
 @routine
-def _expect(weights: Array, along: Array, slope: Array, sums: Array) -> None:
-    """Put in `sums[2]` the expected direction of an edge and all below it, given the parent."""
-    states = len(weights)
-    for column in range(0, states, LANES):
-        total = splat(0.0, weights)
-        for row in range(states):
-            direction = load_first(along, (row, column), states - column) + slope[row]
-            total += load(weights, (row, column)) * direction
-        store(sums, (2, column), total * load(sums, (0, column)))
-
-
-@routine
-def _centre(slope: Array, below: Array, states: int) -> None:
-    """Shift a node's slopes, which would otherwise grow with the size of its subtree.
-
-    The shift is the smallest slope: the largest may be a very rare state's, and swamp the rest.
-    """
-    least = np.inf
-    for state in range(states):
-        if below[state] > -np.inf and abs(slope[state]) < abs(least):
-            least = slope[state]
-    for state in range(states):
-        slope[state] = slope[state] - least if below[state] > -np.inf else 0.0
-
-
-@routine
 def _normalise(beliefs: Array) -> float:
     totals = splat(0.0, beliefs)
     for state in range(0, len(beliefs), LANES):
@@ -190,7 +164,7 @@ def _normalise(beliefs: Array) -> float:
 
 
 @routine
-def _descend(weights: Array, sums: Array, above: Array, child: Array, joint: Array) -> None:
+def descend(weights: Array, sums: Array, above: Array, child: Array, joint: Array) -> None:
     """From the parent's beliefs, write the child's and, if `joint` has rows, the edge's."""
     states = len(weights)
     for column in range(0, states, LANES):
@@ -205,31 +179,6 @@ def _descend(weights: Array, sums: Array, above: Array, child: Array, joint: Arr
             total += belief
         child[row] = lane_sum(total)
     _normalise(child)
-
-
-@routine
-def _descend_change(
-    weights: Array,
-    sums: Array,
-    along: Array,
-    slope: Array,
-    above: Array,
-    child: Array,
-    joint: Array,
-) -> None:
-    """As `_descend`, which must come first, for the change in the beliefs along a direction."""
-    states = len(weights)
-    store(child, len(child) - LANES, splat(0.0, child))
-    for row in range(states):
-        total = splat(0.0, child)
-        for column in range(0, states, LANES):
-            direction = load_first(along, (row, column), states - column) + slope[row]
-            surprise = (direction - load(sums, (2, column))) * load(sums, (1, column))
-            inherited = load(above, column) * load(sums, (0, column))
-            change = load(weights, (row, column)) * (inherited + surprise)
-            store_first(joint, (row, column), states - column, change)
-            total += change
-        child[row] = lane_sum(total)
 
 
 @kernel
@@ -248,126 +197,50 @@ def marginals(
 ) -> None:
     """Write A = τ log Σ exp(score / τ), the node beliefs and, if asked for, the edge beliefs."""
     _, nodes, states = unary.shape
-    below, weights, sums = _workspace(unary)
+    below, weights, sums = workspace(unary)
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
-        total = _start(unary, mask, example, below)
+        total = start_example(unary, mask, example, below)
         for step in range(nodes):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
-            if parent >= 0 and _present(edge_mask, example, edge):
+            if parent >= 0 and is_present(edge_mask, example, edge):
                 slot = min(node, len(weights) - 1)
-                table = _table(pairwise, example, edge, flipped, spare)
-                _condition(table, below[node], temperature, weights[slot], sums[slot])
-                _add(sums[slot, 1], below[parent])
-                total += _level(below, parent)
+                table = upright_table(pairwise, example, edge, flipped, spare)
+                condition(table, below[node], temperature, weights[slot], sums[slot])
+                add(sums[slot, 1], below[parent])
+                total += level_node(below, parent)
 
         for step in range(nodes - 1, -1, -1):  # From here on `below` turns into the beliefs.
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
             joint = edge_beliefs[example, edge] if len(edge_beliefs) and parent >= 0 else spare[:0]
-            if parent >= 0 and _present(edge_mask, example, edge):
+            if parent >= 0 and is_present(edge_mask, example, edge):
                 slot = min(node, len(weights) - 1)
                 if len(weights) < nodes:
-                    table = _table(pairwise, example, edge, flipped, spare)
-                    _condition(table, below[node], temperature, weights[slot], sums[slot])
+                    table = upright_table(pairwise, example, edge, flipped, spare)
+                    condition(table, below[node], temperature, weights[slot], sums[slot])
                 turn = flipped and len(joint) > 0
                 upright = spare if turn else joint
-                _descend(weights[slot], sums[slot], below[parent], below[node], upright)
+                descend(weights[slot], sums[slot], below[parent], below[node], upright)
                 if turn:
                     transpose(spare, joint)
             else:
-                _clear(joint)
-                if _present(mask, example, node):
-                    total += _softmax(below[node], temperature)
+                clear(joint)
+                if is_present(mask, example, node):
+                    total += softmax(below[node], temperature)
                 else:
-                    _clear(below[node : node + 1])
-            _copy(below[node], beliefs[example, node], states)
+                    clear(below[node : node + 1])
+            copy(below[node], beliefs[example, node], states)
         value[example] = total
 
 
 @kernel
-def backward(
-    start: int,
-    stop: int,
-    tree: Array,
-    unary: Array,
-    pairwise: Array,
-    mask: Array,
-    edge_mask: Array,
-    temperature: float,
-    seed: Array,
-    along_unary: Array,
-    along_pairwise: Array,
-    out_unary: Array,
-    out_pairwise: Array,
-) -> None:
-    """Compute seed·∇A + τ·∇²A·along: seed·p, plus the regions' covariance with `along`.
-
-    It is written to `out_unary`, and added to `out_pairwise`, which may be shared or not given,
-    and may be float64 whatever the scores are.
-    """
-    _, nodes, states = unary.shape
-    below, weights, sums = _workspace(unary)
-    slope, change = aligned(nodes, below.shape[1], unary), aligned(nodes, below.shape[1], unary)
-    spare, spare_along, joint = np.empty((3, states, states), unary.dtype)
-    for example in range(start, stop):
-        _start(unary, mask, example, below)
-        _clear(slope)
-        for node in range(nodes):
-            _copy(along_unary[example, node], slope[node], states)
-        for step in range(nodes):
-            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
-            if parent >= 0 and _present(edge_mask, example, edge):
-                slot = min(node, len(weights) - 1)
-                table = _table(pairwise, example, edge, flipped, spare)
-                along = _table(along_pairwise, example, edge, flipped, spare_along)
-                _centre(slope[node], below[node], states)
-                _condition(table, below[node], temperature, weights[slot], sums[slot])
-                _expect(weights[slot], along, slope[node], sums[slot])
-                _add(sums[slot, 1], below[parent])
-                _add(sums[slot, 2], slope[parent])
-                _level(below, parent)
-
-        for step in range(nodes - 1, -1, -1):
-            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
-            if parent >= 0 and _present(edge_mask, example, edge):
-                slot = min(node, len(weights) - 1)
-                kept, summed = weights[slot], sums[slot]
-                along = _table(along_pairwise, example, edge, flipped, spare_along)
-                if len(weights) < nodes:
-                    table = _table(pairwise, example, edge, flipped, spare)
-                    _condition(table, below[node], temperature, kept, summed)
-                    _expect(kept, along, slope[node], summed)
-                _descend(kept, summed, below[parent], below[node], spare[:0])
-                _descend_change(
-                    kept, summed, along, slope[node], change[parent], change[node], joint
-                )
-                if len(out_pairwise):
-                    if flipped:
-                        transpose(joint, spare)
-                    total = _stored(out_pairwise, example, edge)
-                    for row in range(states):
-                        _add(spare[row] if flipped else joint[row], total[row])
-            elif _present(mask, example, node):
-                _softmax(below[node], temperature)
-                mean = 0.0
-                for state in range(states):
-                    mean += below[node, state] * slope[node, state]
-                for state in range(0, states, LANES):
-                    surprise = load(slope, (node, state)) - mean + seed[example]
-                    store(change, (node, state), load(below, (node, state)) * surprise)
-            else:
-                _clear(change[node : node + 1])
-            _copy(change[node], out_unary[example, node], states)
-
-
-@kernel
-def _workspace(unary: Array) -> tuple[Array, Array, Array]:
-    """Room for each node's scores from below, and for what `_condition` and `_expect` leave."""
+def workspace(unary: Array) -> tuple[Array, Array, Array]:
+    """Room for each node's scores from below, and for each edge's conditionals and sums."""
     _, nodes, states = unary.shape
     padded = -(-states // LANES) * LANES
     slots = nodes if nodes * states * padded <= _MOST_KEPT else 1
     weights, sums = aligned(slots * states, padded, unary), aligned(slots * 3, padded, unary)
-    _clear(sums)
+    clear(sums)
     return (
         aligned(nodes, padded, unary),
         weights.reshape(slots, states, padded),
@@ -376,7 +249,7 @@ def _workspace(unary: Array) -> tuple[Array, Array, Array]:
 
 
 @routine
-def _softmax(scores: Array, temperature: float) -> float:
+def softmax(scores: Array, temperature: float) -> float:
     """Turn levelled scores into beliefs, and return their soft maximum."""
     for state in range(0, len(scores), LANES):
         store(scores, state, exp(load(scores, state) * (1 / temperature)))
@@ -384,7 +257,7 @@ def _softmax(scores: Array, temperature: float) -> float:
 
 
 @routine
-def _add(source: Array, target: Array) -> None:
+def add(source: Array, target: Array) -> None:
     for state in range(0, len(target), LANES):
         count = len(target) - state
         addend = widen_for(load_first(source, state, count), target)
@@ -392,13 +265,13 @@ def _add(source: Array, target: Array) -> None:
 
 
 @routine
-def _copy(source: Array, target: Array, count: int) -> None:
+def copy(source: Array, target: Array, count: int) -> None:
     for state in range(0, count, LANES):
         store_first(target, state, count - state, load_first(source, state, count - state))
 
 
 @routine
-def _clear(table: Array) -> None:
+def clear(table: Array) -> None:
     for row in range(table.shape[0]):
         for column in range(table.shape[1]):
             table[row, column] = 0

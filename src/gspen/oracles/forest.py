@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from gspen.kernels import binary_forest, forest
+from gspen.kernels import binary_forest, forest, forest_backward
 from gspen.kernels.runtime import Array
 from gspen.oracles.bridge import array, flat, problem_arrays, run, spread, tracked
 from gspen.oracles.contract import Marginals, Problem, Vertex
@@ -109,6 +109,7 @@ class _Differentiable(torch.autograd.Function):
         # A shared table sums a term per edge and example. In float32 a million were off by 0.4%.
         out_pairwise = np.zeros_like(wanted, np.float64 if len(wanted) <= 1 else None)
         kernels, arrays = _layout(states, *inputs, array(seed), *along, out_unary, out_pairwise)
+        kernels = forest_backward if kernels is forest else kernels
         tree, shared = topology(ctx.polytope.graph).tree, len(out_pairwise) == 1
 
         def task(start: int, stop: int) -> Array:
