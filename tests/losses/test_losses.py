@@ -106,12 +106,12 @@ def test_the_ssvm_gradient_holds_the_maximiser_fixed(edges, margin, options):
     assert_same_with_gradients(found, expected, [*case.scores, *energy.parameters()], 1e-8)
 
 
-def test_a_truth_above_the_solvers_answer_costs_nothing():
+def test_a_truth_above_the_solvers_answer_costs_nothing_but_keeps_its_gradient():
     # The solver stops at state 0, where the energy is flat; state 1 is better.
     case = Case(Graph(1), torch.tensor([[[1.0, 0.0]]])).tracked()
     loss = case.loss([[1]], temperature=0, energy=lambda p, _: 5 * p.unary[:, 0, 1] ** 2)
     assert loss.tolist() == [0]
-    assert not gradients(loss, case.scores)[0].any()
+    assert gradients(loss, case.scores)[0].tolist() == [[[1, -1]]]
 
 
 def test_an_infinite_slope_at_states_that_known_labels_rule_out_does_no_harm():
