@@ -3,5 +3,6 @@
 from gspen.formats.dataset import Dataset
 from gspen.formats.npz import SequenceDataset
 from gspen.formats.reading import read, read_for_model, read_for_tagger
+from gspen.formats.rules import read_rules
 
-__all__ = ["Dataset", "SequenceDataset", "read", "read_for_model", "read_for_tagger"]
+__all__ = ["Dataset", "SequenceDataset", "read", "read_for_model", "read_for_tagger", "read_rules"]

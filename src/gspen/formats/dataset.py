@@ -1,6 +1,6 @@
 """What reading a file gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,7 @@ class Dataset:
         label_source: what said which columns are labels, such as "bibtex.xml".
         feature_columns: the file's columns that X was made from.
         ignored: the file's other columns, each with the reason.
+        rules: ("implies", child, parent) for each nested label of a Mulan XML.
     """
 
     X: np.ndarray | sparse.csr_array
@@ -29,6 +30,7 @@ class Dataset:
     label_source: str
     feature_columns: list[str]
     ignored: dict[str, str]
+    rules: list[tuple[str, str, str]] = field(default_factory=list)
 
     def __repr__(self) -> str:
         examples, features = self.X.shape

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
 
 from gspen.errors import InputError
+from gspen.formats.mulan import Rule, read_mulan
 from gspen.formats.table import Table
-from gspen.formats.text import read_text
 
 LabelSpec = str | os.PathLike[str] | Iterable[str | int]
 
@@ -24,6 +23,7 @@ class Labels(NamedTuple):
 
     names: list[str]
     source: str
+    rules: tuple[Rule, ...] = ()
 
 
 def find_labels(table: Table, spec: LabelSpec | None) -> Labels:
@@ -58,12 +58,9 @@ def _from_xml_beside(table: Table) -> Labels | None:
 
 
 def _from_xml(table: Table, path: Path) -> Labels:
-    try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not valid XML: {error}") from None
-    names = dict.fromkeys(label.get("name", "") for label in root.iterfind(".//{*}label"))
-    return Labels(sorted(names, key=lambda name: table.positions.get(name, -1)), path.name)
+    names, rules = read_mulan(path)
+    names.sort(key=lambda name: table.positions.get(name, -1))
+    return Labels(names, path.name, tuple(rules))
 
 
 def _from_meka_option(table: Table) -> Labels | None:

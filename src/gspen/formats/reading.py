@@ -132,4 +132,5 @@ def _assemble(table: Table, features: list[Field], labels: Labels) -> Dataset:
             for column in table.columns
             if column.name not in used
         },
+        rules=list(labels.rules),
     )
