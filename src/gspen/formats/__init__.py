@@ -4,5 +4,14 @@ from gspen.formats.dataset import Dataset
 from gspen.formats.npz import SequenceDataset
 from gspen.formats.reading import read, read_for_model, read_for_tagger
 from gspen.formats.rules import read_rules
+from gspen.formats.text_table import read_texts_for_model
 
-__all__ = ["Dataset", "SequenceDataset", "read", "read_for_model", "read_for_tagger", "read_rules"]
+__all__ = [
+    "Dataset",
+    "SequenceDataset",
+    "read",
+    "read_for_model",
+    "read_for_tagger",
+    "read_rules",
+    "read_texts_for_model",
+]

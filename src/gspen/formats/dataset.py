@@ -11,7 +11,7 @@ class Dataset:
     """Examples with their labels, and the role that each column of the file was given.
 
     Attributes:
-        X: [n, features] float32; CSR if the file has sparse rows.
+        X: [n, features] float32; CSR if the file has sparse rows. From a CSV, n texts.
         y: [n, labels] of 0 and 1: int32, or float32 with NaN if some label is unknown.
         label_names: one per column of y.
         feature_names: one per column of X; a nominal column gives a `name=value` per value.
@@ -20,9 +20,10 @@ class Dataset:
         feature_columns: the file's columns that X was made from.
         ignored: the file's other columns, each with the reason.
         rules: ("implies", child, parent) for each nested label of a Mulan XML.
+        ids: the cells of a CSV's `id` column, or None.
     """
 
-    X: np.ndarray | sparse.csr_array
+    X: np.ndarray | sparse.csr_array | list[str]
     y: np.ndarray
     label_names: list[str]
     feature_names: list[str]
@@ -31,7 +32,10 @@ class Dataset:
     feature_columns: list[str]
     ignored: dict[str, str]
     rules: list[tuple[str, str, str]] = field(default_factory=list)
+    ids: list[str] | None = None
 
     def __repr__(self) -> str:
+        if isinstance(self.X, list):
+            return f"Dataset({len(self.X)} texts, {len(self.label_names)} labels)"
         examples, features = self.X.shape
         return f"Dataset({examples} examples, {features} features, {len(self.label_names)} labels)"

@@ -11,20 +11,28 @@ from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
 from gspen.formats.matrices import feature_matrix, label_matrix
 from gspen.formats.npz import SequenceDataset, holds_sequences, read_npz
 from gspen.formats.table import Table
+from gspen.formats.text_table import is_csv, read_texts
 
 
 def read(
-    path: str | os.PathLike[str], *, labels: LabelSpec | None = None
+    path: str | os.PathLike[str], *, labels: LabelSpec | None = None, separator: str | None = None
 ) -> Dataset | SequenceDataset:
-    """Read label sets from a dense or sparse ARFF file, or sequences from an `.npz`.
+    """Read label sets from ARFF or from a CSV of texts, or sequences from an `.npz`.
 
     Args:
-        path: the file. ARFF may be compressed by gzip, bzip2 or xz.
+        path: the file. ARFF and CSV may be compressed by gzip, bzip2 or xz.
         labels: the label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a Mulan XML beside the file or else MEKA's `-C n` says which they are.
+            A CSV has one such column, by default the one named `labels` or `tags`.
+        separator: the character between the labels in a CSV's cell. By default it is whichever
+            of `|`, `;` and `,` the column holds.
     """
-    if holds_sequences(file := _as_path(path)):
+    if is_csv(file := _as_path(path)):
+        return read_texts(file, labels, separator)
+    if separator is not None:
+        raise InputError(f"{path}: a separator is for the cells of labels in a .csv or .tsv file")
+    if holds_sequences(file):
         if labels is not None:
             raise InputError(f"{path}: it has no columns to choose labels from")
         return read_npz(file)
@@ -88,6 +96,8 @@ def _as_path(path: str | os.PathLike[str]) -> Path:
 def _read_table(path: Path) -> Table:
     if holds_sequences(path):
         raise InputError(f"{path}: it holds sequences, but the model predicts label sets")
+    if is_csv(path):
+        raise InputError(f"{path}: the model takes numeric features, which are read only from ARFF")
     return read_arff(path)
 
 
