@@ -23,6 +23,7 @@ from workloads import microseconds
 
 import gspen
 from gspen.tables import table
+from gspen.training.examples import Rows
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 Row = list[str]
@@ -72,7 +73,8 @@ def against_pgmax(python: str) -> Iterator[tuple[Row, float]]:
 
 @torch.no_grad()
 def predictions(model: Path, data: Path, unit: float) -> str:
-    network, examples = gspen.load(model)._unlabelled(gspen.read(data).X)
+    network = gspen.load(model)._model
+    examples = Rows.unlabelled(gspen.read(data).X, network.graph.num_nodes)
     own = w.Workload(*network._problem(next(examples.batches(128)))[:3])
     rows = []
     for name, problem in (("the model's own", own), ("normal", w.star())):

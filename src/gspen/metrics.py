@@ -41,13 +41,20 @@ def label_set_score(
     metric: str, truth: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None
 ) -> float:
     """One of `METRICS`, with a weight per example. Higher is better: the loss is negated."""
+    values, shares = label_set_terms(metric, truth, predicted, weights)
+    return float(np.average(values, weights=shares))
+
+
+def label_set_terms(
+    metric: str, truth: ArrayLike, predicted: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's score, and its share in the mean that `label_set_score` takes."""
     check_choice("metric", metric, METRICS)
     rows = _count(_compare(truth, predicted), axis=1)
     shares = _shares(weights, scored=rows.known > 0)
     if metric == "hamming_loss":
-        return float(-(shares * rows.wrong).sum() / (shares * rows.known).sum())
-    per_example = _f1(rows.hits, rows.wrong) if metric == "f1" else rows.wrong == 0
-    return float(np.average(per_example, weights=shares))
+        return -rows.wrong / np.maximum(rows.known, 1), shares * rows.known
+    return _f1(rows.hits, rows.wrong) if metric == "f1" else 1.0 * (rows.wrong == 0), shares
 
 
 def sequence_metrics(

@@ -18,11 +18,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="ARFF, or .npz for sequences.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="ARFF, a CSV of texts, or .npz for sequences.")
+]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
+Separator = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CHAR", help="What is between the labels in a CSV's cell.  [default: | ; or ,]"
+    ),
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -73,7 +81,24 @@ def train(
         typer.Option(
             metavar="SPEC",
             help="The label columns: names, numbers from 1, a pattern such as 'TAG_*', or a Mulan "
-            "XML file. Not needed if an XML file beside DATA, or MEKA's -C, says which they are.",
+            "XML file. Not needed if an XML file beside DATA, MEKA's -C, or a CSV's column named "
+            "labels or tags says which they are.",
+        ),
+    ] = None,
+    separator: Separator = None,
+    rules: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Rules that predictions never break: a CSV of implies,a,b and excludes,a,b rows, "
+            "or a Mulan XML hierarchy.",
+        ),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For texts: a Hugging Face model's name or folder.  [default: tfidf]",
         ),
     ] = None,
     seed: Seed = 0,
@@ -83,7 +108,9 @@ def train(
     from gspen.cli.commands import train
 
     settings = {"model": model, "recipe": recipe, "device": device, "random_state": seed}
-    train(data, out, valid, labels, settings if metric is None else {**settings, "metric": metric})
+    optional = {"metric": metric, "rules": rules, "encoder": encoder}
+    given = {name: value for name, value in optional.items() if value is not None}
+    train(data, out, valid, {"labels": labels, "separator": separator}, settings | given)
 
 
 @app.command()
@@ -104,11 +131,20 @@ def predict(
 
 
 @app.command()
-def evaluate(model: ModelFile, data: Data, as_json: Json = False, device: Device = "cpu") -> None:
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    as_json: Json = False,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A CSV's column of labels.")
+    ] = None,
+    separator: Separator = None,
+    device: Device = "cpu",
+) -> None:
     """Score a model on labelled data."""
     from gspen.cli.commands import evaluate
 
-    evaluate(model, data, as_json, device)
+    evaluate(model, data, {"labels": labels, "separator": separator}, as_json, device)
 
 
 @app.command()

@@ -1,8 +1,12 @@
 """Faults that an estimator would find too, but could not pin on a file."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 from gspen.errors import InputError
+
+Layout: TypeAlias = dict[str, str | None]
+"""`--labels` and `--separator`, as the readers' keyword arguments."""
 
 
 def check_enough(path: Path, labelled: int, *, to_split: bool = False) -> None:
@@ -11,3 +15,9 @@ def check_enough(path: Path, labelled: int, *, to_split: bool = False) -> None:
         raise InputError(f"{path}: there is no labelled example to use")
     if to_split and labelled < 2:
         raise InputError(f"{path}: its one labelled example cannot both train and validate")
+
+
+def check_no_layout(layout: Layout) -> None:
+    for name, value in layout.items():
+        if value is not None:
+            raise InputError(f"--{name} is for a CSV of texts, but this model does not take texts")

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from gspen.cli import label_sets, sequences
+from gspen.cli.checks import Layout
 from gspen.errors import InputError
 from gspen.estimators.loading import load
 from gspen.estimators.tagger import SequenceTagger
@@ -16,13 +17,13 @@ from gspen.storage import check_writable, write_atomically
 
 
 def train(
-    path: Path, out: Path, valid: Path | None, labels: str | None, settings: dict[str, Any]
+    path: Path, out: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
 ) -> None:
-    _check_output(out, path, valid)
-    data = read(path, labels=labels)
+    _check_output(out, path, valid, settings.get("rules"))
+    data = read(path, **layout)
     task = _task(data)
     print(f"{path}: {task.describe(data)}", file=sys.stderr)
-    estimator = task.fit(data, path, valid, {**settings, "verbose": True})
+    estimator = task.fit(data, path, valid, layout, {**settings, "verbose": True})
     estimator.save(out)
     print(estimator._stage_table())
     print(f"saved {out}", file=sys.stderr)
@@ -40,9 +41,9 @@ def predict(
         file.flush()
 
 
-def evaluate(model: Path, path: Path, as_json: bool, device: str) -> None:
+def evaluate(model: Path, path: Path, layout: Layout, as_json: bool, device: str) -> None:
     estimator = load(model, device=device)
-    metrics = _task(estimator).evaluate(estimator, path)
+    metrics = _task(estimator).evaluate(estimator, path, layout)
     if as_json:
         print(json.dumps(metrics))
     else:

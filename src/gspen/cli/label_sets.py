@@ -3,55 +3,70 @@
 import csv
 import io
 import json
+import re
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gspen.cli.checks import check_enough
+from gspen.cli.checks import Layout, check_enough, check_no_layout
+from gspen.decoding.rules import Rules
 from gspen.errors import InputError
 from gspen.estimators.classifier import MultiLabelClassifier
-from gspen.formats import Dataset, read_for_model
+from gspen.formats import Dataset, read_for_model, read_rules, read_texts_for_model
 from gspen.metrics import label_set_metrics
 
 _DECIMALS = 6
+# How a cell that a spreadsheet would run begins. A signed number is only a number.
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 
 def describe(data: Dataset) -> str:
+    if isinstance(data.X, list):
+        unit, features = "labels", f"texts: {data.feature_columns[0]}"
+    else:
+        unit, features = "columns", f"features: {_some(data.feature_columns, 'columns')}"
     lines = [
         f"{len(data.y):,} examples",
-        f"labels, from {data.label_source}: {_some(data.label_names)}",
-        f"features: {_some(data.feature_columns)}",
-        *(f"ignored: {name} ({reason})" for name, reason in data.ignored.items()),
+        f"labels, from {data.label_source}: {_some(data.label_names, unit)}",
+        features,
+        *(
+            f"ignored: {name or 'the unnamed column'} ({reason})"
+            for name, reason in data.ignored.items()
+        ),
     ]
     return "\n  ".join(lines)
 
 
 def fit(
-    data: Dataset, path: Path, valid: Path | None, settings: dict[str, Any]
+    data: Dataset, path: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
 ) -> MultiLabelClassifier:
+    if "encoder" in settings and not isinstance(data.X, list):
+        raise InputError(f"--encoder is for a CSV of texts, but {path} holds numeric features")
+    settings = {**settings, "rules": _rules(data, settings.get("rules")) or None}
     usable = ~np.isnan(data.y).all(1) & (True if data.weights is None else data.weights > 0)
     check_enough(path, int(usable.sum()), to_split=valid is None)
     X_val = y_val = None
     if valid is not None:
-        held = read_for_model(
-            valid,
-            feature_names=data.feature_names,
-            num_features=len(data.feature_names),
-            label_names=data.label_names,
-            labelled=True,
-        )
+        held = _read_like(data, valid, layout)
         _check_scorable(held, valid)
         if unseen := held.label_names[len(data.label_names) :]:
             message = f"{valid}: labels unseen in training are ignored: {', '.join(unseen)}"
             warnings.warn(message, stacklevel=1)
         X_val, y_val = held.X, held.y[:, : len(data.label_names)]
-    classifier = MultiLabelClassifier(**settings)._fit(data.X, data.y, data.weights, X_val, y_val)
-    classifier._feature_names, classifier.label_names_ = data.feature_names, data.label_names
-    classifier._labels_named = True
-    return classifier
+    return MultiLabelClassifier(**settings)._fit(
+        data.X,
+        data.y,
+        data.weights,
+        X_val,
+        y_val,
+        feature_names=data.feature_names,
+        label_names=data.label_names,
+    )
 
 
 def predict(
@@ -59,24 +74,29 @@ def predict(
 ) -> Iterator[str]:
     if form == "csv" and top is not None:
         raise InputError("--top goes with --format jsonl; a CSV has a column for every label")
-    probabilities, chosen = classifier._predict(_read(classifier, path, labelled=False).X)
+    data = _read(classifier, path, {}, labelled=False)
+    probabilities, chosen = classifier._predict(data.X)
     names = np.array(classifier.label_names_, dtype=object)
     if form == "csv":
         # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
-        yield _csv_line(["labels", *(f"p({name})" for name in names)])
-    for on, row in zip(chosen == 1, probabilities, strict=True):
+        yield _csv_line(
+            [*(["id"] if data.ids else []), "labels", *(f"p({name})" for name in names)]
+        )
+    for index, (on, row) in enumerate(zip(chosen == 1, probabilities, strict=True)):
+        key = {"id": data.ids[index]} if data.ids else {}
         if form == "csv":
             labels = json.dumps(names[on].tolist(), ensure_ascii=False)
-            yield _csv_line([labels, *(f"{belief:.{_DECIMALS}f}" for belief in row)])
+            figures = (f"{belief:.{_DECIMALS}f}" for belief in row)
+            yield _csv_line([*map(_inert, key.values()), labels, *figures])
         else:
             shown = slice(None) if top is None else np.argsort(-row, kind="stable")[:top]
             beliefs = dict(zip(names[shown], row[shown].round(_DECIMALS).tolist(), strict=True))
-            record = {"labels": names[on].tolist(), "probabilities": beliefs}
+            record = {**key, "labels": names[on].tolist(), "probabilities": beliefs}
             yield json.dumps(record, ensure_ascii=False) + "\n"
 
 
-def evaluate(classifier: MultiLabelClassifier, path: Path) -> dict[str, float]:
-    data = _read(classifier, path, labelled=True)
+def evaluate(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> dict[str, float]:
+    data = _read(classifier, path, layout, labelled=True)
     _check_scorable(data, path)
     if unseen := data.label_names[len(classifier.label_names_) :]:
         warnings.warn(
@@ -85,7 +105,58 @@ def evaluate(classifier: MultiLabelClassifier, path: Path) -> dict[str, float]:
     return label_set_metrics(data.y, np.pad(classifier.predict(data.X), [(0, 0), (0, len(unseen))]))
 
 
-def _read(classifier: MultiLabelClassifier, path: Path, *, labelled: bool) -> Dataset:
+def _rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
+    """Those of the data's hierarchy and of the rules file, checked while the file can be named."""
+    sources = {data.label_source: data.rules, str(file): read_rules(file) if file else []}
+    rules: list[tuple[str, str, str]] = []
+    for source, listed in sources.items():
+        if listed:
+            rules = list(dict.fromkeys([*rules, *listed]))
+            try:
+                Rules(rules, data.label_names)
+            except InputError as error:
+                raise InputError(f"{source}: {error}") from None
+            kinds = Counter(kind for kind, _, _ in dict.fromkeys(listed))
+            counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+            print(f"  rules, from {source}: {counts}", file=sys.stderr)
+    return rules
+
+
+def _read_like(data: Dataset, path: Path, layout: Layout) -> Dataset:
+    if isinstance(data.X, list):
+        return read_texts_for_model(
+            path,
+            text_column=data.feature_names[0],
+            label_names=data.label_names,
+            labelled=True,
+            **layout,
+        )
+    return read_for_model(
+        path,
+        feature_names=data.feature_names,
+        num_features=len(data.feature_names),
+        label_names=data.label_names,
+        labelled=True,
+    )
+
+
+def _read(
+    classifier: MultiLabelClassifier, path: Path, layout: Layout, *, labelled: bool
+) -> Dataset:
+    if classifier._texts is not None:
+        data = read_texts_for_model(
+            path,
+            text_column=classifier._feature_names[0] if classifier._feature_names else None,
+            label_names=classifier.label_names_,
+            labelled=labelled,
+            **layout,
+        )
+        if not classifier._labels_named and data.label_names[len(classifier.label_names_) :]:
+            raise InputError(
+                f"{path}: the model's labels have no names, so list them by number, from 0"
+            )
+        return data
+    check_no_layout(layout)
     return read_for_model(
         path,
         feature_names=classifier._feature_names,
@@ -103,9 +174,13 @@ def _check_scorable(data: Dataset, path: Path) -> None:
         warnings.warn(message, stacklevel=1)
 
 
-def _some(names: list[str]) -> str:
+def _some(names: list[str], unit: str) -> str:
     shown = names if len(names) <= 6 else [*names[:3], "...", *names[-2:]]
-    return f"{', '.join(shown)} ({len(names):,} columns)"
+    return f"{', '.join(shown)} ({len(names):,} {unit})"
+
+
+def _inert(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _csv_line(cells: list[str]) -> str:

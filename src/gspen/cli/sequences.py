@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gspen.cli.checks import check_enough
+from gspen.cli.checks import Layout, check_enough, check_no_layout
 from gspen.errors import InputError
 from gspen.estimators.tagger import SequenceTagger
 from gspen.formats import SequenceDataset, read_for_tagger
@@ -19,10 +19,13 @@ def describe(data: SequenceDataset) -> str:
 
 
 def fit(
-    data: SequenceDataset, path: Path, valid: Path | None, settings: dict[str, Any]
+    data: SequenceDataset, path: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
 ) -> SequenceTagger:
     if "metric" in settings:
         raise InputError("--metric is for label sets; a model of sequences aims for accuracy")
+    for name in ("rules", "encoder"):
+        if name in settings:
+            raise InputError(f"--{name} is for label sets, but {path} holds sequences")
     check_enough(path, _count_labelled(data), to_split=valid is None)
     X_val = y_val = None
     if valid is not None:
@@ -41,7 +44,8 @@ def predict(tagger: SequenceTagger, path: Path, form: str, top: int | None) -> I
         yield json.dumps({"tags": tags}, ensure_ascii=False) + "\n"
 
 
-def evaluate(tagger: SequenceTagger, path: Path) -> dict[str, float]:
+def evaluate(tagger: SequenceTagger, path: Path, layout: Layout) -> dict[str, float]:
+    check_no_layout(layout)
     data = read_for_tagger(path, num_features=tagger.n_features_in_, labelled=True)
     check_enough(path, _count_labelled(data))
     return tagger._metrics(data.X, data.y)

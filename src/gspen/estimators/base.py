@@ -36,6 +36,8 @@ class Estimator(BaseEstimator):
     random_state: Any
     verbose: bool
     _metric: str
+    _model: Model
+    history_: list[dict[str, Any]]
 
     _MODEL: ClassVar[type[Model]]
     _SIZE: ClassVar[tuple[str, ...]]
@@ -54,12 +56,22 @@ class Estimator(BaseEstimator):
             "fitted": {name: _plain(value) for name, value in fitted.items()},
             "model": model,
         }
-        write_model(path, description, arrays)
+        write_model(path, description | self._describe_more(arrays), arrays)
+
+    def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        """What else the model file must hold. Its arrays are added to `arrays`."""
+        return {}
+
+    def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        """The reverse. It takes its arrays out of `arrays`."""
 
     @classmethod
-    def _restore(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+    def _restore(
+        cls, description: dict[str, Any], arrays: dict[str, np.ndarray], device: str
+    ) -> Self:
         parameters = description["parameters"].items()
         estimator = cls(**{name: _from_json(name, value) for name, value in parameters})
+        estimator.set_params(device=device)._restore_more(description, arrays)
         estimator._model = saving.restore(cls._MODEL, description["model"], arrays)
         for name in cls._SAVED:
             if name in description["fitted"]:
@@ -110,14 +122,13 @@ class Estimator(BaseEstimator):
             pass
 
     def _trainer(
-        self, recipe: Recipe, examples: Examples, judge: Callable[[Model], Verdict], seed: int
+        self,
+        recipe: Recipe,
+        examples: Examples,
+        judge: Callable[[Model], Verdict] | None,
+        seed: int,
     ) -> Trainer:
         return Trainer(examples, judge, seed, recipe.selective, self.energy, bool(self.verbose))
-
-    def _train(self, trainer: Trainer, empty: Model, recipe: Recipe) -> None:
-        empty = empty.to(checked_device(self.device))
-        self._model, records = trainer.train(empty, stages_for(recipe, self.model))
-        self.history_ = [asdict(record) for record in records]
 
     def _report(self) -> Self:
         if self.verbose:
@@ -146,12 +157,14 @@ def checked_device(name: Any) -> torch.device:
         raise InputError(f"device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
+def check_enough(count: int) -> None:
+    if count < 2:
+        raise InputError(f"training needs 2 labelled examples, one to validate; got {count} sample")
+
+
 def hold_out(examples: Some, recipe: Recipe, seed: int) -> tuple[Some, Some]:
     """Split the examples into those that train and those that validate."""
-    if len(examples) < 2:
-        raise InputError(
-            f"training needs 2 labelled examples, one to validate; got {len(examples)} sample"
-        )
+    check_enough(len(examples))
     order = np.arange(len(examples))
     if recipe.shuffle:
         order = np.random.default_rng(seed).permutation(order)

@@ -1,6 +1,7 @@
 """Label sets, with scikit-learn's conventions."""
 
-import warnings
+import os
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,30 +10,39 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gspen.decoding.label_sets import best_threshold
+from gspen.decoding.rules import Rules
 from gspen.encoders.features import Matrix, Scaler
+from gspen.encoders.text import TextEncoder, restore_text_encoder
 from gspen.errors import InputError, check_choice
-from gspen.estimators.base import Estimator, hold_out
-from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names
+from gspen.estimators import label_inputs, predictor, stages
+from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out
+from gspen.estimators.inputs import as_label_sets, as_weights
+from gspen.estimators.label_inputs import Reader, count_rows, labels_like, useful_rows
+from gspen.estimators.predictor import Prediction, padded, with_nan
+from gspen.estimators.validation import Validation, report
 from gspen.graph import Graph
 from gspen.metrics import METRICS, label_set_score
-from gspen.regions import UNKNOWN
+from gspen.scorers import ensemble
+from gspen.scorers.foreign import check_base
+from gspen.storage.records import flatten, rebuild
 from gspen.training.cookbook import LABEL_SET_RECIPES, find_recipe
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
-from gspen.training.loop import Verdict
-from gspen.training.model import EnergyFactory, Model
-from gspen.training.recipes import MODELS, Recipe
+from gspen.training.model import EnergyFactory, full_precision
+from gspen.training.recipes import MODELS, Recipe, stages_for
 
 
 class MultiLabelClassifier(ClassifierMixin, Estimator):
-    """Predicts a set of labels for each row of features.
+    """Predicts a set of labels for each row of features, or for each text.
 
     Args:
         model: "unary", "struct" (with edges), "spen" (with an energy) or "gspen" (with both).
-        metric: What training and `predict` aim for: "f1", "exact_match" or "hamming_loss".
+        metric: What `predict` aims for and `score` measures: "f1", "exact_match" or "hamming_loss".
         graph: A `Graph` with a node per label, or "auto" for the recipe's choice.
+        base: A scikit-learn classifier, whose scores take the place of the recipe's.
+        rules: `("implies", a, b)` and `("excludes", a, b)`, by name or column; or a file of them.
         recipe: "default", "paper-bibtex" or a `Recipe`.
+        encoder: For texts, a Hugging Face model's name or folder. The default is TF-IDF.
         energy: `energy(num_labels, 2)` builds the energy, in place of the recipe's.
         device: Where torch computes.
         random_state: The same seed, data and number of threads give the same model.
@@ -47,15 +57,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
 
     _MODEL = LabelSetModel
     _SIZE = ("num_labels", "num_states")
-    _SAVED = (
-        "label_names_",
-        "_labels_named",
-        "n_features_in_",
-        "history_",
-        "_feature_names",
-        "_metric",
-        "_threshold",
-    )
+    _SAVED = ("label_names_", "history_", "_labels_named", "_metric")
 
     def __init__(
         self,
@@ -63,7 +65,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         model: str = "gspen",
         metric: str = "f1",
         graph: Graph | str = "auto",
+        base: Any = None,
+        rules: Any = None,
         recipe: str | Recipe = "default",
+        encoder: str | None = None,
         energy: EnergyFactory | None = None,
         device: str = "cpu",
         random_state: Any = None,
@@ -72,7 +77,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         self.model = model
         self.metric = metric
         self.graph = graph
+        self.base = base
+        self.rules = rules
         self.recipe = recipe
+        self.encoder = encoder
         self.energy = energy
         self.device = device
         self.random_state = random_state
@@ -81,61 +89,44 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
-        """Train on `X` `[n, features]`: an array, a sparse matrix or a data frame.
+        """Train on `X`: an array, a sparse matrix or a data frame, or a list of texts.
 
-        `y` is a 0/1 matrix with NaN for unknown, or a list of label names per example. Unless
-        `X_val` and `y_val` are given, the recipe sets some rows aside to validate.
+        `y` is a 0/1 matrix with NaN for unknown, or a list of label names per example. `X_val` and
+        `y_val` are never trained on. Without them, the recipe validates on a part of `X`.
         """
         return self._fit(X, y, sample_weight, X_val, y_val)._report()
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Self:
-        recipe, seed = find_recipe(self.recipe, LABEL_SET_RECIPES), self._seed()
-        self._check_settings(recipe, X_val, y_val)
-        check_choice("metric", self.metric, METRICS)
+    def predict(self, X: Any, *, known: Any = None) -> NDArray[np.int64]:
+        """0 or 1 for each label, `[n, labels]`, chosen for the metric.
 
-        feature_names, features = column_names(X), as_features(X, "X")
-        labels, label_names = as_label_sets(y, "y")
-        training = _examples(features, labels, sample_weight, "X", "y")
-        if X_val is None:
-            training, validation = hold_out(training, recipe, seed)
-        else:
-            held = _features_like(X_val, "X_val", features.shape[1], feature_names)
-            truth = _labels_like(y_val, "y_val", labels.shape[1], label_names)
-            validation = _examples(held, truth, None, "X_val", "y_val")
+        `known` `[n, labels]` fixes the labels that are 1 or 0 in it, and NaN leaves one open.
+        """
+        return self._predict(X, known).chosen
 
-        empty = LabelSetModel(
-            Scaler.fitted(training.features, recipe.scaling), self._graph(recipe, training), 2
-        )
-        judge = partial(_judge, validation, self.metric)
-        self._train(self._trainer(recipe, training, judge, seed), empty, recipe)
-        self._metric = self.metric
-        self._threshold = _threshold(self.metric, _infer(self._model, validation)[0], validation)
-        self._feature_names, self.n_features_in_ = feature_names, features.shape[1]
-        self._labels_named = label_names is not None
-        self.label_names_ = label_names or [str(label) for label in range(labels.shape[1])]
-        return self
-
-    def predict(self, X: Any) -> NDArray[np.int64]:
-        """0 or 1 for each label, `[n, labels]`, chosen for the metric."""
-        return self._predict(X)[1]
-
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Each label's belief in being on, `[n, labels]`."""
-        return _infer(*self._unlabelled(X))[0]
+    def predict_proba(self, X: Any, *, known: Any = None) -> NDArray[np.float64]:
+        """Each label's probability of being on, `[n, labels]`, given those that are `known`."""
+        return self._predict(X, known, choose=False).probabilities
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The estimator's metric; the Hamming loss is negated, so that higher is better."""
         predicted = self.predict(X)
-        names = self.label_names_ if self._labels_named else None
-        truth = _labels_like(y, "y", len(self.classes_), names)
-        _check_rows(len(predicted), len(truth), "X", "y")
+        truth = labels_like(y, "y", len(self.classes_), self._given_names)
+        label_inputs.check_rows(predicted, truth, "X", "y")
         if sample_weight is not None:
             sample_weight = as_weights(sample_weight, len(truth))
-        return _score(self._metric, truth, predicted, sample_weight)
+        return label_set_score(
+            self._metric, with_nan(truth), padded(predicted, truth), sample_weight
+        )
 
     @property
     def classes_(self) -> NDArray[np.int64]:
         return np.arange(len(self.label_names_))
+
+    @property
+    def n_features_in_(self) -> int:
+        if self._reader.width is None:
+            raise AttributeError("this estimator was fitted on texts")
+        return self._reader.width
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
@@ -155,113 +146,143 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
         return tags
 
-    def _predict(self, X: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """The probabilities and the labels, from one pass."""
-        model, examples = self._unlabelled(X)
-        probabilities, best = _infer(model, examples, with_best=self._metric == "exact_match")
-        return probabilities, _decode(probabilities, best, self._threshold)
+    @property
+    def _feature_names(self) -> list[str] | None:
+        return self._reader.names
 
-    def _unlabelled(self, X: Any) -> tuple[Model, Rows]:
-        check_is_fitted(self)
-        features = _features_like(X, "X", self.n_features_in_, self._feature_names)
-        return self._model, Rows.unlabelled(features, len(self.label_names_))
+    @property
+    def _texts(self) -> TextEncoder | None:
+        return self._reader.texts
+
+    @property
+    def _given_names(self) -> list[str] | None:
+        return self.label_names_ if self._labels_named else None
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        X_val: Any,
+        y_val: Any,
+        *,
+        feature_names: list[str] | None = None,
+        label_names: list[str] | None = None,
+    ) -> Self:
+        recipe, seed = find_recipe(self.recipe, LABEL_SET_RECIPES), self._seed()
+        labels, own_names = as_label_sets(y, "y")
+        self._check(recipe, labels.shape[1], X_val, y_val)
+        names = label_names or own_names or [str(label) for label in range(labels.shape[1])]
+        rules = label_inputs.checked_rules(self.rules, names, labels)
+        reader, features = Reader.fitted(X, self.encoder, self.base, self.device)
+        data, held = useful_rows(features, labels, sample_weight, "X", "y"), None
+        if X_val is not None:
+            truth = labels_like(y_val, "y_val", labels.shape[1], own_names)
+            held = useful_rows(reader(X_val, "X_val"), truth, None, "X_val", "y_val")
+
+        with full_precision(checked_device(self.device)):
+            self._ensemble, trained = self._train(recipe, seed, data, held)
+        self._model, self._decoder, self.history_ = trained
+        self._reader = replace(reader, names=feature_names or reader.names)
+        self._metric, self._rules = self.metric, rules
+        self.label_names_, self._labels_named = names, bool(label_names or own_names)
+        return self
+
+    def _check(self, recipe: Recipe, count: int, X_val: Any, y_val: Any) -> None:
+        self._check_settings(recipe, X_val, y_val)
+        check_choice("metric", self.metric, METRICS)
+        if not isinstance(self.graph, Graph):
+            check_choice("graph, unless it is a gspen.Graph,", self.graph, ("auto",))
+        elif self.graph.num_nodes != count:
+            raise InputError(
+                f"the graph has {self.graph.num_nodes} nodes, but y has {count} labels"
+            )
+        if self.base is not None:
+            check_base(self.base)
+            if stages_for(recipe, self.model)[0].network != "blend":
+                raise InputError("base needs a recipe whose scores are a 'blend', as the default's")
+
+    def _train(
+        self, recipe: Recipe, seed: int, data: Any, held: Any
+    ) -> tuple[ensemble.Ensemble | None, stages.Trained]:
+        """`data` and `held` are features, labels and weights."""
+        steps, device, scorer = stages_for(recipe, self.model), checked_device(self.device), None
+        if steps[0].network == "blend":
+            check_enough(len(data[1]))
+            scorer, scores = ensemble.fit_ensemble(
+                data, steps[0], self.base, seed, device, self.verbose
+            )
+            data, held = (scores, *data[1:]), held and (scorer(held[0]), *held[1:])
+        examples = Rows(*data)
+        training, validation = (examples, Rows(*held)) if held else hold_out(examples, recipe, seed)
+        if scorer is None:
+            scaler = Scaler.fitted(training.features, recipe.scaling)
+        else:
+            scaler = Scaler(len(scorer.bias), is_sparse=False)
+        empty = LabelSetModel(scaler, self._graph(recipe, training), 2).to(device)
+        trainer_for = partial(self._trainer, recipe, seed=seed)
+        arguments = trainer_for, empty, steps, training, Validation(validation, self.metric)
+        if scorer is None:
+            return None, stages.on_features(*arguments)
+        return scorer, stages.on_blended_scores(*arguments, None if held else examples)
 
     def _graph(self, recipe: Recipe, training: Rows) -> Graph:
-        count, graph = training.labels.shape[1], self.graph
-        if not isinstance(graph, Graph):
-            check_choice("graph, unless it is a gspen.Graph,", graph, ("auto",))
-            if "edges" not in MODELS[self.model]:
-                return Graph(count)
-            if recipe.graph == "star":  # The paper's: around the most frequent label.
-                return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
-            return Graph.chow_liu(training.labels)
-        if graph.num_nodes != count:
-            raise InputError(f"the graph has {graph.num_nodes} nodes, but y has {count} labels")
-        return graph
+        if isinstance(self.graph, Graph):
+            return self.graph
+        count = training.labels.shape[1]
+        if "edges" not in MODELS[self.model]:
+            return Graph(count)
+        if recipe.graph == "star":  # The paper's: around the most frequent label.
+            return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
+        return Graph.chow_liu(training.labels)
 
+    def _predict(self, X: Any, known: Any = None, *, choose: bool = True) -> Prediction:
+        inputs = self._inputs(X)
+        if known is not None:
+            size = inputs.shape[0], len(self.label_names_)
+            known = self._rules.close(label_inputs.known_labels(known, *size, self._given_names))
+        metric = self._metric if choose else None
+        return self._decoder.predict(self._model, inputs, metric, known, self._rules)
 
-def _features_like(table: Any, name: str, count: int, names: list[str] | None) -> Matrix:
-    features = as_features(table, name, names)
-    if features.shape[1] != count:
-        raise InputError(
-            f"{name} has {features.shape[1]} features, but MultiLabelClassifier is expecting "
-            f"{count} features as input"
-        )
-    return features
+    def _inputs(self, X: Any) -> Matrix:
+        """What the model reads."""
+        check_is_fitted(self)
+        features = self._reader(X, "X")
+        if self._ensemble is None:
+            return features
+        if not count_rows(features):
+            return np.empty((0, len(self.label_names_)), np.float32)
+        with full_precision(checked_device("cpu")):
+            return self._ensemble(features)
 
+    def _stage_table(self) -> str:
+        return report(self.history_, self._metric) if self._ensemble else super()._stage_table()
 
-def _labels_like(labels: Any, name: str, count: int, names: list[str] | None) -> NDArray[np.int8]:
-    """The model's `count` labels first, and then any that only `labels` names."""
-    matrix, own_names = as_label_sets(labels, name, names)
-    if own_names is not None and names is None and column_names(labels) is None:
-        raise InputError(f"{name} gives labels by name, but those of the training data have none")
-    if matrix.shape[1] != count and not (own_names and names):
-        raise InputError(f"{name} has {matrix.shape[1]} labels, but the training data has {count}")
-    if own_names is not None and (unseen := own_names[count:]):
-        warnings.warn(
-            f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=3
-        )
-    return matrix
+    def _settings(self) -> dict[str, Any]:
+        if self.base is not None or self._reader.untouched:
+            raise InputError(
+                "a model file holds no code, so it cannot hold your own base classifier; "
+                "save this estimator with pickle"
+            )
+        encoder = None if self.encoder is None else os.fspath(self.encoder)
+        return super()._settings() | {"encoder": encoder, "rules": self._rules.listed or None}
 
+    def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        texts = None
+        if self._texts is not None:
+            texts, own = self._texts.describe()
+            arrays.update({f"texts.{name}": array for name, array in own.items()})
+        return {
+            "features": {"width": self._reader.width, "names": self._feature_names, "texts": texts},
+            "ensemble": flatten(self._ensemble, "ensemble", arrays),
+            "decoder": flatten(self._decoder, "decoder", arrays),
+        }
 
-def _check_rows(features: int, labels: int, x: str, y: str) -> None:
-    if features != labels:
-        raise InputError(f"{x} has {features} rows, but {y} has {labels}")
-
-
-def _examples(features: Matrix, labels: NDArray[np.int8], weights: Any, x: str, y: str) -> Rows:
-    """Those of the rows that can teach something."""
-    _check_rows(features.shape[0], len(labels), x, y)
-    examples = Rows(features, labels, as_weights(weights, len(labels)))
-    useful = (examples.weights > 0) & (labels != UNKNOWN).any(1)
-    if not useful.any():
-        raise InputError(f"{y} has no known label, in {len(labels)} sample(s)")
-    return examples if useful.all() else examples.subset(np.flatnonzero(useful))
-
-
-def _infer(
-    model: Model, examples: Rows, *, with_best: bool = False
-) -> tuple[NDArray[np.float64], NDArray[np.int64] | None]:
-    """Each label's probability and, if asked for, the best labelling."""
-    probabilities = np.empty((len(examples), model.graph.num_nodes))
-    best = np.empty(probabilities.shape, np.int64) if with_best else None
-    for batch, result in model.results(examples):
-        probabilities[batch.indices] = result.unary[..., 1].clamp(0, 1).cpu().numpy()
-        if best is not None:
-            best[batch.indices] = result.labels.cpu().numpy()
-    return probabilities, best
-
-
-def _decode(
-    probabilities: NDArray[np.float64], best: NDArray[np.int64] | None, threshold: float
-) -> NDArray[np.int64]:
-    return (probabilities > threshold).astype(np.int64) if best is None else best
-
-
-def _threshold(metric: str, probabilities: NDArray[np.float64], validation: Rows) -> float:
-    if metric != "f1":
-        return 0.5
-    truth = _with_nan(validation.labels)
-    return best_threshold(_padded(probabilities, truth), truth, validation.weights)
-
-
-def _judge(validation: Rows, metric: str, model: Model) -> Verdict:
-    probabilities, best = _infer(model, validation, with_best=metric == "exact_match")
-    predicted = _decode(probabilities, best, _threshold(metric, probabilities, validation))
-    truth = validation.labels[:, : probabilities.shape[1]]
-    likelihoods = np.select([truth == 1, truth == 0], [probabilities, 1 - probabilities], 1)
-    log_likelihood = np.log(likelihoods.clip(min=1e-7)).sum(1) @ validation.weights
-    return Verdict(_score(metric, validation.labels, predicted, validation.weights), log_likelihood)
-
-
-def _score(metric: str, truth: NDArray[np.int8], predicted: NDArray[Any], weights: Any) -> float:
-    return label_set_score(metric, _with_nan(truth), _padded(predicted, truth), weights)
-
-
-def _with_nan(labels: NDArray[np.int8]) -> NDArray[np.float32]:
-    return np.where(labels == UNKNOWN, np.float32(np.nan), labels)
-
-
-def _padded(predicted: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
-    """A label that training never saw is never predicted."""
-    return np.pad(predicted, [(0, 0), (0, truth.shape[1] - predicted.shape[1])])
+    def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        features, prefix = description["features"], "texts."
+        own = {n.removeprefix(prefix): arrays.pop(n) for n in list(arrays) if n.startswith(prefix)}
+        texts = features["texts"] and restore_text_encoder(features["texts"], own, self.device)
+        self._reader = Reader(features["width"], features["names"], texts)
+        self._ensemble = rebuild(description["ensemble"], arrays, ensemble.SAVED)
+        self._decoder = rebuild(description["decoder"], arrays, predictor.SAVED)
+        self._rules = Rules(self.rules or (), description["fitted"]["label_names_"])

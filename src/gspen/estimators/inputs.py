@@ -25,7 +25,7 @@ def column_names(table: Any) -> list[str] | None:
 
 def as_features(table: Any, name: str, columns: Sequence[str] | None = None) -> Matrix:
     """A finite float32 array or CSR array. A data frame's columns are put in the given order."""
-    table = _in_order(table, name, columns, keep_others=False)
+    table = in_order(table, name, columns, keep_others=False)
     try:
         with np.errstate(over="ignore"):
             matrix = check_array(
@@ -74,7 +74,7 @@ def as_label_sets(
             matrix[row, [columns[label] for label in chosen]] = 1
         return matrix, order
 
-    labels = _in_order(labels, name, names, keep_others=True)
+    labels = in_order(labels, name, names, keep_others=True)
     try:
         values = _as_floats(labels)
     except (TypeError, ValueError):
@@ -127,7 +127,7 @@ def _as_floats(labels: Any) -> NDArray[np.float32]:
     return np.asarray(_unmasked(labels), np.float32)
 
 
-def _in_order(table: Any, name: str, wanted: Sequence[str] | None, *, keep_others: bool) -> Any:
+def in_order(table: Any, name: str, wanted: Sequence[str] | None, *, keep_others: bool) -> Any:
     if (found := column_names(table)) is None:
         return table
     if len(set(found)) < len(found):

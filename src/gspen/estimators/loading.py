@@ -18,11 +18,11 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
     """The fitted estimator that `save` or `gspen train` wrote. Nothing is unpickled."""
     description, arrays = read_model(path)
     try:
-        estimator = _ESTIMATORS[description["estimator"]]._restore(description, arrays)
+        estimator = _ESTIMATORS[description["estimator"]]._restore(description, arrays, device)
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"{path}: this release cannot build the model that the file describes ({error!r}); "
             "if a newer release saved it, upgrade gspen"
         ) from None
     estimator._model.to(checked_device(device))
-    return estimator.set_params(device=device)
+    return estimator

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gspen.encoders.features import Scaler
 from gspen.errors import InputError
-from gspen.estimators.base import Estimator, hold_out
+from gspen.estimators.base import Estimator, checked_device, hold_out
 from gspen.estimators.inputs import as_weights
 from gspen.estimators.sequence_inputs import Layout, Tag, as_sequences, as_tags
 from gspen.graph import Graph
@@ -21,7 +22,7 @@ from gspen.training.cookbook import SEQUENCE_RECIPES, find_recipe
 from gspen.training.examples import Sequences
 from gspen.training.loop import Trainer, Verdict
 from gspen.training.model import EnergyFactory, Model
-from gspen.training.recipes import Recipe
+from gspen.training.recipes import FOR_LABEL_SETS, Recipe, stages_for
 from gspen.training.sequences import SequenceModel
 
 _UNSEEN = -1
@@ -109,6 +110,8 @@ class SequenceTagger(Estimator):
         """All that comes before training. Taggers that share it also share their first stages."""
         recipe, seed = find_recipe(self.recipe, SEQUENCE_RECIPES), self._seed()
         self._check_settings(recipe, X_val, y_val)
+        if foreign := [stage.network for stage in recipe.stages if stage.network in FOR_LABEL_SETS]:
+            raise InputError(f"the recipe's network {foreign[0]!r} is for label sets only")
         y = as_tags(y, "y")
         tags: list[Any] = sorted({tag for sequence in y for tag in sequence if tag is not None})
         training, layout = _labelled(X, y, sample_weight, tags, Layout(), "X", "y")
@@ -125,7 +128,9 @@ class SequenceTagger(Estimator):
         return trainer, empty, tags, layout
 
     def _fit(self, trainer: Trainer, empty: Model, tags: list[Tag], layout: Layout) -> Self:
-        self._train(trainer, empty, find_recipe(self.recipe, SEQUENCE_RECIPES))
+        stages = stages_for(find_recipe(self.recipe, SEQUENCE_RECIPES), self.model)
+        self._model, records = trainer.train(empty.to(checked_device(self.device)), stages)
+        self.history_ = list(map(asdict, records))
         self._tags, self._feature_names = tags, layout.names
         self.n_features_in_ = len(empty.scaler.spread)
         return self

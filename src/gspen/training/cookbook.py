@@ -6,32 +6,37 @@ from functools import partial
 from gspen.errors import check_choice
 from gspen.training.recipes import Recipe, Stage
 
-# On a forest these change nothing. With many cycles the "tree" entropy takes thousands of sweeps.
-_ANY_GRAPH = partial(Stage, entropy="bethe", sweeps=30)
+# The entropy and the sweeps matter only with cycles, where "tree" may take thousands of sweeps.
+_STRUCTURE = partial(
+    Stage, entropy="bethe", sweeps=30, batch_size=128, averaging=0.9, epochs=40, patience=3
+)
 
 _LABEL_SETS = Recipe(
     stages=(
         Stage(
             part="scores",
+            network="blend",
             hidden=(512,),
             dropout=0.5,
             input_dropout=0.2,
             learning_rate=2e-3,
             weight_decay=0.01,
             averaging=0.9,
-            epochs=200,
-        ),
-        _ANY_GRAPH(part="edges", network="table", learning_rate=3e-3, epochs=30, patience=4),
-        _ANY_GRAPH(
-            part="energy",
-            hidden=(64,),
-            loss="marginal",
-            max_iter=5,
-            learning_rate=3e-3,
-            epochs=30,
+            batch_size=32,
             patience=4,
         ),
-    )
+        _STRUCTURE(part="edges", network="association", learning_rate=3e-2, ridge=1.0),
+        _STRUCTURE(
+            part="energy",
+            network="cooccurrence",
+            loss="marginal",
+            max_iter=3,
+            reveal=0.5,
+            learning_rate=2e-2,
+            ridge=0.6,
+        ),
+    ),
+    validation_share=0.2,
 )
 
 _SEQUENCES = Recipe(

@@ -52,9 +52,11 @@ class Rows(Examples):
     """An example is a row of features, with a row of labels."""
 
     @classmethod
-    def unlabelled(cls, features: Matrix, num_nodes: int) -> Self:
+    def unlabelled(
+        cls, features: Matrix, num_nodes: int, known: NDArray[Any] | None = None
+    ) -> Self:
         count = features.shape[0]
-        labels = np.broadcast_to(np.int8(UNKNOWN), (count, num_nodes))
+        labels = np.broadcast_to(np.int8(UNKNOWN), (count, num_nodes)) if known is None else known
         return cls(features, labels, np.ones(count, np.float32))
 
     def subset(self, indices: Indices) -> Self:

@@ -3,15 +3,47 @@
 from functools import cached_property
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.nn import functional
 
+from gspen.encoders.features import Scaler
+from gspen.energies.labels import Cooccurrence
 from gspen.graph import Graph
+from gspen.regions import UNKNOWN, Energy
+from gspen.training.association import Association
 from gspen.training.examples import Batch
 from gspen.training.model import Model, Tables
 from gspen.training.recipes import Stage
 
 
 class LabelSetModel(Model):
+    """`bias` is where the labels' log-odds start."""
+
+    def __init__(
+        self, scaler: Scaler, graph: Graph, num_states: int, bias: ArrayLike | None = None
+    ) -> None:
+        super().__init__(scaler, graph, num_states)
+        self._bias = bias
+
+    def loss(self, batch: Batch) -> Tensor:
+        if self.name != "unary" or not self._loss_is_cross_entropy:
+            return super().loss(batch)
+        assert self.scores is not None
+        log_odds, labels = self.scores(self.scaler(batch.features)), batch.labels.to(self.device)
+        self._check_finite(batch, log_odds.detach())
+        truth, known = (labels == 1).float(), (labels != UNKNOWN).float()
+        losses = functional.binary_cross_entropy_with_logits(
+            log_odds, truth, known, reduction="none"
+        )
+        return losses.sum(1)
+
+    @property
+    def _loss_is_cross_entropy(self) -> bool:
+        """Then, with no edges and no energy, it needs no inference."""
+        stage = self.stages[-1]
+        return stage.temperature == 1 and not (stage.margin or stage.reveal)
+
     @property
     def size(self) -> tuple[int, ...]:
         return self.graph.num_nodes, self.num_states
@@ -28,7 +60,9 @@ class LabelSetModel(Model):
         assert self.scores is not None
         inputs = self.scaler(batch.features)
         log_odds, pairwise = self.scores(inputs), None
-        if self.edges is not None:
+        if isinstance(self.edges, Association):
+            pairwise = self.edges(log_odds)
+        elif self.edges is not None:
             pairwise = self.edges(inputs)
             if not isinstance(self.edges, Tables):
                 pairwise = pairwise.view(len(log_odds), self.graph.num_edges, 2, 2)
@@ -36,9 +70,21 @@ class LabelSetModel(Model):
         return self.active_graph, unary, pairwise, None
 
     def _new_scores(self, stage: Stage) -> nn.Module:
-        return self._perceptron(stage, self.graph.num_nodes)
+        if stage.network == "blend":  # The features are then the ensemble's log-odds.
+            return nn.Identity()
+        network = self._perceptron(stage, self.graph.num_nodes)
+        if self._bias is not None:
+            network.biases[-1].data.copy_(torch.as_tensor(self._bias))
+        return network
+
+    def _new_energy(self, stage: Stage) -> Energy:
+        if stage.network == "cooccurrence":
+            return Cooccurrence(self.graph.num_nodes)
+        return super()._new_energy(stage)
 
     def _new_edges(self, stage: Stage) -> nn.Module:
+        if stage.network == "association":
+            return Association(self.graph)
         if stage.network == "mlp":
             return self._perceptron(stage, 4 * self.graph.num_edges)
         return Tables(2, 2) if stage.network == "shared" else Tables(self.graph.num_edges, 2, 2)

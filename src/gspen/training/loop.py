@@ -43,6 +43,7 @@ class _Outcome(NamedTuple):
     model: Model
     verdict: Verdict
     records: list[StageRecord]
+    tried: list[Model]  # each stage's model, kept or not
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Trainer:
     """Trains on one set of examples. Runs that begin with the same stages share that work."""
 
     examples: Examples
-    judge: Callable[[Model], Verdict]
+    judge: Callable[[Model], Verdict] | None  # With none, each stage runs for all its epochs.
     seed: int
     selective: bool  # Whether to drop a stage that hurts on validation data.
     energy: EnergyFactory | None = None
@@ -58,7 +59,7 @@ class Trainer:
     _finished: dict[tuple[Stage, ...], _Outcome] = field(default_factory=dict)
 
     def train(self, empty: Model, stages: Sequence[Stage]) -> tuple[Model, list[StageRecord]]:
-        outcome = _Outcome(empty, Verdict(-math.inf, -math.inf), [])
+        outcome = _Outcome(empty, Verdict(-math.inf, -math.inf), [], [])
         for count in range(1, len(stages) + 1):
             if (done := tuple(stages[:count])) not in self._finished:
                 with (
@@ -71,6 +72,10 @@ class Trainer:
             outcome = self._finished[done]
         return outcome.model, outcome.records
 
+    def tried(self, stages: Sequence[Stage]) -> list[Model]:
+        """After `train`: the model that each stage made, whether it was kept or not."""
+        return self._finished[tuple(stages)].tried
+
     def _run_stage(self, before: _Outcome, stage: Stage) -> _Outcome:
         model = copy.deepcopy(before.model)
         # What the caller froze in an energy of their own stays frozen, in every stage.
@@ -81,11 +86,12 @@ class Trainer:
         ]
         for each in resting:
             each.requires_grad_(False)
-        step, average = _stepper(stage, parameters), _Average(parameters, stage.averaging)
+        step = _stepper(stage, parameters, len(self.examples))
+        average = _Average(parameters, stage.averaging)
         best, best_epoch, best_state = Verdict(-math.inf, -math.inf), 0, {}
         likeliest, last_gain, losses, scores = -math.inf, 0, [], []
 
-        with Progress(model.name, stage.epochs, visible=self.verbose) as progress:
+        with Progress(model.name, stage.epochs, visible=self.verbose and bool(trained)) as progress:
             for epoch in range(1, (stage.epochs if parameters else 1) + 1):
                 # Frozen parts keep their dropout: scores that have memorised the examples would
                 # leave a new part nothing to learn.
@@ -97,7 +103,7 @@ class Trainer:
                     average.update()
                     total += loss.item()
                 with average.in_place():
-                    verdict = self.judge(model.eval())
+                    verdict = self.judge(model.eval()) if self.judge else Verdict(epoch, 0)
                     if verdict > best:
                         best, best_epoch, last_gain = verdict, epoch, epoch
                         best_state = copy.deepcopy(model.state_dict())
@@ -110,7 +116,7 @@ class Trainer:
                 if epoch - last_gain >= stage.patience:
                     break
 
-        model.load_state_dict(best_state)
+        model.eval().load_state_dict(best_state)
         model.zero_grad()
         for each in resting:
             each.requires_grad_(True)
@@ -118,12 +124,12 @@ class Trainer:
         needed = not parameters or (stage.part == "edges" and self.energy is not None)
         kept = needed or not self.selective or best.score >= before.verdict.score
         record = StageRecord(model.name, stage.part, best.score, best_epoch, kept, losses, scores)
-        records = [*before.records, record]
-        return _Outcome(model, best, records) if kept else before._replace(records=records)
+        outcome = _Outcome(model, best, [*before.records, record], [*before.tried, model])
+        return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
 
 
-def _stepper(stage: Stage, parameters: list[nn.Parameter]) -> Callable[[Tensor], None]:
-    """A function that takes one step down a loss."""
+def _stepper(stage: Stage, parameters: list[nn.Parameter], count: int) -> Callable[[Tensor], None]:
+    """A function that takes one step down the mean loss of a batch from `count` examples."""
     if not parameters:
         return lambda loss: None
     rates: dict[str, Any] = {"lr": stage.learning_rate, "weight_decay": stage.weight_decay}
@@ -140,6 +146,9 @@ def _stepper(stage: Stage, parameters: list[nn.Parameter]) -> Callable[[Tensor],
             return
         optimizer.zero_grad()
         loss.backward()
+        for each in parameters if stage.ridge else ():
+            if each.grad is not None:
+                each.grad.add_(each.detach(), alpha=2 * stage.ridge / count)
         if stage.clip:
             nn.utils.clip_grad_norm_(parameters, stage.clip)
         optimizer.step()

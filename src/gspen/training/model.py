@@ -67,14 +67,23 @@ class Model(nn.Module, ABC):
     def loss(self, batch: Batch) -> Tensor:
         """The last stage's loss, `[B]`."""
         objective, stage = self.objective(batch), self.stages[-1]
-        labels = admit_labels(batch.labels, objective.scores, objective.polytope)
-        return Loss(stage.loss, stage.margin)(objective, labels)
+        possible = admit_labels(batch.labels, objective.scores, objective.polytope)
+        if stage.reveal:  # Some examples are given a random share of their labels.
+            chosen, share = torch.rand(2, len(possible), 1, 1, device=self.device)
+            draws = torch.rand(*possible.shape[:2], 1, device=self.device)
+            objective = objective.given(possible | (draws >= share * (chosen < stage.reveal)))
+        return Loss(stage.loss, stage.margin)(objective, possible)
 
     @torch.no_grad()
-    def results(self, examples: Examples) -> Iterator[tuple[Batch, Result]]:
+    def results(self, examples: Examples, *, given: bool = False) -> Iterator[tuple[Batch, Result]]:
+        """Inference, a batch at a time. If `given`, it keeps to the examples' known labels."""
         for batch in examples.batches(_PREDICTION_BATCH):
             with full_precision(self.device):
-                result = Result(self.objective(batch))
+                objective = self.objective(batch)
+                if given:
+                    possible = admit_labels(batch.labels, objective.scores, objective.polytope)
+                    objective = objective.given(possible)
+                result = Result(objective)
             yield batch, result
 
     def objective(self, batch: Batch) -> Objective:

@@ -1,12 +1,23 @@
 """A stage's progress, on standard error."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Self
 
 import rich.progress
 from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def waiting(what: str, *, visible: bool) -> Iterator[None]:
+    """For work that has no epochs: a spinner on a terminal, and then a line with the time."""
+    console, started = Console(stderr=True, quiet=not visible, highlight=False), time.monotonic()
+    with console.status(what) if visible and console.is_terminal else nullcontext():
+        yield
+    console.print(f"{what} ({time.monotonic() - started:.0f} s)")
 
 
 class Progress:

@@ -18,11 +18,14 @@ MODELS = {
 """Each model, with the parts that it has switched on."""
 
 _NETWORKS = {
-    "scores": ("mlp",),
-    "edges": ("mlp", "table", "shared"),
-    "energy": ("mlp", "quadratic", "convolutional", "pooled"),
+    "scores": ("mlp", "blend"),
+    "edges": ("mlp", "table", "shared", "association"),
+    "energy": ("mlp", "quadratic", "convolutional", "pooled", "cooccurrence"),
     "all": ("mlp",),
 }
+
+FOR_LABEL_SETS = ("blend", "association", "cooccurrence")
+"""The networks that sequences cannot use."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +54,12 @@ class Stage:
     solver: str = "auto"
     max_iter: int | None = None
     sweeps: int | None = None
+    reveal: float = 0.0
 
     optimizer: str = "adam"
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
+    ridge: float = 0.0
     clip: float | None = None
     averaging: float = 0.0
     batch_size: int = 64
@@ -76,13 +81,15 @@ class Stage:
             check_count("each of hidden", size)
         if self.part == "energy" and len(self.hidden) > 1:
             raise InputError(f"an energy has one hidden layer; got hidden={self.hidden}")
+        if self.network == "blend" and len(self.hidden) != 1:
+            raise InputError(f"a blend's network has one hidden layer; got hidden={self.hidden}")
         for name in ("width", "batch_size", "epochs", "patience"):
             check_count(name, getattr(self, name))
-        for name in ("learning_rate", "weight_decay"):
+        for name in ("learning_rate", "weight_decay", "ridge"):
             check_non_negative(name, getattr(self, name))
         if self.clip is not None:
             check_non_negative("clip", self.clip)
-        for name in ("dropout", "input_dropout", "flip", "averaging"):
+        for name in ("dropout", "input_dropout", "flip", "reveal", "averaging"):
             check_non_negative(name, getattr(self, name))
             if getattr(self, name) >= 1:
                 raise InputError(f"{name} must be below 1; got {getattr(self, name)}")

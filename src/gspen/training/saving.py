@@ -8,6 +8,7 @@ import torch
 
 from gspen import energies
 from gspen.encoders.features import Scaler
+from gspen.energies.labels import Cooccurrence
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.regions import Energy
@@ -16,6 +17,7 @@ from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 
 _ENERGIES = {name: getattr(energies, name) for name in energies.__all__}
+_ENERGIES["Cooccurrence"] = Cooccurrence
 
 
 @dataclass(frozen=True)

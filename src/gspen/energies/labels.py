@@ -1,0 +1,57 @@
+"""The default energy for label sets, whose scores are calibrated log-odds."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from gspen.energies.gradient import Bound, ClosedForm
+from gspen.regions import Scores, View
+
+# Under one ridge penalty, this holds `mixing` about six times as tightly as `coupling`.
+_MIXING_SCALE = 0.4
+
+
+class Cooccurrence(ClosedForm):
+    """T = s·p + ½ (p − p₁)·W·(p − p₁), where p is each label's belief in being on.
+
+    The shift s corrects each label's log-odds from the other labels' scores, and p₁ are the
+    probabilities after it. W is the coupling of two labels. It is centred on p₁, so it responds to
+    what the scores did not foresee, such as a known label, and does not count them twice.
+    """
+
+    def __init__(self, num_nodes: int) -> None:
+        super().__init__()
+        self.coupling = nn.Parameter(torch.zeros(num_nodes, num_nodes))
+        self.mixing = nn.Parameter(torch.zeros(num_nodes, num_nodes))
+        self.shared = nn.Parameter(torch.zeros(6))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"num_nodes": len(self.mixing)}
+
+    def _bind(self, scores: View) -> Bound:
+        odds = scores.unary[..., 1] - scores.unary[..., 0]
+        alone = odds.sigmoid()
+        total, likeliest = alone.sum(1, keepdim=True), alone.amax(1, keepdim=True)
+        clues = (
+            odds.clamp(-15, 15) / 4 + 1,
+            alone,
+            ((total - alone).clamp_min(0) + 0.05).log(),
+            alone / (total + 1e-3),
+            likeliest,
+            torch.ones_like(total),
+        )
+        shift = (alone * _MIXING_SCALE) @ self.mixing
+        for weight, clue in zip(self.shared, clues, strict=True):
+            shift = torch.addcmul(shift, weight, clue)
+        centre, own = (odds + shift).sigmoid(), self.coupling.diagonal()
+
+        def bound(beliefs: View) -> Any:
+            on = beliefs.unary[..., 1]
+            surprise = on - centre
+            # Two products cost less than making W symmetric, unless the batch is large.
+            pull = (surprise @ self.coupling + surprise @ self.coupling.T) / 2 - surprise * own
+            value = (on * shift + surprise * pull / 2).sum(1)
+            return value, lambda: Scores(torch.stack([torch.zeros_like(on), shift + pull], 2))
+
+        return bound

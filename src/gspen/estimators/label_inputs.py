@@ -1,0 +1,123 @@
+"""The classifier's door: features or texts, labels and rules, matched to those of training."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from gspen.decoding.rules import Rules
+from gspen.encoders.text import TextEncoder, as_texts, fit_text_encoder
+from gspen.errors import InputError
+from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names, in_order
+from gspen.formats import read_rules
+from gspen.regions import UNKNOWN
+from gspen.scorers.foreign import reads_text
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns an X into features, as the X of training was."""
+
+    width: int | None  # None for texts
+    names: list[str] | None
+    texts: TextEncoder | None = None
+    untouched: bool = False  # The caller's own classifier gets X as it was given.
+
+    @classmethod
+    def fitted(cls, X: Any, encoder: Any, base: Any, device: str) -> tuple[Self, Any]:
+        names = column_names(X)
+        if (texts := as_texts(X, "X")) is None or not texts:
+            if encoder is not None:
+                raise InputError(f"encoder={encoder!r} is for texts, but X holds no strings")
+            features = as_features(X, "X") if base is None else _as_given(X, "X")
+            return cls(features.shape[1], names, untouched=base is not None), features
+        if encoder is None and base is not None and reads_text(base):
+            return cls(None, names, untouched=True), texts
+        encode, features = fit_text_encoder(texts, encoder, device)
+        return cls(None, names, encode), features
+
+    def __call__(self, X: Any, name: str) -> Any:
+        if self.width is None:
+            if (texts := as_texts(in_order(X, name, self.names, keep_others=False), name)) is None:
+                raise InputError(f"{name} must be a list of texts, as in training")
+            return texts if self.texts is None else self.texts(texts)
+        if self.untouched:
+            features = _as_given(in_order(X, name, self.names, keep_others=False), name)
+        else:
+            features = as_features(X, name, self.names)
+        if features.shape[1] != self.width:
+            raise InputError(
+                f"{name} has {features.shape[1]} features, but MultiLabelClassifier is expecting "
+                f"{self.width} features as input"
+            )
+        return features
+
+
+def _as_given(X: Any, name: str) -> Any:
+    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X)
+    if table.ndim != 2:
+        raise InputError(f"{name} must be a matrix, a row per example; got {table.ndim} axes")
+    return table
+
+
+def count_rows(features: Any) -> int:
+    return len(features) if isinstance(features, list) else features.shape[0]
+
+
+def labels_like(labels: Any, name: str, count: int, names: list[str] | None) -> NDArray[np.int8]:
+    """The model's `count` labels first, and then any that only `labels` names."""
+    matrix, own_names = as_label_sets(labels, name, names)
+    if own_names is not None and names is None and column_names(labels) is None:
+        raise InputError(f"{name} gives labels by name, but those of the training data have none")
+    if matrix.shape[1] != count and not (own_names and names):
+        raise InputError(f"{name} has {matrix.shape[1]} labels, but the training data has {count}")
+    if own_names is not None and (unseen := own_names[count:]):
+        warnings.warn(
+            f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=3
+        )
+    return matrix
+
+
+def known_labels(known: Any, rows: int, count: int, names: list[str] | None) -> NDArray[np.int8]:
+    matrix, own_names = as_label_sets(known, "known", names)
+    if own_names is not None and column_names(known) is None:
+        raise InputError("known must be a matrix of 1, 0 and NaN; names leave no label unknown")
+    if matrix.shape != (rows, count):
+        raise InputError(f"known must have shape [{rows}, {count}]; got {list(matrix.shape)}")
+    return matrix
+
+
+def check_rows(features: Any, labels: NDArray[np.int8], x: str, y: str) -> None:
+    if count_rows(features) != len(labels):
+        raise InputError(f"{x} has {count_rows(features)} rows, but {y} has {len(labels)}")
+
+
+def useful_rows(
+    features: Any, labels: NDArray[np.int8], weights: Any, x: str, y: str
+) -> tuple[Any, NDArray[np.int8], NDArray[np.float32]]:
+    """Those that can teach something."""
+    check_rows(features, labels, x, y)
+    weights = as_weights(weights, len(labels))
+    useful = (weights > 0) & (labels != UNKNOWN).any(1)
+    if not useful.any():
+        raise InputError(f"{y} has no known label, in {len(labels)} sample(s)")
+    if useful.all():
+        return features, labels, weights
+    return _safe_indexing(features, np.flatnonzero(useful)), labels[useful], weights[useful]
+
+
+def checked_rules(listed: Any, names: list[str], labels: NDArray[np.int8]) -> Rules:
+    if isinstance(listed, str | os.PathLike):
+        listed = read_rules(listed)
+    rules = Rules(() if listed is None else listed, names)
+    if broken := rules.count_broken(labels):
+        message = (
+            f"{broken:,} of {len(labels):,} training rows break a rule; predictions never will"
+        )
+        warnings.warn(message, stacklevel=4)
+    return rules

@@ -1,0 +1,110 @@
+"""From a label-set model's inputs to probabilities, and to the labels that suit a metric."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gspen.decoding.label_sets import best_threshold
+from gspen.decoding.memory import Memory
+from gspen.decoding.rules import Rules
+from gspen.decoding.sizes import Sizes
+from gspen.encoders.features import Matrix
+from gspen.regions import UNKNOWN
+from gspen.training.examples import Rows
+from gspen.training.model import Model
+
+Labels = NDArray[np.int8]
+
+_MOST_FITTED_ROWS = 10_000
+
+
+class Prediction(NamedTuple):
+    probabilities: NDArray[np.float64]
+    chosen: NDArray[np.int64]
+
+
+def beliefs(model: Model, inputs: Matrix, known: Labels | None = None) -> NDArray[np.float64]:
+    """The model's own probabilities."""
+    return Decoder().predict(model, inputs, None, known).probabilities
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """For F1 it takes the labels above `threshold` or, with `sizes`, the best in expectation."""
+
+    threshold: float = 0.5
+    sizes: Sizes | None = None
+    memory: Memory | None = None
+
+    @classmethod
+    def by_threshold(cls, probabilities: NDArray[np.float64], validation: Rows) -> Self:
+        truth = with_nan(validation.labels)
+        return cls(best_threshold(padded(probabilities, truth), truth, validation.weights))
+
+    @classmethod
+    def by_expectation(cls, model: Model, examples: Rows, *, whole_sets: bool) -> Self:
+        """From held-out log-odds. With `whole_sets` it learns which labels occur together too."""
+        complete = np.flatnonzero((examples.labels != UNKNOWN).all(1))
+        some = examples.subset(complete[:: len(complete) // _MOST_FITTED_ROWS + 1])
+        data = beliefs(model, some.features), some.labels == 1, some.weights.astype(np.float64)
+        memory = Memory.fitted(some.features, *data) if whole_sets and len(some) else None
+        return cls(sizes=Sizes.fitted(*data, per_label=whole_sets), memory=memory)
+
+    def predict(
+        self,
+        model: Model,
+        inputs: Matrix,
+        metric: str | None,
+        known: Labels | None = None,
+        rules: Rules | None = None,
+    ) -> Prediction:
+        """`known` is closed under the rules. With no `metric`, no labels are chosen."""
+        examples = Rows.unlabelled(inputs, model.graph.num_nodes, known)
+        out = Prediction(np.empty(examples.labels.shape), np.zeros(examples.labels.shape, np.int64))
+        for batch, result in model.results(examples, given=known is not None):
+            rows, own = batch.indices, result.unary[..., 1].cpu().numpy().astype(float).clip(0, 1)
+            given = None if known is None else known[rows]
+            recalled = self.memory and self.memory.recall(batch.features.astype(float), given)
+            mixed = probabilities = recalled.mixed(own).clip(0, 1) if recalled else own
+            if given is not None:
+                probabilities = np.where(given == UNKNOWN, probabilities, given)
+            if rules:
+                probabilities = rules.project(probabilities, given)
+            out.probabilities[rows] = probabilities
+            if metric is None:
+                continue
+
+            if metric == "exact_match":
+                chosen = result.labels.cpu().numpy() == 1
+                chosen = recalled.likeliest(own, chosen) if recalled else chosen
+            elif metric == "f1" and self.sizes is not None:
+                worth, allowed = self.sizes.worth(own), probabilities > 0
+                if recalled:
+                    by_set = 1 / (self.sizes.typical + np.diff(recalled.sets.indptr))
+                    total = recalled.mixed(own * worth, by_set)
+                    worth = np.divide(total, mixed, out=worth, where=mixed > 1e-12)
+                allowed = rules.eligible(allowed, probabilities) if rules else allowed
+                chosen = self.sizes.best_for_f1(probabilities, worth, allowed)
+            else:
+                chosen = probabilities > (self.threshold if metric == "f1" else 0.5)
+            if given is not None:
+                chosen = np.where(given == UNKNOWN, chosen, given == 1)
+            out.chosen[rows] = (
+                rules.complete(rules.eligible(chosen, probabilities)) if rules else chosen
+            )
+        return out
+
+
+SAVED = (Decoder, Memory, Sizes)
+"""What a model file can hold."""
+
+
+def with_nan(labels: Labels) -> NDArray[np.float32]:
+    return np.where(labels == UNKNOWN, np.float32(np.nan), labels)
+
+
+def padded(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A label that training never saw is never predicted."""
+    return np.pad(predicted, [(0, 0), (0, truth.shape[1] - predicted.shape[1])])

@@ -1,0 +1,1 @@
+"""Strong scores for label sets: several kinds of scorer, trained out of fold and blended."""

@@ -1,0 +1,75 @@
+"""Extremely randomised trees. They do not mind skewed or useless features in a dense table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor
+
+from gspen.kernels import trees
+from gspen.regions import UNKNOWN
+from gspen.scorers.task import Fitted, Floats, Task, log_odds
+
+_MOST_TREES, _LEAST_TREES, _BUDGET = 400, 60, 1_000_000  # The budget is in rows, over all trees.
+_MOST_ROWS = 20_000  # per tree
+_MOST_TARGETS = 24
+_DOUBT = 0.02  # How far an estimate is drawn towards the label's frequency.
+
+
+@dataclass(frozen=True)
+class Trees:
+    roots: NDArray[np.int32]
+    branches: NDArray[np.int32]  # [nodes, 3]: the feature and both children, which a leaf lacks
+    thresholds: NDArray[np.float64]
+    shares: sparse.csr_array  # [nodes, L]: how often each label is on in a leaf
+    prior: Floats
+
+    def __call__(self, features: Floats) -> Floats:
+        return self.scores(features, np.empty((0, 0), np.bool_))
+
+    def scores(self, features: Floats, skipped: NDArray[np.bool_]) -> Floats:
+        shares = np.zeros((len(features), len(self.prior)), np.float32)
+        leaves = self.shares.indptr, self.shares.indices, self.shares.data
+        trees.average(features, self.roots, self.branches, self.thresholds, leaves, skipped, shares)
+        return log_odds(shares + _DOUBT * (self.prior - shares))
+
+
+def fit(task: Task) -> Fitted:
+    """Each row is scored by the trees whose sample left it out."""
+    (count, width), targets = task.labels.shape, task.surprises()
+    if width > _MOST_TARGETS:  # Splits are chosen on a random projection (Joly et al. 2014).
+        random = np.random.default_rng(task.seed)
+        targets = targets @ random.standard_normal((width, _MOST_TARGETS), np.float32)
+    size = min(count, _MOST_ROWS)
+    forest = ExtraTreesRegressor(
+        int(np.clip(_BUDGET // size, _LEAST_TREES, _MOST_TREES)),
+        min_samples_leaf=2,
+        max_features=min(1.0, 2 * task.features.shape[1] ** -0.5),
+        bootstrap=True,
+        max_samples=size,
+        n_jobs=torch.get_num_threads(),
+        random_state=task.seed,
+    ).fit(task.features, targets[:, 0] if width == 1 else targets)
+
+    filled = sparse.csr_array(np.where(task.labels == UNKNOWN, task.prior, task.labels))
+    roots, branches, shares, drawn = [0], [], [], np.zeros((len(forest), count), np.bool_)
+    for index, (tree, rows) in enumerate(zip(forest, forest.estimators_samples_, strict=True)):
+        nodes, weights, leaves = tree.tree_, task.weights[rows], tree.apply(task.features[rows])
+        weights = weights / np.bincount(leaves, weights)[leaves]
+        shares.append(
+            sparse.csr_array((weights, (leaves, rows)), (nodes.node_count, count)) @ filled
+        )
+        children = np.column_stack([nodes.children_left, nodes.children_right]) + roots[-1]
+        branches.append(np.column_stack([nodes.feature, children]))
+        roots.append(roots[-1] + nodes.node_count)
+        drawn[index, rows] = True
+    scorer = Trees(
+        np.array(roots[:-1], np.int32),
+        np.concatenate(branches, dtype=np.int32),
+        np.concatenate([tree.tree_.threshold for tree in forest]),
+        sparse.vstack(shares, format="csr", dtype=np.float32),
+        task.prior,
+    )
+    return scorer, scorer.scores(task.features, drawn)
