@@ -61,3 +61,12 @@ def sentences(count=80, seed=0):
 def marginals(tagger, X):
     """`predict_marginals` as one `[positions, tags]` array."""
     return np.array([list(row.values()) for rows in tagger.predict_marginals(X) for row in rows])
+
+
+def twins(count=300, seed=0):
+    """Four features and labels. Label 1 copies label 0, which the features predict only roughly."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(count, 4)).astype(np.float32)
+    y = (X + 1.5 * rng.logistic(size=X.shape) * [1, 1, 0.1, 0.1] > 0).astype(int)
+    y[:, 1] = y[:, 0]
+    return X, y

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """The caller's data, file or settings are at fault. The message names the place and cause."""
 
 
+class InputTypeError(InputError, TypeError):
+    """Where scikit-learn's conventions ask for a TypeError."""
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(repr(choice) for choice in choices)

@@ -5,6 +5,7 @@ Predictions are a mixture of it and the model.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Self
 
@@ -18,6 +19,8 @@ Flags = NDArray[np.bool_]
 _MOST_SETS = 4096
 _MOST_ENTRIES = 1 << 22  # rows × sets, or rows × labels, that the settings are chosen on
 _SHARES = np.arange(10) / 10
+_JOINT_WEIGHT = 0.1  # Of whole sets' log loss, beside the labels', when settings are chosen.
+_LEAST_GAIN = 0.5  # In the summed log loss, for each step up in share.
 _TINY = 1e-9
 
 
@@ -53,18 +56,22 @@ class Memory:
             logits = sharpness * fits + habit * (log_counts + 0.6 * sharpness * rarity)
             recalled = special.softmax(np.where(seen, logits, -1e30).astype(np.float32), 1) * seen
             share, loss = _best_share(model, _of_truth(recalled @ table, truth), weights)
-            if loss < best[0]:
+            own_set = (recalled * is_own).sum(1, keepdims=True)
+            joint_share, joint_loss = _best_share(model.prod(1, keepdims=True), own_set, weights)
+            if (loss := loss + _JOINT_WEIGHT * joint_loss) < best[0]:
                 bias = habit * (np.log(counts) + 0.6 * sharpness * rarity)
-                whole = model.prod(1), (recalled * is_own).sum(1)
-                joint_share = _best_share(whole[0][:, None], whole[1][:, None], weights)[0]
                 best = loss, cls(table, bias, sharpness, share, joint_share)
         return best[1] if best[1].share or best[1].joint_share else None
+
+    @cached_property
+    def by_label(self) -> sparse.csr_array:
+        return sparse.csr_array(self.sets.T, dtype=np.float64)
 
     def recall(self, log_odds: Floats, known: NDArray[np.int8] | None) -> "Recollection":
         weights = special.softmax(self.sharpness * (self.sets @ log_odds.T).T + self.bias, 1)
         shares = np.tile([self.share, self.joint_share], (len(weights), 1))
         if known is None:
-            return Recollection(self.sets, weights, shares)
+            return Recollection(self, weights, shares)
         # Bayes' rule, in which the model's chance of the known labels takes them as independent.
         on, off = known == 1, known == 0
         weights *= on.sum(1, keepdims=True) == (self.sets @ (on.astype(float) - off).T).T
@@ -72,29 +79,30 @@ class Memory:
         by_model = (special.log_expit(np.where(on, log_odds, -log_odds)) * (on | off)).sum(1)
         with np.errstate(divide="ignore"):
             shares = special.expit(special.logit(shares) + np.log(mass) - by_model[:, None])
-        return Recollection(self.sets, weights / np.where(mass > 0, mass, 1), shares.clip(max=0.9))
+        return Recollection(self, weights / np.where(mass > 0, mass, 1), shares.clip(max=0.9))
 
 
 @dataclass(frozen=True)
 class Recollection:
     """The memory's distribution for some rows."""
 
-    sets: sparse.csr_array
+    memory: Memory
     weights: Floats  # [n, sets]
     shares: Floats  # [n, 2]: for labels, and for whole sets
 
     def mixed(self, own: Floats, by_set: Floats | float = 1.0) -> Floats:
         """Mix the model's `own` mean of (label · some function of the set) with the memory's."""
-        recalled = (self.sets.T @ (self.weights * by_set).T).T
+        recalled = (self.memory.by_label @ (self.weights * by_set).T).T
         return own + self.shares[:, :1] * (recalled - own)
 
     def likeliest(self, probabilities: Floats, best: Flags) -> Flags:
         """The likeliest remembered set, or else the model's `best`."""
         clipped, share = probabilities.clip(_TINY, 1 - _TINY), self.shares[:, 1:]
         odds, empty = special.logit(clipped), np.log1p(-clipped).sum(1, keepdims=True)
-        chances = share * self.weights + (1 - share) * np.exp((self.sets @ odds.T).T + empty)
+        sets = self.memory.sets
+        chances = share * self.weights + (1 - share) * np.exp((sets @ odds.T).T + empty)
         own = (1 - share) * np.exp((odds * best).sum(1, keepdims=True) + empty)
-        remembered = self.sets[chances.argmax(1)].toarray() > 0
+        remembered = sets[chances.argmax(1)].toarray() > 0
         return np.where(chances.max(1, keepdims=True) > own, remembered, best)
 
 
@@ -107,7 +115,7 @@ def _best_share(model: Floats, memory: Floats, weights: Floats) -> tuple[float, 
     best = 0.0, np.inf
     for share in _SHARES:
         loss = -weights @ np.log(model + share * (memory - model) + 1e-300).sum(1)
-        if not loss < best[1]:
+        if not loss < best[1] - _LEAST_GAIN:
             break
         best = float(share), loss
     return best

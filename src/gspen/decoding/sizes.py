@@ -42,8 +42,7 @@ class Sizes:
         )
         empty = (weights @ (sizes == 0) + 0.1) / (weights @ (1 - probabilities).prod(1) + 0.1)
         offsets = per_label * totals / (counts + _PRIOR_ROWS)
-        largest = int(sizes.max()) if len(sizes) else sets.shape[1]
-        return cls(typical, largest, line + np.array([0, 1]), offsets, float(empty))
+        return cls(typical, int(sizes.max()), line + np.array([0, 1]), offsets, float(empty))
 
     def worth(self, probabilities: Floats) -> Floats:
         others = probabilities.sum(1, keepdims=True) - probabilities

@@ -1,7 +1,7 @@
 """An energy together with its gradient in the beliefs: in closed form, or else by autograd."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ class ClosedForm(nn.Module):
     """A built-in energy, which knows its own gradient."""
 
     def forward(self, beliefs: View, scores: View) -> Tensor:
-        with _full_precision(scores):
+        with full_precision(scores.unary.device):
             return self._bind(scores)(beliefs)[0]
 
     def _bind(self, scores: View) -> Bound:
@@ -39,11 +39,11 @@ def linearise(energy: Energy, scores: View) -> Callable[[View], tuple[Tensor, Sc
     if not _has_closed_form(energy):
         return lambda beliefs: _by_autograd(energy, beliefs, scores)
     assert isinstance(energy, ClosedForm)
-    with _full_precision(scores):
+    with full_precision(scores.unary.device):
         bound = energy._bind(scores)
 
     def in_closed_form(beliefs: View) -> tuple[Tensor, Scores]:
-        with _full_precision(scores):
+        with full_precision(scores.unary.device):
             value, gradient = bound(beliefs)
             return value, gradient()
 
@@ -71,9 +71,10 @@ def _has_closed_form(energy: Energy) -> bool:
     )
 
 
-def _full_precision(scores: View) -> torch.autocast:
-    """Half precision is too coarse for a solver to tell whether the objective rose."""
-    return torch.autocast(scores.unary.device.type, enabled=False)
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Out of a caller's autocast: half precision cannot tell whether the objective rose."""
+    on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if on else nullcontext()
 
 
 def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, Scores]:

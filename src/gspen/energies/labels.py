@@ -10,6 +10,7 @@ from gspen.regions import Scores, View
 
 # Under one ridge penalty, this holds `mixing` about six times as tightly as `coupling`.
 _MIXING_SCALE = 0.4
+_FEW_ROWS = 16  # For these, two products cost less than making W symmetric.
 
 
 class Cooccurrence(ClosedForm):
@@ -45,12 +46,14 @@ class Cooccurrence(ClosedForm):
         for weight, clue in zip(self.shared, clues, strict=True):
             shift = torch.addcmul(shift, weight, clue)
         centre, own = (odds + shift).sigmoid(), self.coupling.diagonal()
+        halves = [self.coupling, self.coupling.T]
+        if len(odds) > _FEW_ROWS:
+            halves = [self.coupling + self.coupling.T]
 
         def bound(beliefs: View) -> Any:
             on = beliefs.unary[..., 1]
             surprise = on - centre
-            # Two products cost less than making W symmetric, unless the batch is large.
-            pull = (surprise @ self.coupling + surprise @ self.coupling.T) / 2 - surprise * own
+            pull = sum(surprise @ half for half in halves) / 2 - surprise * own
             value = (on * shift + surprise * pull / 2).sum(1)
             return value, lambda: Scores(torch.stack([torch.zeros_like(on), shift + pull], 2))
 

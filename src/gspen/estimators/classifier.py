@@ -1,11 +1,13 @@
 """Label sets, with scikit-learn's conventions."""
 
 import os
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
@@ -13,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gspen.decoding.rules import Rules
 from gspen.encoders.features import Matrix, Scaler
 from gspen.encoders.text import TextEncoder, restore_text_encoder
+from gspen.energies.gradient import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.estimators import label_inputs, predictor, stages
 from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out
@@ -22,13 +25,13 @@ from gspen.estimators.predictor import Prediction, padded, with_nan
 from gspen.estimators.validation import Validation, report
 from gspen.graph import Graph
 from gspen.metrics import METRICS, label_set_score
-from gspen.scorers import ensemble
-from gspen.scorers.foreign import check_base
+from gspen.scorers import copies, ensemble
+from gspen.scorers.foreign import check_base, takes_weights
 from gspen.storage.records import flatten, rebuild
 from gspen.training.cookbook import LABEL_SET_RECIPES, find_recipe
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
-from gspen.training.model import EnergyFactory, full_precision
+from gspen.training.model import EnergyFactory
 from gspen.training.recipes import MODELS, Recipe, stages_for
 
 
@@ -103,9 +106,12 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         """
         return self._predict(X, known).chosen
 
-    def predict_proba(self, X: Any, *, known: Any = None) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, *, known: Any = None) -> NDArray[np.float32]:
         """Each label's probability of being on, `[n, labels]`, given those that are `known`."""
-        return self._predict(X, known, choose=False).probabilities
+        exact = self._predict(X, known, choose=False).probabilities
+        rounded = exact.astype(np.float32)
+        # Rounding up could lift two labels that exclude each other to a sum above 1.
+        return np.nextafter(rounded, np.float32(0), out=rounded, where=rounded > exact)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The estimator's metric; the Hamming loss is negated, so that higher is better."""
@@ -139,6 +145,9 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         assert isinstance(self._model, LabelSetModel)
         return self._model.active_graph
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "label_names_")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -170,12 +179,20 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         label_names: list[str] | None = None,
     ) -> Self:
         recipe, seed = find_recipe(self.recipe, LABEL_SET_RECIPES), self._seed()
+        self._check(recipe, X_val, y_val)
+        reader, features = Reader.fitted(X, self.encoder, self.base, self.device)
         labels, own_names = as_label_sets(y, "y")
-        self._check(recipe, labels.shape[1], X_val, y_val)
+        if isinstance(self.graph, Graph) and self.graph.num_nodes != labels.shape[1]:
+            raise InputError(
+                f"the graph has {self.graph.num_nodes} nodes, but y has {labels.shape[1]} labels"
+            )
         names = label_names or own_names or [str(label) for label in range(labels.shape[1])]
         rules = label_inputs.checked_rules(self.rules, names, labels)
-        reader, features = Reader.fitted(X, self.encoder, self.base, self.device)
-        data, held = useful_rows(features, labels, sample_weight, "X", "y"), None
+        features, labels, weights = useful_rows(features, labels, sample_weight, "X", "y")
+        data, held = (features, label_inputs.learnable(labels, names, rules), weights), None
+        if self.base is not None and np.ptp(weights) and not takes_weights(self.base):
+            message = "base takes no sample_weight, so only what is put on top of it is weighted"
+            warnings.warn(message, stacklevel=3)
         if X_val is not None:
             truth = labels_like(y_val, "y_val", labels.shape[1], own_names)
             held = useful_rows(reader(X_val, "X_val"), truth, None, "X_val", "y_val")
@@ -188,15 +205,11 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         self.label_names_, self._labels_named = names, bool(label_names or own_names)
         return self
 
-    def _check(self, recipe: Recipe, count: int, X_val: Any, y_val: Any) -> None:
+    def _check(self, recipe: Recipe, X_val: Any, y_val: Any) -> None:
         self._check_settings(recipe, X_val, y_val)
         check_choice("metric", self.metric, METRICS)
         if not isinstance(self.graph, Graph):
             check_choice("graph, unless it is a gspen.Graph,", self.graph, ("auto",))
-        elif self.graph.num_nodes != count:
-            raise InputError(
-                f"the graph has {self.graph.num_nodes} nodes, but y has {count} labels"
-            )
         if self.base is not None:
             check_base(self.base)
             if stages_for(recipe, self.model)[0].network != "blend":
@@ -209,6 +222,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         steps, device, scorer = stages_for(recipe, self.model), checked_device(self.device), None
         if steps[0].network == "blend":
             check_enough(len(data[1]))
+            data = copies.merged(*data)
             scorer, scores = ensemble.fit_ensemble(
                 data, steps[0], self.base, seed, device, self.verbose
             )
@@ -242,7 +256,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             size = inputs.shape[0], len(self.label_names_)
             known = self._rules.close(label_inputs.known_labels(known, *size, self._given_names))
         metric = self._metric if choose else None
-        return self._decoder.predict(self._model, inputs, metric, known, self._rules)
+        with torch.inference_mode():
+            return self._decoder.predict(self._model, inputs, metric, known, self._rules)
 
     def _inputs(self, X: Any) -> Matrix:
         """What the model reads."""
@@ -252,7 +267,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             return features
         if not count_rows(features):
             return np.empty((0, len(self.label_names_)), np.float32)
-        with full_precision(checked_device("cpu")):
+        with full_precision(torch.device("cpu")):
             return self._ensemble(features)
 
     def _stage_table(self) -> str:

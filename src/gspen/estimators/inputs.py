@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from gspen.encoders.features import Matrix
-from gspen.errors import InputError
+from gspen.errors import InputError, InputTypeError
 from gspen.regions import UNKNOWN
 
 _FLAGS = {"0", "1", "0.0", "1.0", "false", "true", "no", "yes"}
@@ -27,18 +27,10 @@ def as_features(table: Any, name: str, columns: Sequence[str] | None = None) -> 
     """A finite float32 array or CSR array. A data frame's columns are put in the given order."""
     table = in_order(table, name, columns, keep_others=False)
     try:
-        with np.errstate(over="ignore"):
-            matrix = check_array(
-                _unmasked(table),
-                accept_sparse="csr",
-                dtype=np.float32,
-                ensure_all_finite=False,
-                ensure_min_samples=0,
-            )
+        matrix = _as_float32(table)
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} must be a matrix of numbers, a row per example: {error}"
-        ) from None
+        kind = InputTypeError if isinstance(error, TypeError) else InputError
+        raise kind(f"{name} must be a matrix of numbers, a row per example: {error}") from None
     if sparse.issparse(matrix):
         matrix = sparse.csr_array(matrix, copy=not matrix.has_canonical_format)
         matrix.sum_duplicates()
@@ -82,7 +74,8 @@ def as_label_sets(
     if values.ndim != 2 or values.shape[1] == 0:
         raise InputError(
             f"{name} must be a 0/1 matrix with a column per label, or a list of label names (text) "
-            "per example"
+            "per example. Only binary classification is supported. One-hot encode a column of "
+            "classes, and threshold a continuous target"
         )
     unknown = np.isnan(values)
     if (invalid := (values != 0) & (values != 1) & ~unknown).any():
@@ -109,7 +102,22 @@ def as_weights(weights: Any, count: int) -> NDArray[np.float32]:
         )
     if not weights.any():
         raise InputError("every sample_weight is zero")
+    weights /= weights.max()
     return (weights / weights[weights > 0].mean()).astype(np.float32)
+
+
+def _as_float32(table: Any) -> Matrix:
+    plain = type(table) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+    with np.errstate(over="ignore"):
+        if plain and table.ndim == 2 and table.shape[1] and table.dtype.kind in "biuf":
+            return table.astype(np.float32, copy=False)  # The general way is slow for one row.
+        return check_array(
+            _unmasked(table),
+            accept_sparse="csr",
+            dtype=np.float32,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+        )
 
 
 def _unmasked(table: Any) -> Any:

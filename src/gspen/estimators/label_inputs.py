@@ -16,7 +16,7 @@ from gspen.errors import InputError
 from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names, in_order
 from gspen.formats import read_rules
 from gspen.regions import UNKNOWN
-from gspen.scorers.foreign import reads_text
+from gspen.scorers.foreign import reads_columns, reads_text
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,16 @@ class Reader:
 
     @classmethod
     def fitted(cls, X: Any, encoder: Any, base: Any, device: str) -> tuple[Self, Any]:
-        names = column_names(X)
-        if (texts := as_texts(X, "X")) is None or not texts:
+        names, own = column_names(X), base is not None and encoder is None
+        as_table = own and hasattr(X, "columns") and reads_columns(base)
+        if not (texts := None if as_table else as_texts(X, "X")):
             if encoder is not None:
                 raise InputError(f"encoder={encoder!r} is for texts, but X holds no strings")
             features = as_features(X, "X") if base is None else _as_given(X, "X")
+            if base is None:
+                _warn_of_lost_digits(X, features)
             return cls(features.shape[1], names, untouched=base is not None), features
-        if encoder is None and base is not None and reads_text(base):
+        if own and reads_text(base):
             return cls(None, names, untouched=True), texts
         encode, features = fit_text_encoder(texts, encoder, device)
         return cls(None, names, encode), features
@@ -56,6 +59,19 @@ class Reader:
                 f"{self.width} features as input"
             )
         return features
+
+
+def _warn_of_lost_digits(X: Any, features: Any) -> None:
+    if sparse.issparse(features) or len(features) < 2:
+        return
+    low, high = features.min(0), features.max(0)
+    for column in np.flatnonzero(high <= low + 4 * np.spacing(np.abs(low))):
+        if np.ptp(given := np.asarray(_safe_indexing(_as_given(X, "X"), column, axis=1), float)):
+            warnings.warn(
+                f"X's column {column} varies by {np.ptp(given):g} around {given[0]:g}, which "
+                "float32 cannot resolve; subtract its mean",
+                stacklevel=5,
+            )
 
 
 def _as_given(X: Any, name: str) -> Any:
@@ -84,6 +100,11 @@ def labels_like(labels: Any, name: str, count: int, names: list[str] | None) -> 
 
 
 def known_labels(known: Any, rows: int, count: int, names: list[str] | None) -> NDArray[np.int8]:
+    if names and hasattr(known, "reindex") and (given := column_names(known)):
+        if strangers := sorted(set(given) - set(names)):
+            raise InputError(f"known has a column {strangers[0]!r}, which is not a label")
+        known = known.set_axis(given, axis=1)
+        known = known.reindex(columns=names) if known.columns.is_unique else known
     matrix, own_names = as_label_sets(known, "known", names)
     if own_names is not None and column_names(known) is None:
         raise InputError("known must be a matrix of 1, 0 and NaN; names leave no label unknown")
@@ -109,6 +130,15 @@ def useful_rows(
     if useful.all():
         return features, labels, weights
     return _safe_indexing(features, np.flatnonzero(useful)), labels[useful], weights[useful]
+
+
+def learnable(labels: NDArray[np.int8], names: list[str], rules: Rules) -> NDArray[np.int8]:
+    """A label that is never known would keep even odds, and so be chosen for F1 everywhere."""
+    if not (blank := (labels == UNKNOWN).all(0)).any():
+        return labels
+    listed = ", ".join(np.compress(blank, names))
+    warnings.warn(f"labels never known in training are taken to be off: {listed}", stacklevel=4)
+    return np.where(blank, rules.complete(labels == 1), labels)
 
 
 def checked_rules(listed: Any, names: list[str], labels: NDArray[np.int8]) -> Rules:

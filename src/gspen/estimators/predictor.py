@@ -46,10 +46,14 @@ class Decoder:
     @classmethod
     def by_expectation(cls, model: Model, examples: Rows, *, whole_sets: bool) -> Self:
         """From held-out log-odds. With `whole_sets` it learns which labels occur together too."""
-        complete = np.flatnonzero((examples.labels != UNKNOWN).all(1))
-        some = examples.subset(complete[:: len(complete) // _MOST_FITTED_ROWS + 1])
-        data = beliefs(model, some.features), some.labels == 1, some.weights.astype(np.float64)
-        memory = Memory.fitted(some.features, *data) if whole_sets and len(some) else None
+        some = examples.subset(np.arange(0, len(examples), len(examples) // _MOST_FITTED_ROWS + 1))
+        probabilities, sets = beliefs(model, some.features), some.labels == 1
+        if (unknown := some.labels == UNKNOWN).any():
+            # The complete rows alone would be a biased sample, so the others are filled in.
+            chances = beliefs(model, some.features, some.labels)[unknown]
+            sets[unknown] = np.random.default_rng(0).random(len(chances)) < chances
+        data = probabilities, sets, some.weights.astype(np.float64)
+        memory = Memory.fitted(some.features, *data) if whole_sets else None
         return cls(sizes=Sizes.fitted(*data, per_label=whole_sets), memory=memory)
 
     def predict(
@@ -82,7 +86,7 @@ class Decoder:
             elif metric == "f1" and self.sizes is not None:
                 worth, allowed = self.sizes.worth(own), probabilities > 0
                 if recalled:
-                    by_set = 1 / (self.sizes.typical + np.diff(recalled.sets.indptr))
+                    by_set = 1 / (self.sizes.typical + np.diff(recalled.memory.sets.indptr))
                     total = recalled.mixed(own * worth, by_set)
                     worth = np.divide(total, mixed, out=worth, where=mixed > 1e-12)
                 allowed = rules.eligible(allowed, probabilities) if rules else allowed

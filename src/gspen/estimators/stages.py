@@ -52,21 +52,26 @@ def on_blended_scores(
         for stage in stages
     ]
     trainer = trainer_for(training, held.by_log_loss)
-    whole_sets = any(stage.part == "energy" for stage in stages)
+    # The memory of whole sets would overrule what the caller's own energy asks for.
+    whole_sets = any(stage.part == "energy" for stage in stages) and trainer.energy is None
     model, records = trainer.train(empty, stages)
     history = list(map(asdict, records))
     tried = [
         (each, Decoder.by_expectation(each, training, whole_sets=False))
         for each in trainer.tried(stages)
     ]
-    decoder = next(decoder for each, decoder in tried if each is model)
+    chosen = next(index for index, (each, _) in enumerate(tried) if each is model)
     if whole_sets:
-        decoder = Decoder.by_expectation(model, training, whole_sets=True)
-        tried.append((model, decoder))
+        tried.append((model, Decoder.by_expectation(model, training, whole_sets=True)))
         nothing = {"best_epoch": 0, "kept": True, "losses": [], "scores": []}
         history.append({"model": history[-1]["model"], "part": "whole sets", **nothing})
     terms = [held.terms(*each) for each in tried]
     history = [stage | summary(own, terms[0]) for stage, own in zip(history, terms, strict=True)]
+    if whole_sets:
+        # It serves the metrics more than the log loss, so only clear harm to that rules it out.
+        harm = summary(terms[-1], terms[chosen])["changes"]["log_loss"][1] > 0
+        whole_sets = history[-1]["kept"] = not (harm and trainer.selective)
+    decoder = tried[-1 if whole_sets else chosen][1]
 
     if everything is not None and np.size(everything.labels) <= _MOST_REFITTED:
         kept = [

@@ -1,11 +1,13 @@
 """The caller's own scikit-learn classifier as the scorer."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -14,13 +16,15 @@ from gspen.errors import InputError
 from gspen.regions import UNKNOWN
 from gspen.scorers.task import Fitted, Floats, Task, log_odds
 
+Indices = NDArray[np.int64]
+
 _MARGIN = 1e-4  # Forests and neighbours give probabilities of exactly 0.
 
 
 @dataclass(frozen=True)
 class Foreign:
-    parts: list[tuple[NDArray[np.int64], Any]]  # some labels, and the classifier fitted to them
-    prior: Floats  # for a label that never varied
+    parts: list[tuple[Indices, Any]]  # some labels, and the classifier fitted to them
+    prior: Floats  # for a label that is too rare to learn
 
     def __call__(self, features: Any) -> Floats:
         count = features.shape[0] if hasattr(features, "shape") else len(features)
@@ -38,50 +42,80 @@ def check_base(base: Any) -> None:
 
 
 def reads_text(base: Any) -> bool:
-    first = base
-    while isinstance(first, Pipeline):
-        first = first.steps[0][1]
-    return hasattr(first, "get_params") and not get_tags(first).input_tags.two_d_array
+    return any(not get_tags(part).input_tags.two_d_array for part in _parts(base))
+
+
+def reads_columns(base: Any) -> bool:
+    """Whether a data frame's one column of strings is, for `base`, a column and not texts."""
+    return any(
+        isinstance(part, ColumnTransformer) or get_tags(part).input_tags.categorical
+        for part in _parts(base)
+    )
+
+
+def _parts(base: Any) -> list[BaseEstimator]:
+    return [each for each in base.get_params().values() if isinstance(each, BaseEstimator)]
 
 
 def fit(task: Task, base: Any) -> Fitted:
-    scores = np.empty(task.labels.shape, np.float32)
+    # A label that one fold cannot learn is learned in none, or its scores would give it away.
+    states = [(task.labels[~held] == state).any(0) for held in task.splits() for state in (0, 1)]
+    learned, scores = np.flatnonzero(np.all(states, 0)), np.empty(task.labels.shape, np.float32)
     for held in task.splits():
-        scorer = _fit_rows(task, base, np.flatnonzero(~held))
+        scorer = _fit_rows(task, base, np.flatnonzero(~held), learned)
         scores[held] = scorer(_safe_indexing(task.features, np.flatnonzero(held)))
-    return _fit_rows(task, base, np.arange(len(scores))), scores
+    return _fit_rows(task, base, np.arange(len(scores)), learned), scores
 
 
-def _fit_rows(task: Task, base: Any, rows: NDArray[np.int64]) -> Foreign:
+def _fit_rows(task: Task, base: Any, rows: Indices, labels: Indices) -> Foreign:
     """One classifier for all labels if it can be, and otherwise one for each."""
-    labels, tags = task.labels[rows], get_tags(base)
-    varying = np.flatnonzero((labels == 0).any(0) & (labels == 1).any(0))
-    singly = tags.target_tags.single_output
-    jointly = tags.target_tags.multi_output or tags.classifier_tags.multi_label
-    together = not singly or (jointly and len(varying) > 1 and not (labels == UNKNOWN).any())
-    parts = []
-    for group in [varying] if together and len(varying) else varying[:, None]:
-        known = (labels[:, group] != UNKNOWN).all(1)
-        if together and not known.all():
+    tags, complete = get_tags(base), (task.labels != UNKNOWN)[:, labels].all()
+    if not tags.target_tags.single_output and len(labels):
+        if not complete:
             raise InputError(f"base, a {type(base).__name__}, cannot learn with unknown labels")
-        targets, classifier = labels[np.ix_(known, group)].astype(np.int64), clone(base)
-        for name, value in classifier.get_params().items():
-            if name.endswith("random_state") and value is None:
-                classifier.set_params(**{name: task.seed})
-        weights = _weights(classifier, task.weights[rows[known]]) if np.ptp(task.weights) else {}
-        features = _safe_indexing(task.features, rows[known])
-        classifier.fit(features, targets if together else targets[:, 0], **weights)
-        parts.append((group, classifier))
+        return Foreign([(labels, _fitted(task, base, rows, labels))], task.prior)
+    jointly = tags.target_tags.multi_output or tags.classifier_tags.multi_label
+    if jointly and complete and len(labels) > 1:
+        with suppress(InputError):  # A pipeline has its last step's tags, whatever comes before.
+            return Foreign([(labels, _fitted(task, base, rows, labels))], task.prior)
+    parts = [
+        (labels[[index]], _fitted(task, base, rows[task.labels[rows, label] != UNKNOWN], label))
+        for index, label in enumerate(labels)
+    ]
     return Foreign(parts, task.prior)
 
 
+def _fitted(task: Task, base: Any, rows: Indices, labels: Any) -> Any:
+    classifier, targets = clone(base), task.labels[:, labels][rows].astype(np.int64)
+    for name, value in classifier.get_params().items():
+        if name.endswith("random_state") and value is None:
+            classifier.set_params(**{name: task.seed})
+    weights = _weights(classifier, task.weights[rows]) if np.ptp(task.weights) else {}
+    try:
+        return classifier.fit(_safe_indexing(task.features, rows), targets, **weights)
+    except (AttributeError, TypeError, ValueError) as error:
+        what = f"label {labels}" if targets.ndim == 1 else f"the {len(labels)} labels that vary"
+        given = type(task.features).__name__
+        raise InputError(
+            f"base, a {type(base).__name__}, could not learn {what} from {len(rows)} rows of a "
+            f"{given}: {error}"
+        ) from error
+
+
+def takes_weights(classifier: Any) -> bool:
+    while isinstance(classifier, Pipeline):
+        classifier = classifier.steps[-1][1]
+    return has_fit_parameter(classifier, "sample_weight")
+
+
 def _weights(classifier: Any, weights: Floats) -> dict[str, Floats]:
+    """Without them, the calibration and the structure still follow the weights."""
+    if not takes_weights(classifier):
+        return {}
     prefix = ""
     while isinstance(classifier, Pipeline):
         name, classifier = classifier.steps[-1]
         prefix += f"{name}__"
-    if not has_fit_parameter(classifier, "sample_weight"):
-        raise InputError(f"base, a {type(classifier).__name__}, takes no sample_weight")
     return {f"{prefix}sample_weight": weights}
 
 
@@ -90,7 +124,17 @@ def _scores(classifier: Any, features: Any, count: int) -> Floats:
         found = classifier.predict_proba(features)
         if isinstance(found, list):  # A table per label.
             found = np.column_stack([each[:, -1] for each in found])
-        return log_odds(np.asarray(found)[:, -count:], _MARGIN)
-    if hasattr(classifier, "decision_function"):
-        return np.reshape(classifier.decision_function(features), (-1, count))
-    return np.reshape(classifier.predict(features), (-1, count)) * np.float32(2) - 1
+        elif count == 1 and found.shape[1] == 2:
+            found = found[:, 1:]
+        scores = log_odds(np.asarray(found), _MARGIN)
+    elif hasattr(classifier, "decision_function"):
+        scores = classifier.decision_function(features)
+    else:
+        scores = classifier.predict(features) * np.float32(2) - 1
+    scores = np.reshape(scores, (len(scores), -1))
+    if scores.shape[1] != count:
+        raise InputError(
+            f"base scores {scores.shape[1]} labels, but was given {count}; it must be one that "
+            "can be cloned and fitted anew"
+        )
+    return scores

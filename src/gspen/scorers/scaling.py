@@ -12,6 +12,7 @@ from gspen.scorers.task import chunks
 
 _SPARSE_BELOW = 0.1
 _MOST_MADE_DENSE = 1 << 23
+_WIDEST_TABLE = 1024  # Of numbers beside one-hot columns, which is dense however many are 0.
 _STRAIGHT = 4.0  # Dense features bend towards a logarithm beyond this many standard deviations.
 
 
@@ -30,29 +31,67 @@ class Standardised:
 
 @dataclass(frozen=True)
 class Compressed:
-    """Zeros stay zeros. Counts grow as their logarithm, and the typical entry is 1."""
+    """Zeros stay zeros. Counts grow as their logarithm, and the typical entry is 1.
+
+    The `measured` columns, which are seldom 0, are standardised instead, and come last.
+    """
 
     factors: NDArray[np.float32]
+    measured: NDArray[np.int64] | None = None
+    standard: Standardised | None = None
 
     def __call__(self, features: Matrix) -> Matrix:
         features = features if sparse.issparse(features) else sparse.csr_array(features)
         values = np.sign(features.data) * np.log1p(np.abs(features.data))
         values = (values * self.factors[features.indices]).clip(-1e3, 1e3)
-        return sparse.csr_array((values, features.indices, features.indptr), features.shape)
+        scaled = sparse.csr_array((values, features.indices, features.indptr), features.shape)
+        if self.standard is None:
+            return scaled
+        numbers = sparse.csr_array(self.standard(features[:, self.measured]))
+        scaled = sparse.hstack([scaled, numbers], format="csr")
+        scaled.eliminate_zeros()
+        return scaled
 
 
 def scaling_for(features: Matrix) -> Standardised | Compressed:
-    """It follows from how many entries are 0, and not from how the caller stored them."""
+    """It follows from which entries are 0, and not from how the caller stored them."""
     (count, width), stored = features.shape, sparse.issparse(features)
     filled = features.count_nonzero() if stored else np.count_nonzero(features)
-    if filled < _SPARSE_BELOW * count * width or (stored and count * width > _MOST_MADE_DENSE):
-        logs = Compressed(np.ones(width, np.float32))(features)
-        largest = np.zeros(width)
-        np.maximum.at(largest, logs.indices, np.abs(logs.data))
-        # A feature that was never on taught nothing, so its later values must not count.
-        factors = (largest > 0) / np.maximum(largest / math.log(2), 1)
-        unit = np.sqrt(np.square(logs.data * factors[logs.indices]).sum() / max(filled, 1))
-        return Compressed((factors / max(unit, 1e-30)).astype(np.float32))
+    small = count * width <= _MOST_MADE_DENSE
+    if filled >= _SPARSE_BELOW * count * width and (small or not stored):
+        return _standardised(features)
+
+    features = sparse.csr_array(features)
+
+    def share(flags: NDArray[np.bool_]) -> NDArray[np.float64]:
+        return np.bincount(features.indices[flags], minlength=width) / count
+
+    data, fill = features.data, share(features.data != 0)
+    if small and width <= _WIDEST_TABLE and (share((data != 0) & (data != 1)) > 0.5).any():
+        return _standardised(features)
+    # Weights such as TF-IDF's lie in [0, 1], and are low on purpose where a word is everywhere.
+    return _compressed(features, (fill > 0.9) & (share((data < 0) | (data > 1)) > 0))
+
+
+def _compressed(features: sparse.csr_array, measured: NDArray[np.bool_]) -> Compressed:
+    logs = Compressed((~measured).astype(np.float32))(features)
+    largest = np.zeros(len(measured))
+    np.maximum.at(largest, logs.indices, np.abs(logs.data) / np.float64(math.log(2)))
+    usual = min(np.median(largest[largest > 0]), 1) if largest.any() else 1
+    # A column in far smaller units than the others is raised to them.
+    spread = np.where(largest < usual / 20, largest / usual, np.maximum(largest, 1))
+    # A feature that was never on taught nothing, so its later values must not count.
+    factors = 1 / np.where(largest > 0, spread, np.inf)
+    squares = np.square(logs.data * factors[logs.indices]).sum()
+    unit = np.sqrt(squares / max(np.count_nonzero(logs.data), 1))
+    scaled = (factors / max(unit, 1e-30)).clip(max=1e37).astype(np.float32)
+    if not len(columns := np.flatnonzero(measured)):
+        return Compressed(scaled)
+    return Compressed(scaled, columns, _standardised(features[:, columns]))
+
+
+def _standardised(features: Matrix) -> Standardised:
+    count = features.shape[0]
     first = _dense(features[:1])[0]  # Measured from it, a constant feature is exactly 0.
     mean = sum((_dense(features[rows]) - first).sum(0) for rows in chunks(features)) / count
     squares = sum(

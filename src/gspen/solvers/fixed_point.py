@@ -30,6 +30,7 @@ class _Point(NamedTuple):
     gap: Tensor
     messages: Tensor | None
     doubt: Tensor | None  # with cycles, how far `value` may be off
+    exact: Marginals | None = None  # the oracle's answer at `shift`, if it would repeat it
 
     @torch.no_grad()
     def overshoots(self, start: "_Point") -> Tensor:
@@ -89,22 +90,29 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
                 gap = best.value - rest - pull.dot(beliefs)
                 gap = oracle.honest(gap, rest + height, marginals, best)
         doubt = _doubt(oracle, marginals, shift, temperature) if oracle.has_cycles else None
-        return _Point(shift, pull, rest + height, gap, messages, doubt)
+        exact = marginals if messages is None else None
+        return _Point(shift, pull, rest + height, gap, messages, doubt, exact)
 
     point = visit(Scores(torch.zeros_like(scores.unary)), None, with_gap=stopping.least == 0)
     rate = torch.full_like(point.gap, _FIRST_RATE)
     iterations = torch.zeros_like(rate, dtype=torch.long)
+    active = torch.ones_like(rate, dtype=torch.bool)
     rounding = 4 * torch.finfo(rate.dtype).eps
     for step in range(1, stopping.most + 1):
-        active = stopping.unfinished(point.gap, point.value) | (step <= stopping.least)
-        if not active.any():
-            break
+        if step > stopping.least:
+            active = stopping.unfinished(point.gap, point.value)
+            if not active.any():
+                break
         shift = point.shift.lerp(point.pull, rate)
         trial = visit(shift, point.messages, with_gap=step >= stopping.least)
         noise = rounding * point.value.abs().clamp_min(1)
         if point.doubt is not None and trial.doubt is not None:
             noise = noise + point.doubt + trial.doubt
         rose = trial.value >= point.value - noise
+        iterations += active
+        if step == stopping.most:
+            point = trial.where(active & rose, point)
+            break
         following = torch.where(rose, rate * _GROWTH, rate / 2).clamp_max(1)
         # Near the optimum F is too flat to show that a rate is unstable, which gradients would
         # suffer. There the rate does not grow, and it halves if the step overshoots.
@@ -114,14 +122,15 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             held = torch.where(trial.overshoots(point), rate / 2, steady)
             following = torch.where(flat, held, following)
         point, rate = trial.where(active & rose, point), following
-        iterations += active
 
     gap = point.gap
     if gap.isinf().any():  # The point dates from the steps that skip the gap.
         with torch.no_grad():
             gap = choose(gap.isinf(), visit(point.shift, point.messages, with_gap=True).gap, gap)
     shifted = scores + point.shift
-    marginals = oracle.marginals(shifted, temperature, point.messages, edges=energy.reads_edges)
+    marginals = point.exact or oracle.marginals(
+        shifted, temperature, point.messages, edges=energy.reads_edges
+    )
     beliefs = oracle.beliefs(marginals, shifted, temperature, point.messages)
     source, messages = (shifted, temperature), oracle.resumable(marginals)
     gradient = scores + point.pull

@@ -31,6 +31,7 @@ _LABEL_SETS = Recipe(
             network="cooccurrence",
             loss="marginal",
             max_iter=3,
+            tol=0.0,  # Prediction takes the same steps as training, and so needs no gaps.
             reveal=0.5,
             learning_rate=2e-2,
             ridge=0.6,

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gspen.energies.gradient import full_precision
 from gspen.errors import InputError
 from gspen.training.examples import Examples
-from gspen.training.model import EnergyFactory, Model, full_precision
+from gspen.training.model import EnergyFactory, Model
 from gspen.training.progress import Progress
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from gspen import energies
 from gspen.encoders.features import Perceptron, Scaler
+from gspen.energies.gradient import full_precision
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.losses import Loss, admit_labels
@@ -143,12 +143,6 @@ class Model(nn.Module, ABC):
             flip=stage.flip,
             silent=stage.part == "edges",
         )
-
-
-def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """A caller's autocast must not change what a model learns or predicts."""
-    available = torch.amp.is_autocast_available(device.type)
-    return torch.autocast(device.type, enabled=False) if available else nullcontext()
 
 
 class Tables(nn.Module):

@@ -53,6 +53,7 @@ class Stage:
     entropy: str = "tree"
     solver: str = "auto"
     max_iter: int | None = None
+    tol: float | None = None
     sweeps: int | None = None
     reveal: float = 0.0
 
@@ -137,6 +138,7 @@ def inference_settings(stage: Stage) -> Settings:
         entropy=stage.entropy,
         solver=stage.solver,
         max_iter=stage.max_iter,
+        tol=stage.tol,
         sweeps=stage.sweeps,
     )
 
