@@ -53,3 +53,14 @@ def test_recall_keeps_to_the_sets_that_agree_with_known_labels():
     known = np.array([[1, 0, *[UNKNOWN] * 4]], np.int8)
     expected = independent(special.expit(odds)) * (SETS[:, 0] & ~SETS[:, 1])
     np.testing.assert_allclose(memory.recall(odds, known).weights, expected / expected.sum())
+
+
+def test_memory_recalls_the_sets_of_nearby_rows_but_never_a_row_s_own():
+    random, odds = np.random.default_rng(0), np.zeros((200, 12))
+    sets, places = random.random(odds.shape) < 0.5, np.eye(200, dtype=np.float32)
+    unique = Memory.fitted(odds, odds + 0.5, sets, np.ones(200), places)
+    assert getattr(unique, "neighbours", None) is None
+    pairs = np.arange(200) // 2
+    memory = Memory.fitted(odds, odds + 0.5, sets[pairs], np.ones(200), places[pairs])
+    recalled = memory.recall(odds[:100], None, places[:100]).mixed(odds[:100] + 0.5)
+    np.testing.assert_allclose(recalled, sets[:100], atol=0.06)

@@ -70,18 +70,23 @@ def test_the_logistic_kernel_agrees_with_scikit_learn(seed, monkeypatch):
         np.testing.assert_allclose(scores[:, label], expected, rtol=0.01, atol=0.01)
 
 
-def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch):
+@pytest.mark.parametrize("landmarks", [10, 100])  # By one inverse, and by the spectrum.
+def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch, landmarks):
+    monkeypatch.setattr(similarity, "_MOST_LANDMARKS", landmarks)
     monkeypatch.setattr(similarity, "_RIDGES", np.array([0.5]))
     X, y = signs(30)
     task = task_of(X, y, np.linspace(0.5, 2, 30))
     scorer, held_out = similarity.fit(task)
-    peer, expected = KernelRidge(0.5, kernel="rbf", gamma=float(scorer.sharpness)), []
+    peer, expected = KernelRidge(0.5, kernel="rbf", gamma=scorer.basis.sharpness), []
     for row in range(30):
         rest = np.arange(30) != row
         peer.fit(X[rest], task.surprises(rest), task.weights[rest])
         expected.append(peer.predict(X[[row]])[0])
     expected = similarity._log_odds(torch.tensor(np.array(expected)), task.prior)
     np.testing.assert_allclose(special.expit(held_out), special.expit(expected), atol=5e-3)
+    expected = peer.fit(X, task.surprises(), task.weights).predict(-X)
+    expected = similarity._log_odds(torch.tensor(expected), task.prior)
+    np.testing.assert_allclose(special.expit(scorer(-X)), special.expit(expected), atol=5e-3)
 
 
 def test_blending_recovers_the_true_odds_from_distorted_scores_and_noise():

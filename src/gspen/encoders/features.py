@@ -10,8 +10,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-Matrix = Any
-"""A float32 NumPy array or SciPy CSR array, with a row per vector."""
+from gspen.matrices import Matrix
 
 # Data with fewer non-zeros than this is computed as sparse, however the caller stored it.
 _SPARSE_BELOW = 0.1

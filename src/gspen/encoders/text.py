@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from gspen.encoders.features import Matrix
 from gspen.encoders.text_pretrained import Pretrained
 from gspen.encoders.text_tfidf import Tfidf
 from gspen.errors import InputError
+from gspen.matrices import Matrix
 
 
 class TextEncoder(Protocol):

@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gspen.decoding.rules import Rules
-from gspen.encoders.features import Matrix, Scaler
+from gspen.encoders.features import Scaler
 from gspen.encoders.text import TextEncoder, restore_text_encoder
 from gspen.energies.gradient import full_precision
 from gspen.errors import InputError, check_choice
@@ -24,6 +24,7 @@ from gspen.estimators.label_inputs import Reader, count_rows, labels_like, usefu
 from gspen.estimators.predictor import Prediction, padded, with_nan
 from gspen.estimators.validation import Validation, report
 from gspen.graph import Graph
+from gspen.matrices import Matrix
 from gspen.metrics import METRICS, label_set_score
 from gspen.scorers import copies, ensemble
 from gspen.scorers.foreign import check_base, takes_weights
@@ -226,7 +227,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             scorer, scores = ensemble.fit_ensemble(
                 data, steps[0], self.base, seed, device, self.verbose
             )
-            data, held = (scores, *data[1:]), held and (scorer(held[0]), *held[1:])
+            data = scores.log_odds, *data[1:], scores.places
+            if held:
+                scores = scorer(held[0])
+                held = scores.log_odds, *held[1:], scores.places
         examples = Rows(*data)
         training, validation = (examples, Rows(*held)) if held else hold_out(examples, recipe, seed)
         if scorer is None:
@@ -251,22 +255,22 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         return Graph.chow_liu(training.labels)
 
     def _predict(self, X: Any, known: Any = None, *, choose: bool = True) -> Prediction:
-        inputs = self._inputs(X)
+        inputs, places = self._inputs(X)
         if known is not None:
             size = inputs.shape[0], len(self.label_names_)
             known = self._rules.close(label_inputs.known_labels(known, *size, self._given_names))
         metric = self._metric if choose else None
         with torch.inference_mode():
-            return self._decoder.predict(self._model, inputs, metric, known, self._rules)
+            return self._decoder.predict(self._model, inputs, metric, known, self._rules, places)
 
-    def _inputs(self, X: Any) -> Matrix:
-        """What the model reads."""
+    def _inputs(self, X: Any) -> tuple[Matrix, Matrix | None]:
+        """What the model reads and, if those are blended scores, where the rows lie."""
         check_is_fitted(self)
         features = self._reader(X, "X")
         if self._ensemble is None:
-            return features
+            return features, None
         if not count_rows(features):
-            return np.empty((0, len(self.label_names_)), np.float32)
+            return np.empty((0, len(self.label_names_)), np.float32), None
         with full_precision(torch.device("cpu")):
             return self._ensemble(features)
 

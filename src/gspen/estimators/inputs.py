@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gspen.encoders.features import Matrix
 from gspen.errors import InputError, InputTypeError
+from gspen.matrices import Matrix
 from gspen.regions import UNKNOWN
 
 _FLAGS = {"0", "1", "0.0", "1.0", "false", "true", "no", "yes"}

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gspen.decoding.label_sets import best_threshold
-from gspen.decoding.memory import Memory
+from gspen.decoding.memory import Memory, Neighbours
 from gspen.decoding.rules import Rules
 from gspen.decoding.sizes import Sizes
-from gspen.encoders.features import Matrix
+from gspen.matrices import Matrix, part
 from gspen.regions import UNKNOWN
 from gspen.training.examples import Rows
 from gspen.training.model import Model
@@ -53,7 +53,7 @@ class Decoder:
             chances = beliefs(model, some.features, some.labels)[unknown]
             sets[unknown] = np.random.default_rng(0).random(len(chances)) < chances
         data = probabilities, sets, some.weights.astype(np.float64)
-        memory = Memory.fitted(some.features, *data) if whole_sets else None
+        memory = Memory.fitted(some.features, *data, some.places) if whole_sets else None
         return cls(sizes=Sizes.fitted(*data, per_label=whole_sets), memory=memory)
 
     def predict(
@@ -63,6 +63,7 @@ class Decoder:
         metric: str | None,
         known: Labels | None = None,
         rules: Rules | None = None,
+        places: Matrix | None = None,
     ) -> Prediction:
         """`known` is closed under the rules. With no `metric`, no labels are chosen."""
         examples = Rows.unlabelled(inputs, model.graph.num_nodes, known)
@@ -70,7 +71,8 @@ class Decoder:
         for batch, result in model.results(examples, given=known is not None):
             rows, own = batch.indices, result.unary[..., 1].cpu().numpy().astype(float).clip(0, 1)
             given = None if known is None else known[rows]
-            recalled = self.memory and self.memory.recall(batch.features.astype(float), given)
+            near = None if places is None else part(places, slice(rows[0], rows[-1] + 1))
+            recalled = self.memory and self.memory.recall(batch.features.astype(float), given, near)
             mixed = probabilities = recalled.mixed(own).clip(0, 1) if recalled else own
             if given is not None:
                 probabilities = np.where(given == UNKNOWN, probabilities, given)
@@ -101,7 +103,7 @@ class Decoder:
         return out
 
 
-SAVED = (Decoder, Memory, Sizes)
+SAVED = (Decoder, Memory, Neighbours, Sizes)
 """What a model file can hold."""
 
 

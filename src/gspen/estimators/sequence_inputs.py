@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.features import Matrix
 from gspen.errors import InputError
 from gspen.estimators.inputs import as_features, column_names
+from gspen.matrices import Matrix
 from gspen.regions import UNKNOWN
 
 Tag = str | int

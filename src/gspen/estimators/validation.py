@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,11 @@ class Validation:
 
     def terms(self, model: Model, decoder: Decoder) -> Terms:
         inputs, truth = self.examples.features, with_nan(self.examples.labels)
-        probabilities, chosen = decoder.predict(model, inputs, self.metric)
+        decode = partial(decoder.predict, model, inputs, places=self.examples.places)
+        probabilities, chosen = decode(self.metric)
 
         def predict(known: Labels | None) -> NDArray[np.float64]:
-            return (
-                probabilities if known is None else decoder.predict(model, inputs, None, known)[0]
-            )
+            return probabilities if known is None else decode(None, known).probabilities
 
         score = label_set_terms(self.metric, truth, padded(chosen, truth), self.examples.weights)
         return {"score": score, **self._losses(model, predict)}

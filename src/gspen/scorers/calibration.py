@@ -5,8 +5,9 @@ import torch
 from scipy import optimize
 from torch.nn import functional
 
+from gspen.matrices import Floats, chunks
 from gspen.regions import UNKNOWN
-from gspen.scorers.task import Floats, Task, chunks, log_odds
+from gspen.scorers.task import Task, log_odds
 
 _MOST_ENTRIES = 1 << 21
 _STIFFNESS = (400.0, 20.0)  # 1 / the prior variance of a label's own scale, and of its own bias

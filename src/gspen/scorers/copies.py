@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from gspen.scorers.task import Floats
+from gspen.matrices import Floats
 
 # With fewer distinct rows, or more repeats of each, new rows are likely to be repeats too.
 _LEAST_DISTINCT, _MOST_REPEATS = 50, 4

@@ -13,8 +13,9 @@ from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from gspen.errors import InputError
+from gspen.matrices import Floats
 from gspen.regions import UNKNOWN
-from gspen.scorers.task import Fitted, Floats, Task, log_odds
+from gspen.scorers.task import Fitted, Task, log_odds
 
 Indices = NDArray[np.int64]
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from gspen.encoders.features import Matrix
 from gspen.kernels import logistic
 from gspen.kernels.blocks import aligned
 from gspen.kernels.vector import LANES
+from gspen.matrices import Floats, Matrix, product
 from gspen.regions import UNKNOWN
-from gspen.scorers.task import Fitted, Floats, Task, log_losses, log_odds, product
+from gspen.scorers.task import Fitted, Task, log_losses, log_odds
 
 _STRENGTHS = 2.0 ** np.arange(3, -5, -1)
 _RIDGE = 0.5  # The L2 penalty, as a share of the L1 penalty.

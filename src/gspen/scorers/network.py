@@ -7,9 +7,10 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.features import Matrix, Scaler
+from gspen.encoders.features import Scaler
 from gspen.graph import Graph
-from gspen.scorers.task import Fitted, Floats, Task, chunks, log_odds, product
+from gspen.matrices import Floats, Matrix, chunks, part, product
+from gspen.scorers.task import Fitted, Task, log_odds
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
 from gspen.training.loop import Trainer, Verdict
@@ -34,7 +35,7 @@ class Network:
         if len(self.columns) < features.shape[1]:
             features = features[:, self.columns]
         hidden = (
-            np.maximum(product(features[rows], self.first) + self.first_bias, 0)
+            np.maximum(product(part(features, rows), self.first) + self.first_bias, 0)
             for rows in chunks(features, len(self.first_bias))
         )
         return np.concatenate([product(each, self.second) for each in hidden]) + self.second_bias

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.features import Matrix
-from gspen.scorers.task import chunks
+from gspen.matrices import Matrix, chunks
 
 _SPARSE_BELOW = 0.1
 _MOST_MADE_DENSE = 1 << 23

@@ -4,7 +4,8 @@ Its leave-one-out predictions have a closed form, so it needs no folds.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,9 +13,19 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from gspen.encoders.features import Matrix
-from gspen.scorers.task import Fitted, Floats, Task, chunks, product
+from gspen.matrices import (
+    Floats,
+    Matrix,
+    chunks,
+    directions,
+    part,
+    product,
+    squared_lengths,
+    transposed,
+)
+from gspen.scorers.task import Fitted, Task
 
+_MOST_EXACT = 6000  # With up to this many rows, each is a landmark.
 _MOST_LANDMARKS = 2048
 _MOST_ROWS = 25_000  # Other rows are not trained on, and so need not be left out.
 _TRIAL_ROWS = 768
@@ -25,106 +36,121 @@ _SOFTNESS = 0.03
 
 
 @dataclass(frozen=True)
-class Similarity:
+class Basis:
+    """Sparse rows are compared by their angle, so that a long document is near a short one."""
+
+    emphasis: Floats | None  # of each sparse feature
+    sharpness: float
     landmarks: Matrix  # [features, m]
     lengths: Floats  # the landmarks' squared lengths
-    sharpness: Floats
+
+    @classmethod
+    def around(cls, rows: Matrix, emphasis: Floats | None, sharpness: float = 1.0) -> Self:
+        rows = directions(rows, emphasis) if sparse.issparse(rows) else rows
+        return cls(emphasis, sharpness, transposed(rows), squared_lengths(rows))
+
+    def distances(self, rows: Matrix) -> Tensor:
+        """Squared."""
+        rows = directions(rows, self.emphasis) if sparse.issparse(rows) else rows
+        dots, own = product(rows, self.landmarks), squared_lengths(rows)[:, None]
+        return torch.from_numpy(own + self.lengths).sub_(torch.from_numpy(dots), alpha=2).relu_()
+
+    def similarities(self, features: Matrix) -> Iterator[Tensor]:
+        for rows in chunks(features, len(self.lengths)):
+            # The floor keeps subnormal numbers, which are slow, out of the products.
+            yield self.distances(part(features, rows)).mul_(-self.sharpness).clamp_min_(-30).exp_()
+
+
+@dataclass(frozen=True)
+class Similarity:
+    basis: Basis
     weights: Floats  # [m, L]
     prior: Floats
 
     def __call__(self, features: Matrix) -> Floats:
-        parts = [each @ torch.from_numpy(self.weights) for _, each in self.similarities(features)]
+        parts = [
+            each @ torch.from_numpy(self.weights) for each in self.basis.similarities(features)
+        ]
         return _log_odds(torch.cat(parts), self.prior)
 
-    def similarities(self, features: Matrix) -> Iterator[tuple[slice, Tensor]]:
-        for rows in chunks(features, len(self.lengths)):
-            distances = _distances(_directions(features[rows]), self.landmarks, self.lengths)
-            # The floor keeps subnormal numbers, which are slow, out of the products.
-            yield rows, distances.mul_(-float(self.sharpness)).clamp_min_(-30).exp_()
+
+class _Regression(NamedTuple):
+    weights: Tensor
+    left_out: Tensor
+    ridge: float = 0.0
+    error: float = 0.0
 
 
 def fit(task: Task) -> Fitted:
     order = np.random.default_rng(task.seed).permutation(len(task.labels))
-    sharpness = _best_sharpness(task, order[:_TRIAL_ROWS])
-    basis = Similarity(
-        *_landmarks(task, order[:_MOST_LANDMARKS]), sharpness, task.prior, task.prior
-    )
+    trial, ridge = _best_settings(task, order[:_TRIAL_ROWS])
     trained, others = order[:_MOST_ROWS], order[_MOST_ROWS:]
-    weights, left_out, _ = _regress(task, basis, trained)
-    scorer = Similarity(basis.landmarks, basis.lengths, sharpness, weights.numpy(), task.prior)
+    landmarks = order if len(order) <= _MOST_EXACT else order[:_MOST_LANDMARKS]
+    basis = Basis.around(task.features[landmarks], trial.emphasis, trial.sharpness)
+    if len(landmarks) > _MOST_LANDMARKS:
+        found = _regress_exactly(task, basis, trained, ridge)
+    else:
+        found = _regress(task, basis, trained)
+    scorer = Similarity(basis, found.weights.contiguous().numpy(), task.prior)
     scores = np.empty(task.labels.shape, np.float32)
-    scores[trained] = _log_odds(left_out, task.prior)
+    scores[trained] = _log_odds(found.left_out, task.prior)
     if len(others):
         scores[others] = scorer(task.features[others])
     return scorer, scores
 
 
-def _best_sharpness(task: Task, rows: np.ndarray) -> Floats:
-    landmarks, lengths = _landmarks(task, rows)
-    typical = _distances(_directions(task.features[rows]), landmarks, lengths).mean().item()
-    choices = [np.array(each / max(typical, 1e-6), np.float32) for each in _SHARPNESSES]
-    bases = (Similarity(landmarks, lengths, each, task.prior, task.prior) for each in choices)
-    return choices[np.argmin([_regress(task, basis, rows)[2] for basis in bases])]
+def _best_settings(task: Task, rows: np.ndarray) -> tuple[Basis, float]:
+    """The basis and the ridge with the least error on these rows. Rare features may count more."""
+    features, tried = task.features[rows], []
+    emphases: list[Floats | None] = [None]
+    if sparse.issparse(features):
+        counts = np.bincount(task.features.indices, minlength=features.shape[1])
+        emphases.append(np.log((2 + len(task.labels)) / (1 + counts)).astype(np.float32))
+    for emphasis in emphases:
+        plain = Basis.around(features, emphasis)
+        typical = max(plain.distances(features).mean().item(), 1e-6)
+        for sharpness in _SHARPNESSES:
+            found = _regress(task, basis := replace(plain, sharpness=sharpness / typical), rows)
+            tried.append((found.error, basis, found.ridge))
+    return min(tried, key=lambda each: each[0])[1:]
 
 
-def _regress(task: Task, basis: Similarity, rows: np.ndarray) -> tuple[Tensor, Tensor, float]:
-    """The weights, the leave-one-out predictions and their squared error, at the best ridge.
+def _regress(task: Task, basis: Basis, rows: np.ndarray) -> _Regression:
+    """At the ridge with the least squared error when each row is left out.
 
     `rows` begin with the landmarks. Features are whitened by those (Williams and Seeger 2001).
     """
     count, root = len(basis.lengths), torch.from_numpy(task.weights[rows]).sqrt()[:, None]
-    features = torch.cat([each for _, each in basis.similarities(task.features[rows])])
+    features = torch.cat(list(basis.similarities(task.features[rows])))
     among = features[:count].double() + 1e-4 * count**0.5 * torch.eye(count)
     lower = torch.linalg.cholesky(among).float()
     features = torch.linalg.solve_triangular(lower.T, features, upper=True, left=False).mul_(root)
     spectrum, axes = torch.linalg.eigh(features.T @ features)
     features, targets = features @ axes, torch.from_numpy(task.surprises(rows)) * root
-    along, inverses = (
-        features.T @ targets,
-        1 / (spectrum.clamp_min(0) + torch.tensor(_RIDGES)[:, None]),
-    )
+    along = features.T @ targets
+    inverses = (1 / (spectrum.clamp_min(0) + torch.tensor(_RIDGES)[:, None])).float()
 
-    def left_out(inverse: Tensor, part: slice = slice(None)) -> Tensor:
-        shrunk = features[part] * inverse.float()
-        leverage = (shrunk * features[part]).sum(1, keepdim=True).clamp_max(0.999)
-        return (shrunk @ along - leverage * targets[part]) / (1 - leverage)
+    def left_out(inverse: Tensor, some: slice = slice(None)) -> Tensor:
+        shrunk = features[some] * inverse
+        leverage = (shrunk * features[some]).sum(1, keepdim=True).clamp_max(0.999)
+        return (shrunk @ along - leverage * targets[some]) / (1 - leverage)
 
-    some = slice(-_MOST_JUDGED, None)
-    errors = [
-        (left_out(inverse, some) - targets[some]).square().sum().item() for inverse in inverses
-    ]
-    best = inverses[int(np.argmin(errors))]
-    weights = torch.linalg.solve_triangular(lower.T, (axes * best.float()) @ along, upper=True)
-    return weights.contiguous(), left_out(best) / root, min(errors)
+    judged = slice(-_MOST_JUDGED, None)
+    errors = [(left_out(each, judged) - targets[judged]).square().sum().item() for each in inverses]
+    best = int(np.argmin(errors))
+    weights = torch.linalg.solve_triangular(lower.T, (axes * inverses[best]) @ along, upper=True)
+    return _Regression(weights, left_out(inverses[best]) / root, _RIDGES[best], errors[best])
 
 
-def _landmarks(task: Task, rows: np.ndarray) -> tuple[Matrix, Floats]:
-    chosen = _directions(task.features[rows])
-    columns = sparse.csr_array(chosen.T) if sparse.issparse(chosen) else chosen.T.copy()
-    return columns, _squared_lengths(chosen)
-
-
-def _directions(features: Matrix) -> Matrix:
-    """Sparse rows are compared by their angle, so that a long document is near a short one."""
-    if not sparse.issparse(features):
-        return features
-    lengths = np.repeat(np.sqrt(_squared_lengths(features)), np.diff(features.indptr))
-    values = features.data / np.maximum(lengths, np.float32(1e-20))
-    return sparse.csr_array((values, features.indices, features.indptr), features.shape)
-
-
-def _squared_lengths(features: Matrix) -> Floats:
-    if not sparse.issparse(features):
-        return np.square(features).sum(1)
-    rows = np.repeat(np.arange(features.shape[0]), np.diff(features.indptr))
-    return np.bincount(rows, np.square(features.data), features.shape[0]).astype(np.float32)
-
-
-def _distances(features: Matrix, landmarks: Matrix, lengths: Floats) -> Tensor:
-    """Squared."""
-    dots = torch.from_numpy(product(features, landmarks))
-    own = torch.from_numpy(_squared_lengths(features))[:, None]
-    return dots.mul_(-2).add_(own).add_(torch.from_numpy(lengths)).clamp_min_(0)
+def _regress_exactly(task: Task, basis: Basis, rows: np.ndarray, ridge: float) -> _Regression:
+    """Where every row is a landmark, one inverse is far quicker than the spectrum."""
+    root = torch.from_numpy(task.weights[rows]).sqrt()[:, None]
+    kernel = torch.cat(list(basis.similarities(task.features[rows]))).mul_(root).mul_(root.T)
+    kernel.diagonal().add_(ridge)
+    kernel = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+    surprises = torch.from_numpy(task.surprises(rows))
+    dual = kernel @ (surprises * root)
+    return _Regression(dual * root, surprises - dual / (kernel.diagonal()[:, None] * root))
 
 
 def _log_odds(surprises: Tensor, prior: Floats) -> Floats:

@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import special
 
-from gspen.encoders.features import Matrix
+from gspen.matrices import Floats, Matrix, chunks
 from gspen.regions import UNKNOWN
-
-Floats = NDArray[np.float32]
 
 Scorer = Callable[[Matrix], Floats]
 """From features to log-odds `[n, L]`, which need not be calibrated."""
 
 Fitted = tuple[Scorer, Floats]
 """A scorer that has seen all rows, and each row's scores from one that has not seen it."""
-
-_CHUNK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -64,17 +60,3 @@ def log_losses(scores: Floats, labels: NDArray[np.int8]) -> Floats:
 
 def log_odds(probabilities: Floats, margin: float = 1e-6) -> Floats:
     return special.logit(probabilities.clip(margin, 1 - margin)).astype(np.float32, copy=False)
-
-
-def chunks(rows: Matrix, width: int | None = None) -> Iterator[slice]:
-    """Runs of rows that take little memory when each has `width` numbers."""
-    size = max(1, _CHUNK // max(1, width or rows.shape[1]))
-    return (slice(start, start + size) for start in range(0, rows.shape[0], size))
-
-
-def product(left: Matrix, right: Matrix) -> Floats:
-    """Dense. Where both are, it is by torch, whose threads the caller controls."""
-    if sparse.issparse(left) or sparse.issparse(right):
-        result = left @ right
-        return result.toarray() if sparse.issparse(result) else result
-    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()

@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 
 from gspen.kernels import trees
+from gspen.matrices import Floats
 from gspen.regions import UNKNOWN
-from gspen.scorers.task import Fitted, Floats, Task, log_odds
+from gspen.scorers.task import Fitted, Task, log_odds
 
 _MOST_TREES, _LEAST_TREES, _BUDGET = 400, 60, 1_000_000  # The budget is in rows, over all trees.
 _MOST_ROWS = 20_000  # per tree

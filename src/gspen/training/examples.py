@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gspen.encoders.features import Matrix
+from gspen.matrices import Matrix
 from gspen.regions import UNKNOWN
 
 Indices = NDArray[np.int64]
@@ -51,6 +51,8 @@ class Examples(ABC):
 class Rows(Examples):
     """An example is a row of features, with a row of labels."""
 
+    places: Matrix | None = None  # Where the features are scores: where each row lies.
+
     @classmethod
     def unlabelled(
         cls, features: Matrix, num_nodes: int, known: NDArray[Any] | None = None
@@ -60,14 +62,19 @@ class Rows(Examples):
         return cls(features, labels, np.ones(count, np.float32))
 
     def subset(self, indices: Indices) -> Self:
-        return type(self)(self.features[indices], self.labels[indices], self.weights[indices])
+        places = None if self.places is None else self.places[indices]
+        return type(self)(*self._take(indices), places)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         order = self._order(shuffle)
         for start in range(0, len(self), size):
-            part = self.subset(indices := order[start : start + size])
-            labels, weights = torch.from_numpy(part.labels), torch.from_numpy(part.weights)
-            yield Batch(indices, part.features, labels.long(), weights)
+            features, labels, weights = self._take(indices := order[start : start + size])
+            yield Batch(
+                indices, features, torch.from_numpy(labels).long(), torch.from_numpy(weights)
+            )
+
+    def _take(self, indices: Indices) -> tuple[Matrix, NDArray[Any], NDArray[np.float32]]:
+        return self.features[indices], self.labels[indices], self.weights[indices]
 
 
 @dataclass(frozen=True)

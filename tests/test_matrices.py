@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+from gspen import matrices
+
+STORES = [np.asarray, sparse.csr_array]
+
+
+def draw(seed, *shape):
+    random = np.random.default_rng(seed)
+    return (random.normal(size=shape) * (random.random(shape) < 0.2)).astype(np.float32)
+
+
+@pytest.mark.parametrize("first", STORES)
+@pytest.mark.parametrize("second", STORES)
+def test_a_product_is_dense_and_right_however_its_factors_are_stored(first, second):
+    left, right = draw(0, 20, 7), draw(1, 7, 9)
+    found = matrices.product(first(left), second(right))
+    assert (type(found), found.dtype) == (np.ndarray, np.float32)
+    np.testing.assert_allclose(found, left @ right, atol=1e-6)
+
+
+def test_sparse_factors_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match="cannot multiply"):
+        matrices.product(sparse.csr_array(draw(0, 2, 7)), sparse.csr_array(draw(0, 5, 2)))
+
+
+def test_directions_have_length_one_and_an_empty_row_stays_empty():
+    rows, emphasis = draw(0, 20, 7), np.arange(1, 8, dtype=np.float32)
+    np.testing.assert_allclose(matrices.directions(rows), normalize(rows), atol=1e-6)
+    found = matrices.directions(sparse.csr_array(rows), emphasis).toarray()
+    np.testing.assert_allclose(found, normalize(rows * emphasis), atol=1e-6)
