@@ -29,7 +29,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 
 
 def log_losses(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    return -np.log(np.where(truth == 1, probabilities, 1 - probabilities).clip(min=1e-7))
+    return -np.log(np.where(truth == 1, probabilities, 1 - probabilities).clip(1e-7), dtype=float)
 
 
 def _in_threads(function: Callable[[Any], Any], items: Any) -> Any:

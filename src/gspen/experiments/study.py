@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -51,15 +52,14 @@ class Study:
         """What `compute` gives, or gave before with the same settings and release."""
         key = hashlib.sha256(repr((name, settings, self.quick, __version__)).encode()).hexdigest()
         path = self.out / "runs" / f"{name.replace(' ', '-')}-{key[:12]}.json"
-        try:
+        with suppress(OSError, ValueError):
             figures = json.loads(path.read_bytes())
-        except (OSError, ValueError):
-            started, figures = time.monotonic(), compute()
-            with write_atomically(path) as file:
-                file.write(json.dumps(figures).encode())
-            print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
-        else:
             print(f"{name}: already in {path}", file=sys.stderr)
+            return figures
+        started, figures = time.monotonic(), compute()
+        with write_atomically(path) as file:
+            file.write(json.dumps(figures).encode())
+        print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
         return figures
 
 
