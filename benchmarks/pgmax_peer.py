@@ -28,7 +28,7 @@ def main(path: str) -> None:
     def solve(unary, pairwise):
         start = solver.init(
             evidence_updates={variables: unary},
-            log_potentials_updates={factors: pairwise.reshape(len(pairs), -1)},
+            log_potentials_updates={factors: pairwise},
         )
         temperature, rounds = float(not problem["best"]), int(problem["rounds"])
         end = solver.run(start, num_iters=rounds, damping=0.0, temperature=temperature)

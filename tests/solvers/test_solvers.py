@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import optimize
 
-from gspen import Graph
+from gspen import Graph, infer
 from gspen.energies import MLP, Quadratic
 from tests import enumeration
 from tests.enumeration import Answer, entropy_of, exact, expected_score
@@ -285,3 +285,15 @@ def test_empty_batches_and_wholly_masked_examples_are_zero(options):
     assert not any(f[1].any() for f in fields(case.infer(energy=mean_pooled, **options))[:5])
     for energy in (of_all, MLP(5, 3, num_edges=4)):
         assert [len(field) for field in fields(case[:0].infer(energy=energy, **options))] == [0] * 6
+
+
+@pytest.mark.parametrize("coupling", [3.9, -3.99], ids=["plateau", "oscillation"])
+def test_auto_is_quick_where_plain_iteration_barely_contracts(coupling):
+    def energy(beliefs, scores):
+        return coupling / 2 * (beliefs.unary[:, 0, 1] - 0.5) ** 2
+
+    unary = torch.tensor([[[0.0, 0.01]]], dtype=torch.float64)
+    result = infer(Graph(1), unary, energy=energy)
+    on = optimize.brentq(lambda p: 0.01 + coupling * (p - 0.5) - math.log(p / (1 - p)), 0.4, 0.99)
+    assert result.iterations.item() < 40  # It takes hundreds at a rate of 1.
+    assert result.unary[0, 0, 1].item() == pytest.approx(on, abs=1e-3)

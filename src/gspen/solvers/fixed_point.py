@@ -20,6 +20,7 @@ from gspen.regions import Scores, choose
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
 _FIRST_RATE = 0.5
+_FASTEST = 4.0  # Past a rate of 1, a step crosses a plateau of F that would take many.
 _GROWTH, _BLIND_GROWTH = 1.5, 1.1
 
 
@@ -113,12 +114,15 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
         if step == stopping.most:
             point = trial.where(active & rose, point)
             break
-        following = torch.where(rose, rate * _GROWTH, rate / 2).clamp_max(1)
-        # Near the optimum F is too flat to show that a rate is unstable, which gradients would
-        # suffer. There the rate does not grow, and it halves if the step overshoots.
-        careful = step <= stopping.least or oracle.has_cycles
-        if careful and (flat := rose & (trial.value <= point.value + noise)).any():
-            steady = rate if step <= stopping.least else (rate * _BLIND_GROWTH).clamp_max(1)
+        following = torch.where(rose, rate * _GROWTH, rate / 2)
+        if step <= stopping.least or oracle.has_cycles:
+            following.clamp_max_(1)
+        else:  # A rate of 1 is tried on the way up: it is exact where the energy is linear.
+            following.clamp_max_(torch.where(rate < 1, 1, _FASTEST))
+        # Near the optimum F is too flat to show that a rate is unstable. There the rate halves if
+        # the step overshoots, and grows slowly or, where gradients would suffer, not at all.
+        if (flat := active & rose & (trial.value <= point.value + noise)).any():
+            steady = rate if step <= stopping.least else following.minimum(rate * _BLIND_GROWTH)
             held = torch.where(trial.overshoots(point), rate / 2, steady)
             following = torch.where(flat, held, following)
         point, rate = trial.where(active & rose, point), following
