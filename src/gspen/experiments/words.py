@@ -104,7 +104,8 @@ def _by_model(study: Study, recipe: Recipe, size: int, blend: float, seed: int) 
 def _by_solver(study: Study, recipe: Recipe, size: int, seed: int) -> Figures:
     training, validation, test = _words(study, size, _SOLVER_BLEND, seed)
     *earlier, last = recipe.stages
-    taggers = {}
+    # Without the entropy few examples break the margin, and the first gain takes several epochs.
+    last, taggers = replace(last, epochs=min(last.epochs, 25), patience=8), {}
     for solver, temperature in _SOLVERS:
         stages = (*earlier, replace(last, solver=solver, temperature=temperature))
         variant = replace(recipe, stages=stages)
