@@ -13,10 +13,9 @@ import numba
 import numpy as np
 import workloads as w
 
-from gspen.kernels import runtime
 from gspen.kernels.elementary import exp, log
 from gspen.kernels.vector import LANES, load, maximum, store
-from gspen.oracles import bridge, chain
+from gspen.oracles import bridge, chain, threads
 from gspen.tables import table
 
 ROWS, ROUNDS = 8, 20_000
@@ -37,7 +36,8 @@ def _rate(step: Callable[..., Any], operations: int) -> float:
         store(state, 0, a + b + c + d + e + f + g + h)
 
     state = np.linspace(0.5, 1, (ROWS + 1) * LANES, dtype=np.float32).reshape(-1, LANES)
-    return w.microseconds(lambda: loop(state.copy()), 0.2) / (ROWS * ROUNDS * LANES * operations)
+    loop(state.copy())
+    return w.microseconds(lambda: loop(state.copy()), 0.5) / (ROWS * ROUNDS * LANES * operations)
 
 
 def _in_kernels(call: Callable[[], Any]) -> float:
@@ -46,7 +46,7 @@ def _in_kernels(call: Callable[[], Any]) -> float:
 
     def timed(*arguments: Any) -> Any:
         started = time.perf_counter()
-        outcome = runtime.over_batch(*arguments)
+        outcome = threads.over_batch(*arguments)
         spent[-1] += time.perf_counter() - started
         return outcome
 

@@ -37,7 +37,9 @@ def main(path: str) -> None:
 
     scores = jax.device_put((problem["unary"], problem["pairwise"]))
     answer = solve(*scores)
-    times = timeit.repeat(lambda: solve(*scores).block_until_ready(), number=1, repeat=200)
+    timer, times = timeit.Timer(lambda: solve(*scores).block_until_ready()), []
+    while sum(times) < 4:  # As many seconds as gspen gets.
+        times.append(timer.timeit(1))
     np.savez(path, microseconds=1e6 * min(times), answer=answer)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import workloads as w
-from workloads import microseconds
+from workloads import in_turns, microseconds, together
 
 from gspen.tables import table
 
@@ -52,12 +52,18 @@ def _kilobytes(problem: tuple[Any, ...], call: Callable[[], Any]) -> float:
 def ten_times() -> str:
     rows = []
     for name, usual, larger, call_of in _cases():
-        time, memory = microseconds(call_of(usual)), _kilobytes(usual, call_of(usual))
-        for what, problem in larger.items():
-            more = microseconds(call_of(problem)), _kilobytes(problem, call_of(problem))
+        time, *times = together(*map(call_of, [usual, *larger.values()]))
+        memory = _kilobytes(usual, call_of(usual))
+        for (what, problem), longer in zip(larger.items(), times, strict=True):
+            more = longer, _kilobytes(problem, call_of(problem))
             ratios = f"{more[0] / time:.1f}×", f"{more[1] / memory:.1f}×"
             rows.append([name, what, f"{more[0]:,.0f}", f"{more[1] / 1024:.1f}", *ratios])
     return table(["task", "ten times the", "µs", "MB", "time", "memory"], rows, left=2)
+
+
+def _with_threads(count: int, call: Callable[[], Any], seconds: float) -> float:
+    torch.set_num_threads(count)
+    return microseconds(call, seconds)
 
 
 def two_threads() -> str:
@@ -73,9 +79,6 @@ def two_threads() -> str:
     }
     rows = []
     for name, call in calls.items():
-        torch.set_num_threads(2)
-        two = microseconds(call)
-        torch.set_num_threads(1)
-        one = microseconds(call)
+        one, two = in_turns(partial(_with_threads, 1, call), partial(_with_threads, 2, call))
         rows.append([name, f"{one:,.0f}", f"{two:,.0f}", f"{one / two:.2f}×"])
     return table(["task, batch 1,024", "one thread, µs", "two threads, µs", "gain"], rows)

@@ -19,7 +19,7 @@ import peers
 import scaling
 import torch
 import workloads as w
-from workloads import microseconds
+from workloads import microseconds, together
 
 import gspen
 from gspen.tables import table
@@ -35,7 +35,7 @@ def _row(task: str, peer: str, own: float, theirs: float) -> Row:
 
 def _race(task: str, peer: str, own: Callable[[], Any], theirs: Callable[[], Any]) -> Row:
     torch.testing.assert_close(own(), theirs(), atol=1e-4, rtol=1e-3, check_dtype=False)
-    return _row(task, peer, microseconds(own), microseconds(theirs))
+    return _row(task, peer, *together(own, theirs))
 
 
 def chains() -> Iterator[Row]:
@@ -48,7 +48,7 @@ def chains() -> Iterator[Row]:
     yield _race("sentences, loss and backward", "pytorch-crf", own.gradient, peer.gradient)
     own, tag = peers.with_crfsuite(own)
     torch.testing.assert_close(own.decode(), [list(map(int, tags)) for tags in tag()])
-    yield _row("sentences, decode", "CRFsuite", microseconds(own.decode), microseconds(tag))
+    yield _row("sentences, decode", "CRFsuite", *together(own.decode, tag))
 
 
 def relaxations() -> Iterator[Row]:
@@ -64,11 +64,14 @@ def against_pgmax(python: str) -> Iterator[tuple[Row, float]]:
     """Its undamped rounds are as few as give the exact answer. The star's marginals come last."""
     for name, problem, rounds in (("words", w.words(), 4), ("star", w.star(), 2)):
         for task, own in (("best labelling", problem.best), ("marginals", problem.marginals)):
-            theirs, answer = peers.ask_pgmax(
-                python, problem, best=own == problem.best, rounds=rounds
-            )
+            ask = partial(peers.ask_pgmax, python, problem, best=own == problem.best, rounds=rounds)
+            own()  # It may have to be compiled.
+            before, (theirs, answer) = microseconds(own, 2), ask()
             torch.testing.assert_close(own(), answer, atol=1e-4, rtol=0, check_dtype=False)
-            yield _row(f"{name}, {task}", "PGMax", microseconds(own), theirs), theirs
+            yield (
+                _row(f"{name}, {task}", "PGMax", min(before, microseconds(own, 2)), theirs),
+                theirs,
+            )
 
 
 @torch.no_grad()
@@ -79,7 +82,7 @@ def predictions(model: Path, data: Path, unit: float) -> str:
     rows = []
     for name, problem in (("the model's own", own), ("normal", w.star())):
         call = partial(problem.infer, energy=network.energy, temperature=0.1)
-        result, time = call(), microseconds(lambda call=call: call().labels)
+        result, time = call(), microseconds(lambda call=call: call().labels, 3)
         gap = (result.gap / result.value.abs().clamp_min(1)).max()
         steps = f"{result.iterations.max()}"
         rows.append([name, steps, f"{gap:.0e}", f"{time:,.0f}", f"{time / unit:.1f}"])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,11 +86,21 @@ def sentences(batch: int = 32, stretch: int = 1) -> Sentences:
 
 
 def microseconds(call: Callable[[], Any], seconds: float = 1.0) -> float:
-    """The least of as many runs as fit in `seconds`, and of at least three, after a warm-up."""
-    call()
+    """The least of as many runs as fit in `seconds`."""
     times, deadline = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < deadline:
+    while not times or time.perf_counter() < deadline:
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
     return 1e6 * min(times)
+
+
+def in_turns(*timings: Callable[[float], float], turns: int = 8) -> list[float]:
+    """Each takes a number of seconds to measure for. A shared machine's speed drifts, so figures
+    that are to be compared take turns, and each keeps its least.
+    """
+    return np.min([[timing(0.15) for timing in timings] for _ in range(turns)], axis=0).tolist()
+
+
+def together(*calls: Callable[[], Any]) -> list[float]:
+    return in_turns(*(partial(microseconds, call) for call in calls))

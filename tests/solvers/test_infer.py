@@ -110,12 +110,13 @@ def test_fields_read_later_ignore_changes_to_the_inputs(sharing, temperature):
     assert_close((result.pairwise, result.labels), (expected.pairwise, labels))
 
 
-def test_changing_tables_too_large_to_copy_is_noticed():
+@pytest.mark.parametrize("field", ["labels", "pairwise"])
+def test_changing_tables_too_large_to_copy_is_noticed(field):
     case = random_case(Graph.chain(3), 200, batch=2)
     result = case.infer()
     case.pairwise.zero_()
     with pytest.raises(RuntimeError, match="pairwise was changed in place"):
-        _ = result.labels
+        getattr(result, field)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

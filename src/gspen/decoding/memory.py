@@ -82,8 +82,9 @@ class Memory:
         logits = self.sharpness * (self.sets @ log_odds.T).T + self.bias
         if self.neighbours is not None:
             logits += self.neighbours.pull(matrices.product(places, self.neighbours.places))
-        weights = special.softmax(logits, 1)
-        shares = np.tile([self.share, self.joint_share], (len(weights), 1))
+        weights = np.exp(logits - logits.max(1, keepdims=True))
+        weights /= weights.sum(1, keepdims=True)
+        shares = np.full((len(weights), 2), [self.share, self.joint_share])
         if known is None:
             return Recollection(self, weights, shares)
         # Bayes' rule, in which the model's chance of the known labels takes them as independent.

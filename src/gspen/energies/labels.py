@@ -43,9 +43,9 @@ class Cooccurrence(ClosedForm):
             torch.ones_like(total),
         )
         shift = (alone * _MIXING_SCALE) @ self.mixing
-        for weight, clue in zip(self.shared, clues, strict=True):
+        for weight, clue in zip(self.shared.unbind(), clues, strict=True):
             shift = torch.addcmul(shift, weight, clue)
-        centre, own = (odds + shift).sigmoid(), self.coupling.diagonal()
+        centre, less_own = (odds + shift).sigmoid(), -self.coupling.diagonal()
         halves = [self.coupling, self.coupling.T]
         if len(odds) > _FEW_ROWS:
             halves = [self.coupling + self.coupling.T]
@@ -53,8 +53,10 @@ class Cooccurrence(ClosedForm):
         def bound(beliefs: View) -> Any:
             on = beliefs.unary[..., 1]
             surprise = on - centre
-            pull = sum(surprise @ half for half in halves) / 2 - surprise * own
-            value = (on * shift + surprise * pull / 2).sum(1)
+            pull = surprise * less_own
+            for half in halves:
+                pull = torch.addmm(pull, surprise, half, alpha=0.5)
+            value = torch.addcmul(on * shift, surprise, pull, value=0.5).sum(1)
             return value, lambda: Scores(torch.stack([torch.zeros_like(on), shift + pull], 2))
 
         return bound

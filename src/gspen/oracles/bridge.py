@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gspen.kernels.runtime import Array, over_batch
+from gspen.kernels.runtime import Array
 from gspen.oracles.polytope import Polytope
+from gspen.oracles.threads import over_batch
 
 Outcome = TypeVar("Outcome")
 
@@ -38,7 +39,7 @@ def spread(
     """Run `task(start, stop)` over a batch of scores of `shape`, on torch's number of threads."""
     batch, nodes, states = shape
     work = batch * states * (nodes + edges * states)
-    return over_batch(task, batch, work, torch.get_num_threads())
+    return over_batch(task, batch, work)
 
 
 def run(kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: Any) -> None:

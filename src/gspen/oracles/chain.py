@@ -10,9 +10,10 @@ from torch.autograd.function import once_differentiable
 
 from gspen.kernels import chain
 from gspen.kernels.blocks import aligned
-from gspen.kernels.runtime import Array, over_batch
+from gspen.kernels.runtime import Array
 from gspen.kernels.vector import LANES
 from gspen.oracles.bridge import array, tracked
+from gspen.oracles.threads import over_batch
 from gspen.schemes import Moves
 
 _NO_MASK = np.empty(0, np.uint8)
@@ -122,4 +123,4 @@ def _arrays(scores: Chain) -> tuple[_Arrays, int]:
 def _spread(task: Any, arrays: _Arrays, batch: int) -> list[Any]:
     # These kernels are several times as quick per table entry as those that take an `exp` of each.
     work = arrays.emissions.size * len(arrays.last) // 8
-    return over_batch(task, batch, work, torch.get_num_threads())
+    return over_batch(task, batch, work)

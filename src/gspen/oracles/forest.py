@@ -25,7 +25,7 @@ def best(problem: Problem) -> Vertex:
     kernels, arrays = _layout(states, *inputs)
     tree = topology(polytope.graph).tree
     run(kernels.best, unary.shape, polytope.graph.num_edges, tree, *arrays, value, labels)
-    return Vertex(torch.from_numpy(labels.astype(np.int64, copy=False)), _like(value, inputs[0]))
+    return Vertex(torch.from_numpy(labels).long(), _like(value, unary))
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
@@ -41,10 +41,9 @@ def _layout(states: int, *arrays: Array) -> tuple[ModuleType, list[Array]]:
     return forest, list(arrays)
 
 
-def _like(value: Array, scores: Array) -> Tensor:
+def _like(value: Array, scores: Tensor) -> Tensor:
     """Kernels add up in float64. Callers get the type of their scores."""
-    with np.errstate(over="ignore"):
-        return torch.from_numpy(value.astype(scores.dtype))
+    return torch.from_numpy(value).to(scores.dtype)
 
 
 def _marginals(
@@ -58,7 +57,7 @@ def _marginals(
     tree = topology(polytope.graph).tree
     run(kernels.marginals, unary.shape, count, tree, *inputs, temperature, value, out, out_joint)
     return (
-        _like(value, beliefs),
+        _like(value, unary),
         torch.from_numpy(beliefs),
         torch.from_numpy(joint) if edges else None,
     )

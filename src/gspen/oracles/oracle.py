@@ -45,6 +45,11 @@ class Oracle:
     def has_cycles(self) -> bool:
         return not topology(self.polytope.graph).is_forest
 
+    @property
+    def iterates(self) -> bool:
+        """Whether marginals take sweeps of message passing."""
+        return self.has_cycles or (self.entropy == "regions" and self.polytope.graph.num_edges > 0)
+
     def best(self, scores: Scores, messages: Tensor | None = None) -> Vertex:
         """O₀: the best labelling or, with cycles and the method "auto", the best that is found."""
         problem = self._problem(scores, messages)
@@ -79,7 +84,7 @@ class Oracle:
             self._check_satisfiable(scores)
         if cycles and self.limits.max_iter is None:
             problem = problem._replace(limits=self.limits._replace(max_iter=self.instalment))
-        if cycles or (self.entropy == "regions" and self.polytope.graph.num_edges):
+        if self.iterates:
             algorithm = self._on_device(scores, sweeps, sweeps_torch).marginals
             marginals = penalties.marginals(algorithm, problem, scores, temperature, edges)
         else:

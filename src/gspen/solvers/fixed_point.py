@@ -105,7 +105,8 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             if not active.any():
                 break
         shift = point.shift.lerp(point.pull, rate)
-        trial = visit(shift, point.messages, with_gap=step >= stopping.least)
+        needed = stopping.least <= step and (step < stopping.most or objective.settings.with_gap)
+        trial = visit(shift, point.messages, with_gap=needed)
         noise = rounding * point.value.abs().clamp_min(1)
         if point.doubt is not None and trial.doubt is not None:
             noise = noise + point.doubt + trial.doubt
@@ -128,7 +129,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
         point, rate = trial.where(active & rose, point), following
 
     gap = point.gap
-    if gap.isinf().any():  # The point dates from the steps that skip the gap.
+    if objective.settings.with_gap and gap.isinf().any():  # It dates from a step that skipped it.
         with torch.no_grad():
             gap = choose(gap.isinf(), visit(point.shift, point.messages, with_gap=True).gap, gap)
     shifted = scores + point.shift

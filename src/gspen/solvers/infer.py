@@ -10,6 +10,7 @@ from torch import Tensor
 from gspen.graph import Graph
 from gspen.regions import Energy
 from gspen.solvers.inputs import admit
+from gspen.solvers.linear import wants_edges
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
@@ -35,16 +36,19 @@ class Result:
     def __init__(self, objective: Objective, borrowed: Tensor | None = None) -> None:
         self._objective, self._solution = objective, solve(objective)
         self._borrowed = None if borrowed is None else (borrowed, borrowed._version)
+        self._has_edge_beliefs = borrowed is not None and wants_edges(objective)
 
     @property
     def unary(self) -> Tensor:
         """The node beliefs, `[B, N, K]`."""
         return self._solution.beliefs.unary
 
-    @property
+    @cached_property
     @uncompiled
     def pairwise(self) -> Tensor:
         """The edge beliefs, `[B, E, K, K]`."""
+        if not self._has_edge_beliefs:
+            self._check_unchanged("pairwise")
         return self._solution.beliefs.pairwise
 
     @cached_property
@@ -53,8 +57,7 @@ class Result:
         """The best labelling under the scores plus the energy's final gradient, `[B, N]`."""
         if self._solution.labels is not None:
             return self._solution.labels
-        if self._borrowed is not None and self._borrowed[0]._version != self._borrowed[1]:
-            raise RuntimeError("pairwise was changed in place after inference; read .labels first")
+        self._check_unchanged("labels")
         return self._objective.oracle.best(self._solution.gradient).labels
 
     @property
@@ -71,6 +74,12 @@ class Result:
     def iterations(self) -> Tensor:
         """The solver's steps or, with no energy, the oracle's sweeps, `[B]`."""
         return self._solution.iterations
+
+    def _check_unchanged(self, field: str) -> None:
+        if self._borrowed is not None and self._borrowed[0]._version != self._borrowed[1]:
+            raise RuntimeError(
+                f"pairwise was changed in place after inference; read .{field} first"
+            )
 
     def __repr__(self) -> str:
         batch, nodes, states = self.unary.shape
@@ -147,4 +156,4 @@ def infer_with(
 
 def _too_large_to_copy(pairwise: Tensor) -> bool:
     """A copy of these per-example tables can take longer than inference, so they are watched."""
-    return len(pairwise) > 1 and pairwise.numel() > 1 << 17 and not pairwise.is_inference()
+    return len(pairwise) > 1 and pairwise.numel() > 1 << 16 and not pairwise.is_inference()

@@ -32,10 +32,12 @@ def admit(
 
     tables = None if pairwise is None else _as_tables(pairwise, unary, graph.num_edges)
     dtype = working_type(unary, tables)
-    unary, allowed_states = _split(unary.to(dtype), mask, "unary", 3)
+    unary, allowed_states = _split(_as_type(unary, dtype), mask, "unary", 3)
     allowed_pairs = None
     if pairwise is not None and tables is not None:
-        tables, allowed_pairs = _split(tables.to(dtype), edge_mask, "pairwise", pairwise.ndim)
+        tables, allowed_pairs = _split(
+            _as_type(tables, dtype), edge_mask, "pairwise", pairwise.ndim
+        )
     return Scores(unary, tables), Polytope(graph, mask, edge_mask, allowed_states, allowed_pairs)
 
 
@@ -96,6 +98,10 @@ def _as_tables(pairwise: Tensor, unary: Tensor, edges: int) -> Tensor | None:
     if edges == 0:
         return None
     return pairwise if pairwise.ndim == 4 else pairwise[(None,) * (4 - pairwise.ndim)]
+
+
+def _as_type(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    return scores if scores.dtype is dtype else scores.to(dtype)  # Even a no-op `to` is slow.
 
 
 def _split(

@@ -14,9 +14,7 @@ from gspen.solvers.objective import Objective, Solution
 def linear(objective: Objective) -> Solution:
     scores, oracle, temperature = objective.scores, objective.oracle, objective.settings.temperature
     if temperature > 0:
-        # Beliefs as large as the scores are cheap now, and would cost a second pass later.
-        edges = scores.pairwise is not None and len(scores.pairwise) == len(scores.unary) > 1
-        marginals = oracle.marginals(scores, temperature, edges=edges)
+        marginals = oracle.marginals(scores, temperature, edges=wants_edges(objective))
         beliefs = oracle.beliefs(marginals, scores, temperature)
         gap, sweeps = _progress(marginals.value, marginals.progress)
         if marginals.progress is not None and oracle.limits.max_iter is None:
@@ -28,9 +26,20 @@ def linear(objective: Objective) -> Solution:
     labels, value, progress = vertex[:3]
     if torch.is_grad_enabled() and scores.requires_grad:
         value = vertex.score(polytope, scores)
-    kept = vertex._replace(labels=labels.clone())  # The caller may change the labels meanwhile.
-    beliefs = LazyBeliefs(lambda: kept.beliefs(polytope, scores.unary))
+    # A copy, as the caller may change the labels meanwhile; in bytes it takes far less time.
+    kept = labels.to(torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32)
+    beliefs = LazyBeliefs(
+        lambda: vertex._replace(labels=kept.long()).beliefs(polytope, scores.unary)
+    )
     return Solution(beliefs, value, *_progress(value, progress), scores, labels=labels)
+
+
+def wants_edges(objective: Objective) -> bool:
+    """Edge beliefs cost a second pass later, which is dear for sweeps and certain for gradients."""
+    scores = objective.scores
+    if scores.pairwise is None or not len(scores.pairwise) == len(scores.unary) > 1:
+        return False  # They would be far larger than the scores.
+    return objective.oracle.iterates or (torch.is_grad_enabled() and scores.requires_grad)
 
 
 def _warn_if_unsettled(gap: Tensor, sweeps: Tensor) -> None:

@@ -19,6 +19,7 @@ class Settings:
     max_iter: int | None = None
     tol: float | None = None
     sweeps: int | None = None
+    with_gap: bool = True  # False spares the oracle calls that only the reported gap needs.
 
     def __post_init__(self) -> None:
         check_non_negative("temperature", self.temperature)

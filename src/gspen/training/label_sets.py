@@ -58,7 +58,10 @@ class LabelSetModel(Model):
 
     def _problem(self, batch: Batch) -> tuple[Graph, Tensor, Tensor | None, None]:
         assert self.scores is not None
-        inputs = self.scaler(batch.features)
+        if isinstance(self.scores, nn.Identity):
+            inputs = torch.from_numpy(batch.features).to(self.device)
+        else:
+            inputs = self.scaler(batch.features)
         log_odds, pairwise = self.scores(inputs), None
         if isinstance(self.edges, Association):
             pairwise = self.edges(log_odds)

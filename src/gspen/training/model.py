@@ -1,5 +1,6 @@
 """The model: scores, edges and an energy, of which the last two may be switched off."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -94,8 +95,9 @@ class Model(nn.Module, ABC):
 
     def _check_finite(self, batch: Batch, unary: Tensor) -> None:
         """A score that overflowed to -inf would otherwise pass for one that forbids a state."""
-        finite = unary.isfinite().flatten(1).all(1)
-        if finite.all():
+        if math.isfinite(unary.detach().sum()):
+            return
+        if (finite := unary.isfinite().flatten(1).all(1)).all():
             return
         if self.training:
             raise InputError(

@@ -140,6 +140,7 @@ def inference_settings(stage: Stage) -> Settings:
         max_iter=stage.max_iter,
         tol=stage.tol,
         sweeps=stage.sweeps,
+        with_gap=False,
     )
 
 

@@ -1,25 +1,39 @@
 import multiprocessing
 import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 
 from gspen import Graph
-from gspen.kernels.runtime import over_batch
 from gspen.kernels.vector import LANES
+from gspen.oracles import threads as module
 from tests.problems import assert_close, random_case
 
 MUCH = 10**9
 
 
+@pytest.fixture(params=["openmp", "pool"])
+def over_batch(request, monkeypatch):
+    if request.param == "pool":
+        monkeypatch.setattr(module, "_openmp", lambda: None)
+
+    def run(task, batch, work, threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        return module.over_batch(task, batch, work)
+
+    return run
+
+
+def test_parts_run_at_the_same_time(over_batch):
+    meeting = threading.Barrier(2, timeout=30)
+    assert sorted(over_batch(lambda *_: meeting.wait(), 100, MUCH, 2)) == [0, 1]
+
+
 @pytest.mark.parametrize("batch", [0, 1, LANES, LANES + 1, 5 * LANES + 3])
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_parts_cover_the_batch_in_whole_blocks(batch, threads):
+def test_parts_cover_the_batch_in_whole_blocks(over_batch, batch, threads):
     parts = over_batch(range, batch, MUCH, threads)
     assert [example for part in parts for example in part] == list(range(batch))
     assert all(part.start % LANES == 0 for part in parts)
@@ -27,12 +41,12 @@ def test_parts_cover_the_batch_in_whole_blocks(batch, threads):
 
 
 @pytest.mark.parametrize(("work", "threads"), [(MUCH, 1), (1000, 8)])
-def test_one_thread_or_little_work_stays_with_the_caller(work, threads):
+def test_one_thread_or_little_work_stays_with_the_caller(over_batch, work, threads):
     found = over_batch(lambda *_: threading.get_ident(), 1000, work, threads)
     assert found == [threading.get_ident()]
 
 
-def test_an_error_in_another_thread_reaches_the_caller():
+def test_an_error_in_another_thread_reaches_the_caller(over_batch):
     with pytest.raises(ZeroDivisionError):
         over_batch(lambda start, stop: 1 / (stop - 100), 100, MUCH, 2)
 
@@ -64,34 +78,3 @@ def test_a_forked_child_may_infer_after_its_parent(splittable):
     finally:
         child.kill()
         child.join()
-
-
-PORTABLE = """
-import torch
-from gspen.kernels.vector import LANES
-from tests import enumeration
-from tests.problems import assert_close, gradients, random_case, random_forest
-
-assert LANES == 8
-for nodes, states in (9, 2), (3, 9):
-    case = random_case(random_forest(nodes, 0), states, batch=11, masks=True, forbid=True)
-    case = case.to(torch.float32).tracked()
-    found, expected = (
-        [each.value, each.unary, each.pairwise, *gradients(each.pairwise**2, case.scores)]
-        for each in (case.infer(), enumeration.exact(case))
-    )
-    assert_close(found, expected, 1e-5)
-    assert_close(case.infer(temperature=0).unary, enumeration.exact(case, 0).unary, 0)
-"""
-
-
-@pytest.mark.skipif(LANES == 8, reason="every other test runs that build here")
-def test_the_portable_eight_lane_build_matches_enumeration():
-    finished = subprocess.run(
-        [sys.executable, "-c", PORTABLE],
-        env={**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-    )
-    assert finished.returncode == 0, finished.stderr

@@ -1,0 +1,82 @@
+"""Spreads a batch over torch's threads.
+
+After each of torch's own operations, its OpenMP threads spin for milliseconds, and would take the
+cores from any other threads. So the work goes to those very threads, where that is possible.
+Numba's `parallel=True` is not used: it breaks under `fork` or concurrent callers.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+
+from gspen.kernels.vector import LANES
+
+Outcome = TypeVar("Outcome")
+
+# Starting a thread's part takes tens of microseconds: about as long as this many table entries do.
+_LEAST_WORK_PER_THREAD = 200_000
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_IMPORTED_IN = os.getpid()
+
+
+def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> list[Outcome]:
+    """Run `task(start, stop)` on consecutive parts of the batch.
+
+    `work` is the number of table entries that the whole batch visits.
+    """
+    blocks, threads = -(-batch // LANES), torch.get_num_threads()
+    parts = min(threads, blocks, work // _LEAST_WORK_PER_THREAD)
+    if parts <= 1:
+        return [task(0, batch)]
+    ends = (min(batch, blocks * part // parts * LANES) for part in range(parts + 1))
+    waiting, failures = list(enumerate(pairwise(ends))), []
+    outcomes: list[Any] = [None] * parts
+
+    def work_through(_: object = None) -> None:
+        try:
+            while (taken := _pop(waiting)) is not None:
+                outcomes[taken[0]] = task(*taken[1])
+        except BaseException as error:  # It cannot pass through OpenMP.
+            failures.append(error)
+
+    # A forked child has lost OpenMP's threads, and would wait for them for ever.
+    if (in_team := _openmp()) is not None and os.getpid() == _IMPORTED_IN:
+        in_team(_Callback(work_through), None, threads, 0)
+    else:
+        others = [_pool(os.getpid()).submit(work_through) for _ in range(parts - 1)]
+        work_through()
+        wait(others)
+    if failures:
+        raise failures[0]
+    return outcomes
+
+
+def _pop(items: list[Outcome]) -> Outcome | None:
+    try:
+        return items.pop()
+    except IndexError:
+        return None
+
+
+@cache
+def _openmp() -> Callable[..., None] | None:
+    """`GOMP_parallel` of the runtime that torch is linked with, if it has one."""
+    try:
+        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    function.argtypes = _Callback, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    function.restype = None
+    return function
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, as a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gspen")
