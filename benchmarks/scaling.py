@@ -36,7 +36,7 @@ def _cases() -> Any:
     yield f"grid, {SWEEPS} sweeps", w.grid(), grid, _bound
 
 
-def _kilobytes(problem: tuple[Any, ...], call: Callable[[], Any]) -> float:
+def kilobytes(problem: tuple[Any, ...], call: Callable[[], Any]) -> float:
     """The scores, plus how far the call raises the process's resident memory."""
 
     def status(field: str) -> int:
@@ -53,9 +53,9 @@ def ten_times() -> str:
     rows = []
     for name, usual, larger, call_of in _cases():
         time, *times = together(*map(call_of, [usual, *larger.values()]))
-        memory = _kilobytes(usual, call_of(usual))
+        memory = kilobytes(usual, call_of(usual))
         for (what, problem), longer in zip(larger.items(), times, strict=True):
-            more = longer, _kilobytes(problem, call_of(problem))
+            more = longer, kilobytes(problem, call_of(problem))
             ratios = f"{more[0] / time:.1f}×", f"{more[1] / memory:.1f}×"
             rows.append([name, what, f"{more[0]:,.0f}", f"{more[1] / 1024:.1f}", *ratios])
     return table(["task", "ten times the", "µs", "MB", "time", "memory"], rows, left=2)
