@@ -8,7 +8,7 @@ import transformers
 from torch import nn
 
 from gspen import CRF, energies
-from gspen.kernels import runtime
+from gspen.oracles import threads as spreading
 from tests.problems import assert_close, gradients
 
 BIO = ["O", "B-PER", "I-PER"]
@@ -102,8 +102,8 @@ def threads():
 
 
 def test_it_follows_the_number_of_threads_and_leaves_it(threads, monkeypatch):
-    pool, uses, results = runtime._pool(), [], []
-    monkeypatch.setattr(runtime, "_pool", lambda: uses.append(1) or pool)
+    team, uses, results = spreading._openmp(), [], []
+    monkeypatch.setattr(spreading, "_openmp", lambda: uses.append(1) or team)
     for count in (1, 2):
         threads(count)
         results.append(step(Tagger(False).double(), data(64, 6000)[0].double(), data(64, 6000)[1]))

@@ -8,9 +8,10 @@ import torch
 
 from gspen import Graph
 from gspen.errors import InputError
-from gspen.kernels import forest, runtime
+from gspen.kernels import forest
 from gspen.kernels.vector import LANES
 from gspen.oracles import Limits, Oracle
+from gspen.oracles import threads as spreading
 from gspen.solvers.inputs import admit
 from tests import enumeration
 from tests.enumeration import Answer
@@ -259,8 +260,8 @@ def test_an_empty_batch_gives_empty_results(subject, states, sharing):
 @pytest.mark.parametrize("sharing", ["BEKK", "KK"])
 def test_two_threads_agree_with_one(subject, states, sharing, monkeypatch):
     case = random_case(subject.random_graph(40, 0), states, batch=2003, sharing=sharing, masks=True)
-    pool, uses = runtime._pool(), []
-    monkeypatch.setattr(runtime, "_pool", lambda: uses.append(1) or pool)
+    team, uses = spreading._openmp(), []
+    monkeypatch.setattr(spreading, "_openmp", lambda: uses.append(1) or team)
     results = []
     for threads in (1, 2):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
