@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gspen import energies
+    from gspen.documents import Document
     from gspen.estimators.classifier import MultiLabelClassifier
     from gspen.estimators.loading import load
     from gspen.estimators.tagger import SequenceTagger
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CRF",
     "GSPEN",
+    "Document",
     "Graph",
     "MultiLabelClassifier",
     "Recipe",
@@ -38,6 +40,7 @@ __all__ = [
 _HOMES = {
     "CRF": "layers.crf",
     "GSPEN": "layers.gspen",
+    "Document": "documents",
     "Graph": "graph",
     "MultiLabelClassifier": "estimators.classifier",
     "Recipe": "training.recipes",

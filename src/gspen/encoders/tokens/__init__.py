@@ -1,0 +1,1 @@
+"""Encoders from tokens to scores. `contract` says what each provides."""

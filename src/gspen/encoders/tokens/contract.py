@@ -1,0 +1,75 @@
+"""What every encoder of tokens provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+Indices = NDArray[np.int64]
+
+
+class Extents(NamedTuple):
+    """How many tokens each sentence has, and each document. None of them is empty."""
+
+    sentences: Indices
+    documents: Indices
+
+
+class Text(NamedTuple):
+    """The tokens of some documents, one after another."""
+
+    tokens: list[Any]
+    extents: Extents
+
+
+class Encoded(Protocol):
+    """What a network reads: a row per token, as an array has. Rows are taken by whole sentences."""
+
+    def __getitem__(self, rows: Indices, /) -> Self: ...
+
+
+class Shape(NamedTuple):
+    """What a recipe says about the network."""
+
+    num_states: int
+    hidden: int
+    dropout: float
+    input_dropout: float
+
+
+class TokenEncoder(ABC):
+    """The part that training never changes: a vocabulary, or the name of a pretrained model.
+
+    It is picklable and safe to call from several threads. What is trained is in its `network`.
+    """
+
+    kind: ClassVar[str]
+    """Its name in a model file, and the name of its default recipe."""
+    reads_documents: ClassVar[bool] = False
+    """Whether the network looks past a sentence, so that batches must hold whole documents."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, text: Text, source: str, device: str) -> Self:
+        """`source` is what follows the colon in the encoder's name, and may be empty."""
+
+    @abstractmethod
+    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Encoded:
+        """With `cache`, what is costly to compute is kept on disk for the next time."""
+
+    @abstractmethod
+    def network(self, shape: Shape) -> nn.Module:
+        """A new module, from `Encoded` rows and their `Extents` to scores `[tokens, states]`."""
+
+    @abstractmethod
+    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """JSON and arrays, from which `restore` builds it again."""
+
+    @classmethod
+    @abstractmethod
+    def restore(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
+    ) -> Self: ...
