@@ -1,165 +1,24 @@
 """The mean of a frozen Hugging Face model's token vectors."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from importlib import import_module
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
 
-from gspen.errors import InputError
+from gspen.encoders.hub import Reference
 
-# A model's fingerprint is its vector for this text. Unlike a hash of its files, that survives a
-# change of file format or device, and still tells another tokenizer or a fine-tuned copy.
-_PROBE = "The quick brown fox jumps over 13 lazy dogs, and isn't sorry! Où est le café?"
-_TOLERANCE = 1e-3
-_LONGEST_WINDOW = 512
 _TOKENS_PER_BATCH = 4096
 _TEXTS_AT_ONCE = 8192
 
-# Loading changes global state in `transformers`, and a fast tokenizer's settings are mutable.
-_LOCK = threading.RLock()
 
-
-class Pretrained:
-    """Names a model, which is loaded on first use and is never saved or pickled.
-
-    `folder` is where a local model was found, for use from another working directory.
-    """
-
-    def __init__(self, name: str, folder: str | None, fingerprint: np.ndarray, device: str) -> None:
-        self.name, self.folder, self.fingerprint, self.device = name, folder, fingerprint, device
-        self._network: _Network | None = None
-
-    @classmethod
-    def named(cls, name: str, device: str) -> Self:
-        path = Path(name).expanduser()
-        folder = str(path.resolve()) if path.is_dir() else None
-        with _LOCK:
-            network = _Network(folder or name, device)
-        encoder = cls(name, folder, network.encode([_PROBE])[0], device)
-        encoder._network = network
-        return encoder
-
+class Pretrained(Reference):
     def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description = {"kind": "pretrained", "name": self.name, "folder": self.folder}
-        return description, {"fingerprint": self.fingerprint}
+        description, arrays = super().describe()
+        return {"kind": "pretrained", **description}, arrays
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         vectors = np.empty((len(texts), len(self.fingerprint)), np.float32)
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             rows = slice(first, first + _TEXTS_AT_ONCE)
-            vectors[rows] = self._loaded().encode(texts[rows])
+            vectors[rows] = self.loaded().means(texts[rows], _TOKENS_PER_BATCH)
         return vectors
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_network": None}
-
-    def _loaded(self) -> "_Network":
-        with _LOCK:
-            if self._network is None:
-                network = _Network(self._source(), self.device)
-                if not _alike(network.encode([_PROBE])[0], self.fingerprint):
-                    raise InputError(
-                        f"encoder {self.name!r} is not the one that this model was trained with: "
-                        "it gives other vectors. Restore the original, or train again"
-                    )
-                self._network = network
-            return self._network
-
-    def _source(self) -> str:
-        if self.folder is None:
-            return self.name
-        for path in (Path(self.folder), Path(self.name).expanduser()):
-            if path.is_dir():
-                return str(path)
-        raise InputError(f"the model needs its encoder's folder {self.name!r}, which is missing")
-
-
-class _Network:
-    def __init__(self, source: str, device: str) -> None:
-        self.tokenizer, model = _load(source)
-        self.width = model.config.hidden_size
-        self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval()
-        self.model.to(device=device, dtype=torch.float32)
-        self.device = device
-
-        marked = self.tokenizer("a", return_special_tokens_mask=True)
-        ids, special = marked["input_ids"], marked["special_tokens_mask"]
-        if 0 not in special or len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
-            raise InputError(f"cannot load encoder {source!r}: its tokenizer's files are missing")
-        self.prefix = ids[: special.index(0)]
-        self.suffix = ids[len(ids) - special[::-1].index(0) :]
-
-        longest = min(self.tokenizer.model_max_length, _LONGEST_WINDOW)
-        positions = getattr(model.config, "max_position_embeddings", None) or longest
-        if 0 < positions < longest:
-            longest = positions - 2  # RoBERTa and its kin number their positions from 2.
-        self.window = longest - len(self.prefix) - len(self.suffix)
-
-    def encode(self, texts: Sequence[str]) -> np.ndarray:
-        # A tokenizer refuses the lone surrogates that a Python string may hold.
-        texts = [text.encode(errors="replace").decode() for text in texts]
-        with _LOCK:
-            tokens = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        windows = [(row, part) for row, ids in enumerate(tokens) for part in self._windows(ids)]
-        windows.sort(key=lambda window: -len(window[1]))
-        sums, sizes = np.zeros((len(texts), self.width)), np.zeros((len(texts), 1))
-        first = 0
-        while first < len(windows):
-            size = max(1, _TOKENS_PER_BATCH // len(windows[first][1]))
-            rows, batch = zip(*windows[first : first + size], strict=True)
-            np.add.at(sums, list(rows), self._sums(batch))
-            np.add.at(sizes[:, 0], list(rows), list(map(len, batch)))
-            first += size
-        return (sums / sizes.clip(min=1)).astype(np.float32)
-
-    def _windows(self, ids: list[int]) -> Iterator[list[int]]:
-        """Of about equal length, so that no last few tokens are read without context."""
-        count = max(1, -(-len(ids) // self.window))
-        for index in range(count):
-            part = ids[index * len(ids) // count : (index + 1) * len(ids) // count]
-            if window := [*self.prefix, *part, *self.suffix]:
-                yield window
-
-    @torch.inference_mode()
-    def _sums(self, batch: Sequence[list[int]]) -> np.ndarray:
-        longest, padding = len(batch[0]), self.tokenizer.pad_token_id or 0
-        padded = [ids + [padding] * (longest - len(ids)) for ids in batch]
-        lengths = torch.tensor(list(map(len, batch)), device=self.device)
-        mask = torch.arange(longest, device=self.device) < lengths[:, None]
-        vectors = self.model(
-            input_ids=torch.tensor(padded, device=self.device), attention_mask=mask.long()
-        )[0]
-        return vectors.masked_fill(~mask[..., None], 0).sum(1).cpu().numpy()
-
-
-def _load(source: str) -> tuple[Any, Any]:
-    try:
-        transformers = import_module("transformers")
-    except ImportError:
-        raise InputError(
-            f"encoder {source!r} needs the transformers package; in a clone of gspen, run: "
-            'pip install ".[transformers]"'
-        ) from None
-    try:
-        model = transformers.AutoModel.from_pretrained(source, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:  # The hub, the file readers and each model raise their own kinds.
-        cause = str(error).strip().partition("\n")[0]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code of its own, which is never run"
-        raise InputError(
-            f"cannot load encoder {source!r} as a Hugging Face model's name or folder: {cause}"
-        ) from error
-    if model.main_input_name != "input_ids" or not hasattr(model.config, "hidden_size"):
-        raise InputError(f"encoder {source!r} is not a model of text alone")
-    return tokenizer, model
-
-
-def _alike(found: np.ndarray, expected: np.ndarray) -> bool:
-    return found.shape == expected.shape and bool(
-        np.linalg.norm(found - expected) <= _TOLERANCE * np.linalg.norm(expected)
-    )

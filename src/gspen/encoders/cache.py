@@ -1,0 +1,144 @@
+"""Costly features, computed a chunk at a time and kept on disk under a hash of their inputs."""
+
+import hashlib
+import os
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import rich.progress
+from numpy.typing import NDArray
+from rich.console import Console
+from torch import nn
+
+from gspen.errors import InputError
+from gspen.storage.atomic import write_atomically
+
+# A file is a chunk's rows in this type, and then their CRC-32.
+_HALF = np.dtype("<f2")
+_CHECKSUM_SIZE = 4
+
+
+class Chunk(NamedTuple):
+    """`key` is the `digest` of everything on which the result of `compute` depends."""
+
+    key: str
+    num_rows: int
+    compute: Callable[[], np.ndarray]
+
+
+class Rows:
+    """Some rows of a matrix that lies in blocks. Taking rows reads nothing; `read` does."""
+
+    def __init__(self, blocks: Sequence[np.ndarray], rows: NDArray[np.int64] | None = None) -> None:
+        self._blocks = blocks
+        self._bounds = np.cumsum([0, *map(len, blocks)])
+        self._rows = np.arange(self._bounds[-1]) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: NDArray[np.int64], /) -> Self:
+        return type(self)(self._blocks, self._rows[rows])
+
+    def read(self) -> NDArray[np.float16]:
+        matrix = np.empty((len(self), self._blocks[0].shape[1]), np.float16)
+        owners = np.searchsorted(self._bounds, self._rows, side="right") - 1
+        for owner in np.unique(owners):
+            owned = owners == owner
+            matrix[owned] = self._blocks[owner][self._rows[owned] - self._bounds[owner]]
+        return matrix
+
+
+def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool) -> Rows:
+    """The chunks' rows in float16: with `cache`, mapped from files that are written if need be."""
+    folder = _usable_folder() if cache else None
+    blocks = []
+    with rich.progress.Progress(
+        console=Console(stderr=True), transient=True, disable=not verbose, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("Computing features", total=sum(chunk.num_rows for chunk in chunks))
+        for chunk in chunks:
+            path = folder / f"{chunk.key}.f16" if folder else None
+            block = _mapped(path, (chunk.num_rows, width)) if path else None
+            if block is None:
+                block = np.ascontiguousarray(chunk.compute(), _HALF)
+                if path and not _written(path, block):
+                    folder = None
+                elif path and (mapped := _mapped(path, block.shape)) is not None:
+                    block = mapped
+            blocks.append(block)
+            bar.advance(task, chunk.num_rows)
+    return Rows(blocks or [np.empty((0, width), _HALF)])
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("GSPEN_CACHE"):
+        return Path(chosen).expanduser()
+    variable, usual = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_CACHE_HOME", "~/Library/Caches"),
+    }.get(sys.platform, ("XDG_CACHE_HOME", "~/.cache"))
+    return Path(os.environ.get(variable) or usual).expanduser() / "gspen"
+
+
+def digest(parts: Iterable[str | np.ndarray]) -> str:
+    whole = hashlib.sha256()
+    for part in parts:
+        content = (
+            part.encode(errors="surrogatepass") if isinstance(part, str) else part.ravel().data
+        )
+        whole.update(hashlib.sha256(content).digest())
+    return whole.hexdigest()
+
+
+def weights_digest(module: nn.Module) -> str:
+    """Exact, whereas a module's outputs change in their last bits with the number of threads."""
+    return digest(weight.detach().cpu().numpy() for weight in module.parameters())
+
+
+def _usable_folder() -> Path | None:
+    try:
+        folder = cache_folder()
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:  # The latter, where the user has no home.
+        _warn(error)
+        return None
+    return folder
+
+
+def _mapped(path: Path, shape: tuple[int, ...]) -> np.ndarray | None:
+    """None if the file is missing or damaged."""
+    try:
+        content = np.asarray(np.memmap(path, np.uint8, "r"))
+        body, checksum = content[:-_CHECKSUM_SIZE], content[-_CHECKSUM_SIZE:]
+        return body.view(_HALF).reshape(shape) if _checksum(body) == checksum.tobytes() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _written(path: Path, block: np.ndarray) -> bool:
+    try:
+        with write_atomically(path) as file:
+            file.write(block.data)
+            file.write(_checksum(block))
+    except (OSError, InputError) as error:
+        _warn(error)
+        return False
+    return True
+
+
+def _checksum(array: np.ndarray) -> bytes:
+    return zlib.crc32(array.data).to_bytes(_CHECKSUM_SIZE, "little")
+
+
+def _warn(cause: Exception) -> None:
+    warnings.warn(
+        f"features stay in memory, since they cannot be cached ({cause}); "
+        "set GSPEN_CACHE to a folder that can be written",
+        stacklevel=2,
+    )

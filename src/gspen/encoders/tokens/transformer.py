@@ -1,0 +1,165 @@
+"""A Hugging Face model that reads whole documents, frozen or fine-tuned."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gspen.encoders.cache import Chunk, Rows, digest, features, weights_digest
+from gspen.encoders.hub import Model, Reference
+from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.recurrent import FeatureTagger, chunked
+from gspen.encoders.tokens.subwords import Frame, Subwords
+from gspen.errors import InputError
+
+_LAYERS = 4
+_FEATURES = "last layers, 1"  # In the cache's keys: change it whenever the features change.
+
+# One learning rate serves all parameters, and a rate that suits the transformer is far too low
+# for a new layer. Under Adam, scaling a layer's output scales its rate.
+_HEAD_SCALE = 10
+
+
+class _Transformer(TokenEncoder):
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+
+    @classmethod
+    def fit(cls, text: Text, source: str, device: str) -> Self:
+        if not source:
+            raise InputError(
+                f"encoder {cls.kind!r} needs a Hugging Face model's name or folder, "
+                f"as in '{cls.kind}:FacebookAI/roberta-base'"
+            )
+        return cls(Reference.named(source, device))
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return self.reference.describe()
+
+    @classmethod
+    def restore(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
+    ) -> Self:
+        name, folder = description["name"], description["folder"]
+        return cls(Reference(name, folder, arrays["fingerprint"], device))
+
+
+class Frozen(_Transformer):
+    """A BiLSTM over the mean of the model's last four layers, each normalised."""
+
+    kind = "frozen"
+
+    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Rows:
+        model = self.reference.loaded()
+        subwords = Subwords.of(text.tokens, model)
+        half = cache and _has_bfloat16(torch.device(model.device))
+        identity = _identity(model, half) if cache else ""
+        chunks = []
+        for tokens, documents in chunked(text.extents.documents):
+            part = subwords[tokens]
+            key = digest([identity, part.ids, part.counts, documents])
+            chunks.append(Chunk(key, len(part), partial(_features, model, part, documents, half)))
+        return features(chunks, model.width, cache=cache, verbose=verbose)
+
+    def network(self, shape: Shape) -> nn.Module:
+        return FeatureTagger(len(self.reference.fingerprint), shape)
+
+
+class FineTuned(_Transformer):
+    """A linear layer over the model, all of which is trained but its table of subwords."""
+
+    kind = "fine-tune"
+    reads_documents = True
+
+    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Subwords:
+        return Subwords.of(text.tokens, self.reference.loaded())
+
+    def network(self, shape: Shape) -> nn.Module:
+        return TransformerTagger(self.reference.loaded(), shape)
+
+
+class TransformerTagger(nn.Module):
+    def __init__(self, model: Model, shape: Shape) -> None:
+        super().__init__()
+        self.frame = Frame.of(model)
+        self.transformer = _trainable_copy(model.transformer)
+        self.dropout = nn.Dropout(shape.dropout)
+        self.output = nn.Linear(model.width, shape.num_states, device=model.device)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+        self.train()
+
+    def forward(self, subwords: Subwords, extents: Extents) -> Tensor:
+        device = self.output.weight.device
+        if not len(subwords):
+            return self.output.weight.new_zeros(0, self.output.out_features)
+        with torch.autocast(device.type, torch.bfloat16, self.training and _has_bfloat16(device)):
+            vectors = _read(self._last_layer, self.frame, subwords, extents.documents, device)
+        return _HEAD_SCALE * self.output(self.dropout(vectors.to(self.output.weight.dtype)))
+
+    def _last_layer(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return self.transformer(input_ids=ids, attention_mask=mask)[0]
+
+
+def _trainable_copy(original: Any) -> Any:
+    table = original.get_input_embeddings().weight
+    transformer = copy.deepcopy(original, {id(table): table})
+    # Such a buffer is neither trained nor saved, and can share the original's memory.
+    embedding = transformer.get_input_embeddings()
+    del embedding.weight
+    embedding.register_buffer("weight", table.detach(), persistent=False)
+    if "add_pooling_layer" in inspect.signature(type(transformer).__init__).parameters:
+        transformer.pooler = None
+    return transformer
+
+
+def _read(
+    layer: Callable[[Tensor, Tensor], Tensor],
+    frame: Frame,
+    subwords: Subwords,
+    documents: Indices,
+    device: torch.device,
+) -> Tensor:
+    """The vector `[tokens, width]` that `layer` gives to each token's first subword."""
+    on_device = partial(torch.as_tensor, device=device)
+    vectors, tokens = [], []
+    for batch in frame.batches(subwords, documents):
+        read = layer(on_device(batch.ids), on_device(batch.mask).long())
+        vectors.append(read.flatten(0, 1).index_select(0, on_device(batch.places)))
+        tokens.append(batch.tokens)
+    return torch.cat(vectors).index_select(0, on_device(np.argsort(np.concatenate(tokens))))
+
+
+@torch.no_grad()
+def _features(model: Model, subwords: Subwords, documents: Indices, half: bool) -> np.ndarray:
+    def last_layers(ids: Tensor, mask: Tensor) -> Tensor:
+        output = model.transformer(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+        # The inner layers of T5 and GPT-2 would drown the last one, and overflow float16.
+        layers = output.hidden_states[1:][-_LAYERS:]
+        normalised = [functional.layer_norm(layer.float(), layer.shape[-1:]) for layer in layers]
+        return torch.stack(normalised).mean(0).half()
+
+    device = torch.device(model.device)
+    with torch.autocast(device.type, torch.bfloat16, half):
+        return _read(last_layers, Frame.of(model), subwords, documents, device).cpu().numpy()
+
+
+def _identity(model: Model, half: bool) -> str:
+    # A pooler is never used, and is drawn at random where the model's files have none.
+    parts = [part for name, part in model.transformer.named_children() if name != "pooler"]
+    settings = [_FEATURES, half, tuple(Frame.of(model)), model.transformer.config.to_json_string()]
+    return digest([repr(settings), weights_digest(nn.ModuleList(parts))])
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # torch has no public test in all of the releases that are supported.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
