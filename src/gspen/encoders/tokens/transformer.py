@@ -143,7 +143,7 @@ def _features(model: Model, subwords: Subwords, documents: Indices, half: bool) 
         # The inner layers of T5 and GPT-2 would drown the last one, and overflow float16.
         layers = output.hidden_states[1:][-_LAYERS:]
         normalised = [functional.layer_norm(layer.float(), layer.shape[-1:]) for layer in layers]
-        return torch.stack(normalised).mean(0).half()
+        return torch.stack(normalised).mean(0)
 
     device = torch.device(model.device)
     with torch.autocast(device.type, torch.bfloat16, half):
