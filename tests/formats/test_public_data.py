@@ -6,6 +6,7 @@ from scipy.io.arff import loadarff
 
 from gspen.formats import read
 from gspen.formats.arff import read_arff
+from gspen.formats.text import TextFile
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,7 @@ from gspen.formats.arff import read_arff
 )
 def test_cells_agree_with_scipy(data_folder, name):
     path = data_folder / f"{name}.arff"
-    table, (records, _) = read_arff(path), loadarff(path)
+    table, (records, _) = read_arff(TextFile(path)), loadarff(path)
     for column, cells, key in zip(table.columns, table.cells.T, records.dtype.names, strict=True):
         if column.kind == "nominal":
             found = ["?" if np.isnan(cell) else column.values[int(cell)] for cell in cells]

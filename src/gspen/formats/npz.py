@@ -1,33 +1,15 @@
 """Sequences of feature vectors, from a NumPy archive with `features`, `lengths` and `labels`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gspen.errors import InputError
+from gspen.formats.sequence_dataset import SequenceDataset
 
 _NAMES = ("features", "lengths", "labels")
 _UNKNOWN = -100
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SequenceDataset:
-    """Sequences with their tags.
-
-    Attributes:
-        X: a float32 array `[positions, features]` per sequence.
-        y: a list of tags per sequence, with None for unknown.
-        label_names: the tags that occur, sorted.
-    """
-
-    X: list[np.ndarray]
-    y: list[list[Any]]
-    label_names: list[Any]
-
-    def __repr__(self) -> str:
-        return f"SequenceDataset({len(self.X)} sequences, {len(self.label_names)} tags)"
 
 
 def holds_sequences(path: Path) -> bool:

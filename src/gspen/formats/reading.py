@@ -9,26 +9,33 @@ from gspen.formats.dataset import Dataset
 from gspen.formats.fields import Field, label_field, named_features, own_features
 from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
 from gspen.formats.matrices import feature_matrix, label_matrix
-from gspen.formats.npz import SequenceDataset, holds_sequences, read_npz
+from gspen.formats.npz import holds_sequences, read_npz
+from gspen.formats.sequence_dataset import SequenceDataset
 from gspen.formats.table import Table
+from gspen.formats.text import TextFile
 from gspen.formats.text_table import is_csv, read_texts
+from gspen.formats.tokens import holds_tokens, open_tokens, read_tokens
 
 
 def read(
     path: str | os.PathLike[str], *, labels: LabelSpec | None = None, separator: str | None = None
 ) -> Dataset | SequenceDataset:
-    """Read label sets from ARFF or from a CSV of texts, or sequences from an `.npz`.
+    """Read label sets from ARFF or a CSV of texts, or sequences from CoNLL, JSON Lines or `.npz`.
 
     Args:
-        path: the file. ARFF and CSV may be compressed by gzip, bzip2 or xz.
+        path: the file. Any but an `.npz` may be compressed by gzip, bzip2 or xz.
         labels: the label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a Mulan XML beside the file or else MEKA's `-C n` says which they are.
-            A CSV has one such column, by default the one named `labels` or `tags`.
+            A CSV has one such column, by default the one named `labels` or `tags`. So has a
+            file of tokens: a number, a CoNLL-U column or MISC key, or a key of JSON Lines.
         separator: the character between the labels in a CSV's cell. By default it is whichever
             of `|`, `;` and `,` the column holds.
     """
-    if is_csv(file := _as_path(path)):
+    source = TextFile(file := _as_path(path))
+    if separator is None and not holds_sequences(file) and holds_tokens(source, labels):
+        return read_tokens(open_tokens(source), labels)
+    if is_csv(file):
         return read_texts(file, labels, separator)
     if separator is not None:
         raise InputError(f"{path}: a separator is for the cells of labels in a .csv or .tsv file")
@@ -36,7 +43,7 @@ def read(
         if labels is not None:
             raise InputError(f"{path}: it has no columns to choose labels from")
         return read_npz(file)
-    table = _read_table(file)
+    table = read_arff(source)
     found = find_labels(table, labels)
     _check_present(table, found)
     return _assemble(table, own_features(table, set(found.names)), found)
@@ -98,7 +105,10 @@ def _read_table(path: Path) -> Table:
         raise InputError(f"{path}: it holds sequences, but the model predicts label sets")
     if is_csv(path):
         raise InputError(f"{path}: the model takes numeric features, which are read only from ARFF")
-    return read_arff(path)
+    source = TextFile(path)
+    if holds_tokens(source, None):
+        raise InputError(f"{path}: it is not ARFF, from which this model's features are read")
+    return read_arff(source)
 
 
 def _check_present(table: Table, labels: Labels) -> None:

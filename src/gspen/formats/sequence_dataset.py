@@ -1,0 +1,38 @@
+"""What `read` gives for a file of sequences."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gspen.documents import Document
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SequenceDataset:
+    """Sequences with their tags.
+
+    Attributes:
+        X: per sequence, a list of tokens or a float32 array `[positions, features]`. Where the
+            file marks documents, a `Document` of such sequences per document.
+        y: a list of tags per sequence, with None for unknown; nested as X is.
+        label_names: the tags that occur, sorted.
+        roles: what each column of a file of tokens was taken for.
+    """
+
+    X: list[Any]
+    y: list[list[Any]]
+    label_names: list[Any]
+    roles: dict[str, str] = field(default_factory=dict)
+    _tag_column: str | int | None = None
+
+    @property
+    def _has_documents(self) -> bool:
+        return bool(self.X) and isinstance(self.X[0], Document)
+
+    @property
+    def _sequence_tags(self) -> list[list[Any]]:
+        return [tags for document in self.y for tags in document] if self._has_documents else self.y
+
+    def __repr__(self) -> str:
+        documents = f" in {len(self.X)} documents" if self._has_documents else ""
+        sequences = f"{len(self._sequence_tags)} sequences{documents}"
+        return f"SequenceDataset({sequences}, {len(self.label_names)} tags)"
