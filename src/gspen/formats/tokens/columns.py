@@ -49,7 +49,9 @@ class Columns(TokenFile):
         self._last_cells: set[str] = set()
         self._headings: list[str] = []
         self._heading_line = 0
-        self._tag = -1
+        self._width, self._example = 1, 0  # The usual number of columns, and a line that has it.
+        self._split = split_words
+        self._token, self._tag = 0, -1
         self._numbered = False
         self._survey()
 
@@ -175,7 +177,6 @@ class Columns(TokenFile):
             counting += index is not None and (previous is None or index == previous + 1)
             steps += previous is not None and index == previous + 1
             previous = index
-        self._split, self._token = split_words, 0
         if first is None:
             self._example, line = hashed or (0, "#")
             self._width = len(split_words(line))
@@ -197,7 +198,7 @@ class Columns(TokenFile):
 def is_heading(cells: list[str]) -> bool:
     names = [cell.lower() for cell in cells]
     named = not _TOKEN_HEADINGS.isdisjoint(names[:-1]) and _TAG_HEADING.fullmatch(names[-1])
-    # `word POS` could be a token with a Penn tag, but no possessive starts a sentence.
+    # `word POS` could be a token and its Penn tag, but no sentence starts with a possessive.
     return bool(named) and not any(map(SPAN_TAG.fullmatch, cells))
 
 

@@ -38,7 +38,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_CLITIC = re.compile(r"(?i)(?<=\w)(n['\u2019]t|['\u2019](s|re|ve|ll|d|m)|(?<=^can)not)$")
+_CLITIC = re.compile(r"(?i)(?<=[^-&])(n['\u2019]t|['\u2019](s|re|ve|ll|d|m)|(?<=^can)not)$")
 _STOP = re.compile(r"[!?]+|\.+|[…。\uff01\uff1f।؟]")
 _TITLE = re.compile(rf"(?:{_TITLES})\.")
 _CLOSERS = {'"', "'", "''", ")", "]", "”", "\u2019", "»", "」"}

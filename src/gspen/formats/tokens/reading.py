@@ -1,6 +1,5 @@
 """From a file to its reader, and from the reader to a data set."""
 
-import os
 import re
 import warnings
 from collections.abc import Collection, Iterable
@@ -112,7 +111,13 @@ def _tsv_holds_tokens(source: TextFile, labels: LabelSpec | None) -> bool:
     if spans:
         return True
     headings = {cell.strip('"').lower() for cell in rows[0]}
-    if headings & {"labels", "tags"} or isinstance(labels, os.PathLike):
+    if headings & {"labels", "tags"}:
+        if detection.has_sentence_breaks(lines) and any(row[-1][:2] == "B-" for row in rows):
+            warnings.warn(
+                f"{source.path}: its header makes it a table of texts; if its rows are tokens, "
+                "remove the header or give --input-format conll",
+                stacklevel=4,
+            )
         return False
     if labels is not None and not re.fullmatch(r"\[?'?\d+'?\]?", str(labels)):
         return False
