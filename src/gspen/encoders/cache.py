@@ -59,7 +59,7 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
     folder = _usable_folder() if cache else None
     blocks = []
     with rich.progress.Progress(
-        console=Console(stderr=True), transient=True, disable=not verbose, redirect_stdout=False
+        console=Console(stderr=True, quiet=not verbose), disable=not verbose, redirect_stdout=False
     ) as bar:
         task = bar.add_task("Computing features", total=sum(chunk.num_rows for chunk in chunks))
         for chunk in chunks:

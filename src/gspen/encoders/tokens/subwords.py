@@ -33,11 +33,12 @@ class Subwords:
         split = model.tokenize([space + word for word in numbers], split_special_tokens=True)
         unknown = [model.tokenizer.unk_token_id or 0]
         split = [ids if ids and word else unknown for word, ids in zip(numbers, split, strict=True)]
-        distinct = cls(
-            np.fromiter(chain.from_iterable(split), np.int64),
-            np.fromiter(map(len, split), np.int64),
-        )
-        return distinct[np.fromiter(map(numbers.__getitem__, tokens), np.int64)]
+        return cls.from_lists(split)[np.fromiter(map(numbers.__getitem__, tokens), np.int64)]
+
+    @classmethod
+    def from_lists(cls, lists: Sequence[Sequence[int]]) -> Self:
+        ids = np.fromiter(chain.from_iterable(lists), np.int64)
+        return cls(ids, np.fromiter(map(len, lists), np.int64))
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -1,0 +1,124 @@
+"""Pretrained word vectors, from a text file or from a Hugging Face model's table of subwords."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from gspen.encoders.hub import Model, Reference
+from gspen.encoders.tokens.subwords import Subwords
+from gspen.errors import InputError
+from gspen.formats.vectors import read_vectors
+
+_MOST_WORDS = 200_000  # The tools write the most frequent words first.
+_MOST_COMPONENTS = 256
+_SCALE = 0.5  # The root mean square of an entry, so that one recipe suits every source.
+_FILE_SUFFIXES = {".txt", ".vec", ".bin", ".gz", ".bz2", ".xz", ".zip"}
+_DIGIT = re.compile(r"\d")
+
+
+def plain(word: str) -> str:
+    return _DIGIT.sub("0", word.lower())
+
+
+class Listed:
+    """A vector for each listed word, and zeros for the rest."""
+
+    def __init__(self, words: Sequence[str], table: np.ndarray) -> None:
+        self.rows = {word: row for row, word in enumerate(words)}
+        self.table, self.width = table, table.shape[1]
+
+    @classmethod
+    def read(cls, path: Path, training_words: Collection[str]) -> Self:
+        wanted = {form for word in training_words for form in _forms(word)}
+        words, table = read_vectors(path, _MOST_WORDS, wanted)
+        table *= _rescaling(table)
+        return cls(words, table.astype(np.float16))
+
+    def __call__(self, words: Sequence[str]) -> np.ndarray:
+        vectors = np.zeros((len(words), self.width), np.float16)
+        if self.rows:
+            rows = np.fromiter(map(self._row, words), np.int64)
+            vectors[rows >= 0] = self.table[rows[rows >= 0]]
+        return vectors
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        # As an array, since safetensors limits the size of a description. No word holds a "\n".
+        words = np.frombuffer("\n".join(self.rows).encode(), np.uint8)
+        return {"kind": "listed"}, {"vector_words": words, "vectors": self.table}
+
+    def _row(self, word: str) -> int:
+        if word in self.rows:
+            return self.rows[word]
+        return next((self.rows[form] for form in _forms(word) if form in self.rows), -1)
+
+
+class Composed:
+    """The mean of a word's subwords' vectors, along the table's principal components."""
+
+    def __init__(self, reference: Reference, centre: np.ndarray, projection: np.ndarray) -> None:
+        self.reference, self.centre, self.projection = reference, centre, projection
+        self.width = projection.shape[1]
+
+    @classmethod
+    def named(cls, name: str, device: str) -> Self:
+        reference = Reference.named(name, device)
+        table = _table(reference.loaded()).cpu().numpy()
+        centre = table.mean(0)
+        centred = table - centre
+        components = np.linalg.eigh(centred.T @ centred)[1][:, : -_MOST_COMPONENTS - 1 : -1]
+        return cls(reference, centre, components * _rescaling(centred @ components))
+
+    def __call__(self, words: Sequence[str]) -> np.ndarray:
+        if not words:
+            return np.zeros((0, self.width), np.float16)
+        model = self.reference.loaded()
+        subwords = Subwords.of(words, model)
+        ids = torch.as_tensor(subwords.ids, device=model.device)
+        starts = torch.as_tensor(subwords.starts, device=model.device)
+        means = functional.embedding_bag(ids, _table(model), starts, mode="mean").cpu().numpy()
+        return ((means - self.centre) @ self.projection).astype(np.float16)
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        description, arrays = self.reference.describe()
+        arrays |= {"centre": self.centre, "projection": self.projection}
+        return {"kind": "composed", **description}, arrays
+
+
+def fit_vectors(source: str, training_words: Collection[str], device: str) -> Listed | Composed:
+    if not source:
+        return Listed([], np.zeros((0, 0), np.float16))
+    path = Path(source).expanduser()
+    if not path.is_dir() and (path.exists() or path.suffix.lower() in _FILE_SUFFIXES):
+        return Listed.read(path, training_words)
+    if not path.is_dir() and (path.is_absolute() or source.startswith(".")):
+        raise InputError(f"cannot read word vectors from {source}: there is no such file or folder")
+    return Composed.named(source, device)
+
+
+def restore_vectors(
+    description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
+) -> Listed | Composed:
+    if description["kind"] == "listed":
+        words = arrays["vector_words"].tobytes().decode()
+        return Listed(words.split("\n") if words else [], arrays["vectors"])
+    reference = Reference(description["name"], description["folder"], arrays["fingerprint"], device)
+    return Composed(reference, arrays["centre"], arrays["projection"])
+
+
+def _forms(word: str) -> tuple[str, ...]:
+    """In the order in which they are looked up. Google's word2vec writes digits as "#"."""
+    return word, word.lower(), plain(word), _DIGIT.sub("#", word)
+
+
+def _table(model: Model) -> torch.Tensor:
+    return model.transformer.get_input_embeddings().weight.detach()
+
+
+def _rescaling(table: np.ndarray) -> float:
+    spread = float(np.sqrt(np.einsum("ij,ij->", table, table, dtype=np.float64) / table.size))
+    return _SCALE / spread if spread else 1.0

@@ -1,0 +1,147 @@
+"""Word vectors in the text formats of GloVe, word2vec and fastText, read a line at a time."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gspen.errors import InputError
+
+_OPENERS: dict[bytes, Callable[..., IO[Any]]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+_HEAD = 4096
+_HEADER = re.compile(r" *([0-9]+) +([1-9][0-9]*)")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def read_vectors(
+    path: Path, most: int, wanted: Collection[str] = ()
+) -> tuple[list[str], NDArray[np.float32]]:
+    """The first `most` words and any `wanted` ones after them, each with its first vector."""
+    lines = _lines(path)
+    number, line = next(lines, (0, ""))
+    if not line:
+        raise InputError(f"{path}: the file is empty")
+    if header := _HEADER.fullmatch(line):
+        width = int(header[2])
+    else:
+        width, lines = _width(line, f"{path}, line {number}"), chain([(number, line)], lines)
+
+    # Parsing numbers takes nearly all the time, so a line is first judged by how it starts.
+    starts = {word.partition(" ")[0] for word in wanted}
+    vectors: dict[str, NDArray[np.float32]] = {}
+    undecoded, count = [], 0
+    for number, line in lines:
+        count += 1
+        if count > most and line.partition(" ")[0] not in starts:
+            continue
+        word, vector = _parse(line, width, f"{path}, line {number}")
+        if _UNDECODED.search(word):  # word2vec itself cuts long words within a character.
+            undecoded.append(number)
+        elif word and (count <= most or word in wanted):
+            vectors.setdefault(word, vector)
+
+    if header and count != int(header[1]):
+        raise InputError(
+            f"{path}: the header declares {header[1]} words, but {count} follow; "
+            "if the file was cut on purpose, delete its first line"
+        )
+    if not vectors:
+        raise InputError(f"{path}: the file holds no word vectors")
+    _parse(line, width, f"{path}, line {number}")  # Where a file that was cut short shows it.
+    if undecoded:
+        warnings.warn(
+            f"{path}, line {undecoded[0]}: the word is not UTF-8; "
+            f"such words are left out ({len(undecoded)} in all)",
+            stacklevel=2,
+        )
+    return list(vectors), np.stack(list(vectors.values()))
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    try:
+        with path.open("rb") as raw:
+            head = raw.read(_HEAD)
+        opener = next((opener for mark, opener in _OPENERS.items() if head.startswith(mark)), open)
+        with opener(path, "rb") as raw:
+            _check_text(raw.read(_HEAD), path)
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(file, 1):
+                # A word may hold any other kind of white space. DOS tools end a file with Ctrl-Z.
+                if content := line.replace("\t", " ").rstrip(" \n\x1a"):
+                    yield number, content
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if cause := getattr(error, "strerror", None):
+            raise InputError(f"cannot read {path}: {cause}") from None
+        raise InputError(f"{path}: the compressed file is damaged or cut short") from None
+
+
+def _check_text(head: bytes, path: Path) -> None:
+    if head.startswith(b"PK\3\4"):
+        raise InputError(f"{path}: this is a zip archive; unzip it, and name one of its files")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head[:4].count(0) == 2:
+        raise InputError(f"{path}: the file is in UTF-16; save it as UTF-8 text")
+    if re.search(rb"[\x00-\x08]", head):
+        raise InputError(
+            f"{path}: not a text file. If it is in word2vec's binary format, convert it with "
+            "gensim: KeyedVectors.load_word2vec_format(path, binary=True)"
+            '.save_word2vec_format("vectors.txt")'
+        )
+
+
+def _width(line: str, place: str) -> int:
+    """How many numbers end the line, after a word that may itself be a number."""
+    fields = _fields(line)
+    width = 0
+    while width < len(fields) - 1 and _is_number(fields[-1 - width]):
+        width += 1
+    if not width:
+        raise InputError(
+            f"{place}: expected a word and then its numbers, separated by spaces; "
+            f"found {line[:60]!r}"
+        )
+    return width
+
+
+def _parse(line: str, width: int, place: str) -> tuple[str, NDArray[np.float32]]:
+    fields = _fields(line)
+    word, numbers = fields[:-width], fields[-width:]
+    blank = line.startswith(" ") and len(fields) == width  # The vector of the space itself.
+    if not (word or blank) or (len(word) > 1 and _DECIMAL.fullmatch(word[-1])):
+        raise InputError(f"{place}: expected a word and {width} numbers; found {len(fields) - 1}")
+    try:
+        vector = np.array(numbers, np.float64)
+    except ValueError:
+        fault = next(field for field in numbers if not _is_number(field))
+        raise InputError(f"{place}: {fault[:60]!r} is not a number") from None
+    if not (finite := np.abs(vector) <= _LARGEST).all():
+        raise InputError(f"{place}: {numbers[finite.argmin()]!r} is not a finite float32")
+    return " ".join(word), vector.astype(np.float32)
+
+
+def _fields(line: str) -> list[str]:
+    return list(filter(None, line.split(" ")))
+
+
+def _is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True

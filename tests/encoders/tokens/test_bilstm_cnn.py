@@ -1,0 +1,82 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from gspen.encoders.tokens import word_vectors
+from gspen.encoders.tokens.bilstm_cnn import BilstmCnn
+from gspen.errors import InputError
+from tests.encoders.tokens.pretrained_helpers import SHAPE, save_model, saved_and_restored, text_of
+
+TEXT = text_of(["the cat sat", "the Dog sat down"], ["a cat"])
+VECTORS = "the 1 1\nThe 1 -1\nparis -1 1\n0000 -1 -1\nlate 1 1\ndog 1 -1\n"
+
+
+@pytest.fixture(params=["none", "file", "model"])
+def encoder(request, tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_text(VECTORS)
+    if request.param == "model":
+        save_model(tmp_path, "bert")
+    source = {"none": "", "file": str(path), "model": str(tmp_path)}[request.param]
+    fitted = BilstmCnn.fit(TEXT, source, "cpu")
+    path.unlink()
+    return fitted
+
+
+def test_scores_survive_saving_and_do_not_depend_on_the_batch(encoder, tmp_path):
+    odd = ["", "\ud83d", "x" * 5000, "Paris"]
+    text, network = text_of(["the cat"], [odd]), encoder.network(SHAPE).eval()
+    expected = network(encoder(text), text.extents)
+    restored = saved_and_restored(encoder, tmp_path / "model")
+    for other in (restored, pickle.loads(pickle.dumps(encoder))):
+        fresh = other.network(SHAPE).eval()
+        fresh.load_state_dict(network.state_dict())
+        parts = [text_of(["the cat"]), text_of(), text_of([odd])]
+        found = torch.cat([fresh(other(part), part.extents) for part in parts])
+        torch.testing.assert_close(found, expected)
+
+
+def test_the_convolution_is_torchs_on_each_word():
+    encoder = BilstmCnn.fit(TEXT, "", "cpu")
+    network, spellings = encoder.network(SHAPE).eval(), encoder(TEXT).lexicon.spellings
+    kernel = network.filters.weight.view(30, 3, 30).mT
+    expected = [
+        functional.conv1d(network.characters(ids).T, kernel, network.filters.bias).amax(1)
+        for ids in torch.tensor(spellings.ids).split(spellings.counts.tolist())
+    ]
+    torch.testing.assert_close(network.convolve(spellings), torch.stack(expected))
+
+
+@pytest.mark.parametrize(("words", "trained"), [("the cat sat", False), ("dog down a", True)])
+def test_only_rare_words_train_the_unknown_word(words, trained):
+    torch.manual_seed(0)
+    encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([words] * 9)
+    network = encoder.network(SHAPE)
+    network(encoder(text), text.extents).sum().backward()
+    assert network.words.weight.grad[0].any() == trained
+
+
+def test_lookup_falls_back_among_the_first_words_and_the_training_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(word_vectors, "_MOST_WORDS", 4)
+    (tmp_path / "vectors").write_text(VECTORS)
+    vectors = BilstmCnn.fit(TEXT, str(tmp_path / "vectors"), "cpu").vectors
+    found = vectors(["The", "THE", "Paris", "1984", "late", "Dog"])
+    assert (2 * found).tolist() == [[1, -1], [1, 1], [-1, 1], [-1, -1], [0, 0], [1, -1]]
+
+
+def test_a_models_table_gives_the_mean_of_the_subwords_up_to_a_similarity(tmp_path):
+    model, tokenizer = save_model(tmp_path, "bert")
+    words, table = ["cat", "unseen", "a", "zebra"], model.get_input_embeddings().weight.detach()
+    means = [table[tokenizer.encode(word, add_special_tokens=False)].mean(0) for word in words]
+    found = torch.tensor(BilstmCnn.fit(TEXT, str(tmp_path), "cpu").vectors(words)).float()
+    ratios = torch.pdist(found) / torch.pdist(torch.stack(means))
+    np.testing.assert_allclose(ratios, ratios[0], rtol=5e-3)
+
+
+@pytest.mark.parametrize("source", ["glove.6B.100d.txt", "./vectors"])
+def test_a_missing_file_is_not_taken_for_a_models_name(source):
+    with pytest.raises(InputError, match=r"(?i)no such file"):
+        BilstmCnn.fit(TEXT, source, "cpu")
