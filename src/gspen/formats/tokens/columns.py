@@ -19,6 +19,7 @@ from gspen.formats.tokens.sentences import (
 
 DOCUMENT_START = re.compile(r"[ \t]*(\d+[ \t]+)?-DOCSTART-(?![^ \t])")
 NEW_DOCUMENT = re.compile(r"# ?newdoc(?![^ \t])")
+NO_TOKEN = re.compile(r"\d+[-.]\d+")  # The ID of a multiword range or an empty node.
 SENTENCE_ID = re.compile(r"# ?(?:sent_id|id)(?: ?= ?| )(\S+)")
 _SURE_COMMENT = re.compile(r"# (?:[\w.-]+(?: id)? ?=|id [^\t]+\t|newpar\b|newdoc\b)")
 _TOKEN_HEADINGS = {"token", "tokens", "word", "words", "form", "text"}
@@ -126,6 +127,10 @@ class Columns(TokenFile):
                 * (len(cells) > self._width and self._split is split_words),
                 number,
             )
+        if self._numbered and not cells[0].isdecimal():
+            if NO_TOKEN.fullmatch(cells[0]):
+                return
+            raise self.error(f"expected the token's number first; found {cells[0]!r}", number)
         if not cells[self._token]:
             raise self.error(f"the token, in column {self._token + 1}, is empty", number)
         sentence.tokens.append(cells[self._token])
@@ -189,7 +194,8 @@ class Columns(TokenFile):
         if len(cells_above := self._split(first[1])) == self._width and is_heading(cells_above):
             self._heading_line, self._headings = first[0], cells_above
         rows = by_words.total() - bool(self._headings)
-        if counting >= 0.9 * rows and self._width > (1 if steps else 2):
+        share = 0.6 if steps and self._width > 2 else 0.9
+        if counting >= share * rows and self._width > (1 if steps else 2):
             self._token, self._numbered = 1, True
         if self._headings:
             self._token = [name.lower() in _TOKEN_HEADINGS for name in self._headings].index(True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.columns import NEW_DOCUMENT, SENTENCE_ID, split_cells
+from gspen.formats.tokens.columns import NEW_DOCUMENT, NO_TOKEN, SENTENCE_ID, split_cells
 from gspen.formats.tokens.sentences import (
     OPTION,
     SPAN_TAG,
@@ -19,7 +19,6 @@ from gspen.formats.tokens.sentences import (
 
 NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 DECLARATION = re.compile(r"# ?global\.columns ?=(.*)")
-_NO_TOKEN = re.compile(r"\d+[-.]\d+")  # A multiword range or an empty node.
 _UNIVERSAL_TAG = re.compile(
     "ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X"
 )
@@ -78,7 +77,7 @@ class Conllu(TokenFile):
                 cause = f"the row has {len(cells)} column(s), but CoNLL-U has {len(self._names)}"
                 raise self.error(f"{cause}, with tabs between them", number)
             if cells[0] != str(expected := len(sentence.tokens) + 1):
-                if _NO_TOKEN.fullmatch(cells[0]):
+                if NO_TOKEN.fullmatch(cells[0]):
                     continue
                 hint = "; a blank line must end each sentence" * (cells[0] == "1")
                 raise self.error(f"expected the ID {expected}; found {cells[0]!r}{hint}", number)

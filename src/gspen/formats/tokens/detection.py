@@ -14,6 +14,7 @@ from gspen.formats.tokens.sentences import SPAN_TAG, is_blank
 _SAMPLE = 2000
 _ARFF = re.compile(r"\s*@(relation|attribute)\b(?!\s+(O|[BI]-\S+)\s*$)", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_ID_AND_HEAD = re.compile(r"\d+([-.]\d+)? (\d+|_)")
 _CAPITALS = re.compile(r"[A-Z][A-Z0-9$_+|-]+")
 _ENDS_SENTENCE = re.compile(r"[.!?。\uff01\uff1f…][\"'”\u2019)]*$")
 
@@ -35,14 +36,11 @@ def marked_format(source: TextFile) -> str | None:
     if _JSON.match(first) or name.endswith((".jsonl", ".ndjson", ".json")):
         return "jsonl"
     rows = [split_cells(line) for line in _rows(lines)]
-    numbered = [cells for cells in rows if re.fullmatch(r"\d+([-.]\d+)?", cells[0])]
-    ten = [
-        len(cells) == len(NAMES) and bool(re.fullmatch(r"\d+|_", cells[6])) for cells in numbered
-    ]
-    if DECLARATION.match(first) or (2 * sum(ten) > len(rows) and rows[0][0][0] == "1"):
-        return "conllu"
-    # Cut down to a few columns, such a file is no longer CoNLL-U, whatever its name.
-    if name.endswith(".conllu") and any("-" in cells[0] or "." in cells[0] for cells in numbered):
+    ten = [cells for cells in rows if len(cells) == len(NAMES)]
+    if not name.endswith(".conllu"):
+        ten = [cells for cells in ten if _ID_AND_HEAD.fullmatch(f"{cells[0]} {cells[6]}")]
+    from_zero = any(cells[0] == "0" for cells in rows)
+    if DECLARATION.match(first) or (2 * len(ten) > len(rows) and not from_zero):
         return "conllu"
     return None
 

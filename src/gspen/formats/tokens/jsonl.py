@@ -84,7 +84,9 @@ class JsonLines(TokenFile):
                 raise self.error("a \\u escape is half of a surrogate pair", number) from None
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", "it is too long or too deep")
-                raise self.error(f"expected one whole JSON object ({cause})", number) from None
+                raise self.error(
+                    f"expected one whole JSON object per line ({cause})", number
+                ) from None
             if not isinstance(record, dict):
                 raise self.error('expected a JSON object, such as {"tokens": [...]}', number)
             yield number, record

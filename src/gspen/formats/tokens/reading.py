@@ -107,8 +107,8 @@ def _tsv_holds_tokens(source: TextFile, labels: LabelSpec | None) -> bool:
         return True
     if not rows or not detection.looks_like_columns(lines):
         return False
-    spans = all(any(map(SPAN_TAG.fullmatch, row[1:])) for row in rows if row[0][:1] != "#")
-    if spans:
+    spans = [any(map(SPAN_TAG.fullmatch, row[1:])) for row in rows if row[0][:1] != "#"]
+    if spans and spans[0] and 2 * sum(spans) > len(spans):
         return True
     headings = {cell.strip('"').lower() for cell in rows[0]}
     if headings & {"labels", "tags"}:
