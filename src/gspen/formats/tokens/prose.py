@@ -71,7 +71,8 @@ def sentences_of(text: str) -> Iterator[Sentence]:
         token, gap = text[start:end], text[last_end:start]
         breaks = len(_LINE_END.findall(gap)) if gap != " " else 0
         closes = token in _CLOSERS and (not gap or _closes_quote(token, sentence.tokens))
-        short = last_end - line_start < _WRAPPED and last != "," and not token[0].islower()
+        goes_on = last == "," or token[0].islower() or token[0] in ".,;:!?)"
+        short = last_end - line_start < _WRAPPED and not goes_on
         if sentence.tokens and (
             breaks > 1
             or (breaks and short and not _TITLE.fullmatch(last))
