@@ -96,7 +96,8 @@ class _Reader:
     """One language model, run here since Flair drops odd tokens and has one device for all."""
 
     def __init__(self, embeddings: Any, device: str) -> None:
-        self.model, self.device = embeddings.lm.eval().to(device), device
+        self.model, self.device = embeddings.lm.eval(), device
+        self.model.to(device)  # Unlike other modules', this returns None.
         self.lower, self.width = embeddings.is_lower, embeddings.embedding_length
 
     def identity(self) -> str:

@@ -12,7 +12,7 @@ from gspen.encoders.tokens.contract import Extents, Indices, Shape
 _TOKENS_PER_CHUNK = 8192
 _MOST_CHUNKS = 128  # Each file that is mapped holds a descriptor open.
 _TOKENS_PER_BATCH = 8192
-_FREE_PADDING = 128  # About the cost of one more call, in tokens.
+_FREE_PADDING = 32  # About the cost of one more call, in tokens.
 
 
 class Bilstm(nn.Module):
