@@ -19,12 +19,21 @@ app = typer.Typer(
 )
 
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="ARFF, a CSV of texts, or .npz for sequences.")
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="ARFF or a CSV of texts for label sets; CoNLL, CoNLL-U, JSON Lines or .npz for "
+        "sequences. - is standard input.",
+    ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
+InputFormat = Annotated[
+    Literal["conll", "conllu", "jsonl", "text"] | None,
+    typer.Option(help="What a file of tokens is, if its content misleads."),
+]
 Separator = Annotated[
     str | None,
     typer.Option(
@@ -82,7 +91,8 @@ def train(
             metavar="SPEC",
             help="The label columns: names, numbers from 1, a pattern such as 'TAG_*', or a Mulan "
             "XML file. Not needed if an XML file beside DATA, MEKA's -C, or a CSV's column named "
-            "labels or tags says which they are.",
+            "labels or tags says which they are. For tokens, the one column of tags: a number, a "
+            "CoNLL-U column or MISC key, or a JSON key; by default the last column, or UPOS.",
         ),
     ] = None,
     separator: Separator = None,
@@ -98,9 +108,11 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="For texts: a Hugging Face model's name or folder.  [default: tfidf]",
+            help="A Hugging Face model's name or folder. For tokens, also bilstm-cnn[:VECTORS], "
+            "fine-tune:NAME or flair[:NAMES].  [default: tfidf for texts, lexical for tokens]",
         ),
     ] = None,
+    input_format: InputFormat = None,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
@@ -110,7 +122,8 @@ def train(
     settings = {"model": model, "recipe": recipe, "device": device, "random_state": seed}
     optional = {"metric": metric, "rules": rules, "encoder": encoder}
     given = {name: value for name, value in optional.items() if value is not None}
-    train(data, out, valid, {"labels": labels, "separator": separator}, settings | given)
+    layout = {"labels": labels, "separator": separator}
+    train(data, out, valid, layout, settings | given, input_format)
 
 
 @app.command()
@@ -118,16 +131,20 @@ def predict(
     model: ModelFile,
     data: Data,
     out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
-    form: Annotated[Literal["jsonl", "csv"], typer.Option("--format")] = "jsonl",
+    form: Annotated[
+        Literal["jsonl", "csv", "conll"],
+        typer.Option("--format", help="csv is for label sets, and conll for tokens."),
+    ] = "jsonl",
     top: Annotated[
         int | None, typer.Option(min=0, help="Give only this many probabilities, the highest.")
     ] = None,
+    input_format: InputFormat = None,
     device: Device = "cpu",
 ) -> None:
-    """Write a line of labels and probabilities for each example."""
+    """Write a line for each example or sentence. A tagger also takes plain text."""
     from gspen.cli.commands import predict
 
-    predict(model, data, out, form, top, device)
+    predict(model, data, out, form, top, device, input_format)
 
 
 @app.command()
@@ -136,20 +153,25 @@ def evaluate(
     data: Data,
     as_json: Json = False,
     labels: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A CSV's column of labels.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A CSV's column of labels, or the column of tags if not that of training.",
+        ),
     ] = None,
     separator: Separator = None,
+    input_format: InputFormat = None,
     device: Device = "cpu",
 ) -> None:
     """Score a model on labelled data."""
     from gspen.cli.commands import evaluate
 
-    evaluate(model, data, {"labels": labels, "separator": separator}, as_json, device)
+    evaluate(model, data, {"labels": labels, "separator": separator}, as_json, device, input_format)
 
 
 @app.command()
 def reproduce(
-    experiment: Literal["words", "handwriting"],
+    experiment: Literal["words", "handwriting", "ner"],
     data: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", envvar="GSPEN_DATA", help="Where the data sets are."),
@@ -161,13 +183,21 @@ def reproduce(
     out: Annotated[
         Path, typer.Option(metavar="FOLDER", help="Where figures, plots and finished runs go.")
     ] = Path("results"),
+    encoders: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--encoder", metavar="NAME", help="For ner: an encoder to run. May be repeated."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a study and print its table. Runs that are finished are not repeated."""
     from gspen.cli.reproduce import reproduce
     from gspen.experiments.study import Study
 
-    reproduce(experiment, Study(out, data, seeds, quick), as_json)
+    if encoders and experiment != "ner":
+        raise InputError(f"--encoder is for ner; {experiment} has no choice of encoder")
+    reproduce(experiment, Study(out, data, seeds, quick, encoders=tuple(encoders or ())), as_json)
 
 
 def main() -> None:

@@ -21,3 +21,12 @@ def check_no_layout(layout: Layout) -> None:
     for name, value in layout.items():
         if value is not None:
             raise InputError(f"--{name} is for a CSV of texts, but this model does not take texts")
+
+
+def check_no_separator(layout: Layout) -> None:
+    check_no_layout({"separator": layout.get("separator")})
+
+
+def check_no_input_format(input_format: str | None) -> None:
+    if input_format is not None:
+        raise InputError("--input-format is for files of tokens, but this model does not take them")

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gspen.cli import label_sets, sequences
-from gspen.cli.checks import Layout
+from gspen.cli import label_sets, sequences, tokens
+from gspen.cli.checks import Layout, check_no_input_format
 from gspen.errors import InputError
 from gspen.estimators.loading import load
 from gspen.estimators.tagger import SequenceTagger
@@ -17,11 +17,20 @@ from gspen.storage import check_writable, write_atomically
 
 
 def train(
-    path: Path, out: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
+    path: Path,
+    out: Path,
+    valid: Path | None,
+    layout: Layout,
+    settings: dict[str, Any],
+    input_format: str | None,
 ) -> None:
     _check_output(out, path, valid, settings.get("rules"))
-    data = read(path, **layout)
-    task = _task(data)
+    data = (
+        read(path, **layout)
+        if input_format is None
+        else tokens.read_labelled(path, layout, None, input_format)
+    )
+    task: ModuleType = sequences if isinstance(data, SequenceDataset) else label_sets
     print(f"{path}: {task.describe(data)}", file=sys.stderr)
     estimator = task.fit(data, path, valid, layout, {**settings, "verbose": True})
     estimator.save(out)
@@ -30,29 +39,44 @@ def train(
 
 
 def predict(
-    model: Path, path: Path, out: Path | None, form: str, top: int | None, device: str
+    model: Path,
+    path: Path,
+    out: Path | None,
+    form: str,
+    top: int | None,
+    device: str,
+    input_format: str | None,
 ) -> None:
     if out is not None:
         _check_output(out, model, path)
     estimator = load(model, device=device)
-    lines = _task(estimator).predict(estimator, path, form, top)
+    if isinstance(estimator, SequenceTagger):
+        lines = sequences.predict(estimator, path, form, top, input_format)
+    elif form == "conll":
+        raise InputError(
+            "--format conll is for tokens, but this model predicts label sets; use jsonl or csv"
+        )
+    else:
+        check_no_input_format(input_format)
+        lines = label_sets.predict(estimator, path, form, top)
     with nullcontext(sys.stdout.buffer) if out is None else write_atomically(out) as file:
         file.writelines(line.encode() for line in lines)
         file.flush()
 
 
-def evaluate(model: Path, path: Path, layout: Layout, as_json: bool, device: str) -> None:
+def evaluate(
+    model: Path, path: Path, layout: Layout, as_json: bool, device: str, input_format: str | None
+) -> None:
     estimator = load(model, device=device)
-    metrics = _task(estimator).evaluate(estimator, path, layout)
+    if isinstance(estimator, SequenceTagger):
+        metrics = sequences.evaluate(estimator, path, layout, input_format)
+    else:
+        check_no_input_format(input_format)
+        metrics = label_sets.evaluate(estimator, path, layout)
     if as_json:
         print(json.dumps(metrics))
     else:
         print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
-
-
-def _task(data_or_estimator: object) -> ModuleType:
-    tags = isinstance(data_or_estimator, SequenceDataset | SequenceTagger)
-    return sequences if tags else label_sets
 
 
 def _check_output(out: Path, *inputs: Path | None) -> None:
