@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gspen.errors import InputError, check_choice
+from gspen.spans import Marks
 
 METRICS = ("f1", "exact_match", "hamming_loss")
 
@@ -72,6 +73,25 @@ def sequence_metrics(
         "accuracy": float(1 - (shares @ wrong) / (shares @ scored)),
         "exact_match": float(np.average(wrong == 0, weights=shares)),
     }
+
+
+def span_metrics(truth: Marks, predicted: Marks, weights: np.ndarray) -> dict[str, float]:
+    """Entity `f1`, `precision` and `recall` as conlleval counts them, with a weight per position.
+
+    A span that touches an unknown tag is skipped, since its true extent is not known.
+    """
+    doubtful = (truth.prefixes == "?") | truth.after_unknown | truth.before_unknown
+    before, spans = np.append(0, doubtful.cumsum()), []
+    for marks in (truth, predicted):
+        starts, stops, kinds = marks.spans()
+        clear = before[starts] == before[stops]
+        spans.append((starts[clear], stops[clear], kinds[clear]))
+    (starts, stops, kinds), (found, found_stops, found_kinds) = spans
+    common, own, other = np.intersect1d(starts, found, assume_unique=True, return_indices=True)
+    hits = weights[common[(stops[own] == found_stops[other]) & (kinds[own] == found_kinds[other])]]
+    right, true, claimed = (x.sum(dtype=float) for x in (hits, weights[starts], weights[found]))
+    shares = {"f1": (true + claimed) / 2, "precision": claimed, "recall": true}
+    return {name: float(right / total) if total else 0.0 for name, total in shares.items()}
 
 
 def _compare(truth: ArrayLike, predicted: ArrayLike) -> tuple[np.ndarray, ...]:

@@ -9,7 +9,8 @@ def numbered(lengths):
     """Each position's feature and label, and each weight, is the number of its sequence."""
     numbers = np.arange(len(lengths))
     owners = np.repeat(numbers, lengths)
-    return Sequences(owners[:, None], owners, numbers.astype(np.float32), np.array(lengths))
+    opens = np.diff(owners, prepend=-1) != 0
+    return Sequences(owners[:, None], owners, numbers.astype(np.float32), np.array(lengths), opens)
 
 
 @pytest.fixture(autouse=True)

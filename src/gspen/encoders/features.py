@@ -84,6 +84,11 @@ def _blocks(matrix: Matrix) -> Any:
     )
 
 
+def dropped(values: Tensor, rate: float) -> Tensor:
+    """Dropout. On the CPU this is several times as fast as torch's own."""
+    return values * torch.rand_like(values).ge_(rate).div_(1 - rate) if rate else values
+
+
 class Perceptron(nn.Module):
     """ReLU layers of the given `sizes`, from the input's to the output's.
 
@@ -136,10 +141,7 @@ class Perceptron(nn.Module):
         return hidden
 
     def _drop(self, values: Tensor, rate: float) -> Tensor:
-        if not (self.training and rate):
-            return values
-        # On the CPU this is several times as fast as torch's own dropout.
-        return values * torch.rand_like(values).ge_(rate).div_(1 - rate)
+        return dropped(values, rate) if self.training else values
 
     def _flipped(self, inputs: Inputs) -> Tensor:
         if isinstance(inputs, SparseRows):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,18 +14,26 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from gspen.encoders.features import Scaler
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.storage import write_model
 from gspen.tables import table
 from gspen.training import saving
-from gspen.training.examples import Examples
+from gspen.training.examples import Examples, Indices
 from gspen.training.loop import Trainer, Verdict
 from gspen.training.model import EnergyFactory, Model
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Recipe, Stage, stages_for
 
-Some = TypeVar("Some", bound=Examples)
+
+class _Divisible(Protocol):
+    def __len__(self) -> int: ...
+
+    def subset(self, indices: Indices) -> Self: ...
+
+
+Some = TypeVar("Some", bound=_Divisible)
 
 
 class Estimator(BaseEstimator):
@@ -39,7 +47,6 @@ class Estimator(BaseEstimator):
     _model: Model
     history_: list[dict[str, Any]]
 
-    _MODEL: ClassVar[type[Model]]
     _SIZE: ClassVar[tuple[str, ...]]
     """What `energy` is called with."""
     _SAVED: ClassVar[tuple[str, ...]]
@@ -58,6 +65,10 @@ class Estimator(BaseEstimator):
         }
         write_model(path, description | self._describe_more(arrays), arrays)
 
+    def _empty_model(self, scaler: Scaler, graph: Graph, num_states: int) -> Model:
+        """What a model file's stages grow on."""
+        raise NotImplementedError
+
     def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         """What else the model file must hold. Its arrays are added to `arrays`."""
         return {}
@@ -72,7 +83,7 @@ class Estimator(BaseEstimator):
         parameters = description["parameters"].items()
         estimator = cls(**{name: _from_json(name, value) for name, value in parameters})
         estimator.set_params(device=device)._restore_more(description, arrays)
-        estimator._model = saving.restore(cls._MODEL, description["model"], arrays)
+        estimator._model = saving.restore(estimator._empty_model, description["model"], arrays)
         for name in cls._SAVED:
             if name in description["fitted"]:
                 setattr(estimator, name, description["fitted"][name])
@@ -170,6 +181,12 @@ def hold_out(examples: Some, recipe: Recipe, seed: int) -> tuple[Some, Some]:
         order = np.random.default_rng(seed).permutation(order)
     held = np.clip(round(recipe.validation_share * len(order)), 1, len(order) - 1)
     return examples.subset(np.sort(order[:-held])), examples.subset(np.sort(order[-held:]))
+
+
+def take_arrays(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """Remove the arrays whose names have this prefix, and return them without it."""
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): arrays.pop(name) for name in names}
 
 
 def _plain(value: Any) -> Any:

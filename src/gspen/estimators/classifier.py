@@ -18,7 +18,7 @@ from gspen.encoders.text import TextEncoder, restore_text_encoder
 from gspen.energies.gradient import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.estimators import label_inputs, predictor, stages
-from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out
+from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out, take_arrays
 from gspen.estimators.inputs import as_label_sets, as_weights
 from gspen.estimators.label_inputs import Reader, count_rows, labels_like, useful_rows
 from gspen.estimators.predictor import Prediction, padded, with_nan
@@ -59,7 +59,6 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         history_: A dict per stage, with its validation `score` and its curves.
     """
 
-    _MODEL = LabelSetModel
     _SIZE = ("num_labels", "num_states")
     _SAVED = ("label_names_", "history_", "_labels_named", "_metric")
 
@@ -211,6 +210,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         check_choice("metric", self.metric, METRICS)
         if not isinstance(self.graph, Graph):
             check_choice("graph, unless it is a gspen.Graph,", self.graph, ("auto",))
+        if any(stage.network == "document" for stage in recipe.stages):
+            raise InputError("the recipe's network 'document' is for sequences of tokens only")
         if self.base is not None:
             check_base(self.base)
             if stages_for(recipe, self.model)[0].network != "blend":
@@ -286,6 +287,9 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         encoder = None if self.encoder is None else os.fspath(self.encoder)
         return super()._settings() | {"encoder": encoder, "rules": self._rules.listed or None}
 
+    def _empty_model(self, scaler: Scaler, graph: Graph, num_states: int) -> LabelSetModel:
+        return LabelSetModel(scaler, graph, num_states)
+
     def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         texts = None
         if self._texts is not None:
@@ -298,8 +302,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         }
 
     def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        features, prefix = description["features"], "texts."
-        own = {n.removeprefix(prefix): arrays.pop(n) for n in list(arrays) if n.startswith(prefix)}
+        features, own = description["features"], take_arrays(arrays, "texts.")
         texts = features["texts"] and restore_text_encoder(features["texts"], own, self.device)
         self._reader = Reader(features["width"], features["names"], texts)
         self._ensemble = rebuild(description["ensemble"], arrays, ensemble.SAVED)

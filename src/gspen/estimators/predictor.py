@@ -18,6 +18,7 @@ from gspen.training.model import Model
 Labels = NDArray[np.int8]
 
 _MOST_FITTED_ROWS = 10_000
+_BATCH = 256
 
 
 class Prediction(NamedTuple):
@@ -68,7 +69,7 @@ class Decoder:
         """`known` is closed under the rules. With no `metric`, no labels are chosen."""
         examples = Rows.unlabelled(inputs, model.graph.num_nodes, known)
         out = Prediction(np.empty(examples.labels.shape), np.zeros(examples.labels.shape, np.int64))
-        for batch, result in model.results(examples, given=known is not None):
+        for batch, result in model.results(examples.batches(_BATCH), given=known is not None):
             rows, own = batch.indices, result.unary[..., 1].cpu().numpy().astype(float).clip(0, 1)
             given = None if known is None else known[rows]
             near = None if places is None else part(places, slice(rows[0], rows[-1] + 1))

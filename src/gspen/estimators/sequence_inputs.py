@@ -1,53 +1,161 @@
-"""The tagger's door: sequences and their tags as users hold them, checked once."""
+"""The tagger's door: sequences and documents as users hold them, checked once."""
 
 from collections.abc import Iterable, Mapping, Set
-from numbers import Real
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gspen.documents import Document
+from gspen.encoders.tokens.attributes import attributes
 from gspen.errors import InputError
 from gspen.estimators.inputs import as_features, column_names
 from gspen.matrices import Matrix
-from gspen.regions import UNKNOWN
 
-Tag = str | int
+Indices = NDArray[np.int64]
 
 
 class Layout(NamedTuple):
-    """What each position must hold, as far as that is settled."""
+    """What each position of an array must hold, as far as that is settled."""
 
     width: int | None = None
     names: list[str] | None = None
 
 
-def as_sequences(
-    sequences: Any, name: str, layout: Layout
-) -> tuple[Matrix, NDArray[np.int64], Layout]:
-    """All positions' features as one matrix, the sequences' lengths, and the layout they share."""
-    (width, names), parts, lengths = layout, [], []
-    for index, sequence in enumerate(_listed(sequences, name, "sequences")):
-        place = f"{name}[{index}]"
-        if isinstance(sequence, str | bytes):
-            raise InputError(f"{place} is text; a sequence is an array [positions, features]")
-        if _is_empty(sequence):
-            lengths.append(0)
-            continue
-        if not _is_plain(sequence):
-            names = names or column_names(sequence)
-            sequence = as_features(sequence, place, names)  # Slower, but it says what is wrong.
-        width = width or sequence.shape[1]
-        if sequence.shape[1] != width:
-            raise InputError(f"{place} has {sequence.shape[1]} features per position, not {width}")
-        parts.append(sequence)
-        lengths.append(sequence.shape[0])
-    if any(map(sparse.issparse, parts)):
-        features = sparse.vstack(list(map(sparse.csr_array, parts)), format="csr", dtype=np.float32)
-    else:
-        features = np.concatenate([np.empty((0, width or 0)), *parts], dtype=np.float32)
-    return features, np.array(lengths, np.int64), Layout(width, names)
+@dataclass(frozen=True)
+class Corpus:
+    """The sentences of X, one after another. Each x is an example: one sentence, or a document."""
+
+    name: str
+    sentences: list[Any]
+    sizes: list[int | None]  # each document's number of sentences; None for a lone sentence
+
+    @classmethod
+    def of(cls, X: Any, name: str) -> Self:
+        if isinstance(X, Document):
+            raise InputError(f"{name} is one Document; give a list of them, such as [document]")
+        examples = listed(X, name, "sequences")
+        sizes = [len(x) if isinstance(x, Document) else None for x in examples]
+        nested = (x if isinstance(x, Document) else [x] for x in examples)
+        return cls(name, list(chain.from_iterable(nested)), sizes)
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The example that each sentence is in."""
+        counts = np.array([1 if size is None else size for size in self.sizes], np.int64)
+        return np.repeat(np.arange(len(self.sizes)), counts)
+
+    def place(self, sentence: int, name: str | None = None) -> str:
+        owner = int(self.owners[sentence])
+        within = sentence - int(np.searchsorted(self.owners, owner))
+        return f"{name or self.name}[{owner}]" + (
+            "" if self.sizes[owner] is None else f"[{within}]"
+        )
+
+    def nested(self, per_sentence: Iterable[Any]) -> list[Any]:
+        items = iter(per_sentence)
+        return [next(items) if n is None else [next(items) for _ in range(n)] for n in self.sizes]
+
+    def takes(self) -> str:
+        """What the first position holds: "tokens", crfsuite's "features", or a row of "arrays"."""
+        for sentence in self.sentences:
+            if isinstance(sentence, str | bytes) or len(getattr(sentence, "shape", (0,))) != 1:
+                if not _is_empty(sentence):
+                    break
+            elif isinstance(sentence, Iterable):
+                for item in sentence:
+                    if isinstance(item, str):
+                        return "tokens"
+                    if isinstance(item, Mapping | Set):
+                        return "features"
+                    if not isinstance(item, list | tuple) or item:
+                        named = isinstance(item, list | tuple) and isinstance(item[0], str)
+                        return "features" if named and not _is_number(item[0]) else "arrays"
+        return "arrays"
+
+    def tokens(self) -> tuple[list[str], Indices]:
+        """All the tokens, and the sentences' lengths."""
+        sentences = self._lists("tokens")
+        tokens = list(chain.from_iterable(sentences))
+        if not all(issubclass(kind, str) for kind in set(map(type, tokens))):
+            for index, sentence in enumerate(sentences):
+                for at, token in enumerate(sentence):
+                    if not isinstance(token, str):
+                        advice = "; sentences that belong together go in a gspen.Document"
+                        raise InputError(
+                            f"{self.place(index)}[{at}] is {token!r:.40}, but this tagger takes "
+                            f"tokens, as text{advice if isinstance(token, list | tuple) else ''}"
+                        )
+        return tokens, _lengths(sentences)
+
+    def features(self) -> tuple[list[list[tuple[str, float]]], Indices]:
+        """Each token's names and values, and the sentences' lengths."""
+        sentences, tokens = self._lists("features"), []
+        for index, sentence in enumerate(sentences):
+            for at, item in enumerate(sentence):
+                try:
+                    tokens.append(list(attributes(item)))
+                except InputError as error:
+                    raise InputError(f"{self.place(index)}[{at}]: {error}") from None
+        return tokens, _lengths(sentences)
+
+    def arrays(self, layout: Layout) -> tuple[Matrix, Indices, Layout]:
+        """All positions' features as one matrix, the lengths, and the layout that they share."""
+        (width, names), parts, lengths = layout, [], []
+        for index, sentence in enumerate(self.sentences):
+            self._check_not_text(index, sentence)
+            if _is_empty(sentence):
+                lengths.append(0)
+                continue
+            if not _is_plain(sentence):  # Slower, but it says what is wrong.
+                names = names or column_names(sentence)
+                sentence = as_features(sentence, self.place(index), names)
+            width = width or sentence.shape[1]
+            if sentence.shape[1] != width:
+                raise InputError(
+                    f"{self.place(index)} has {sentence.shape[1]} features per position, not {width}"
+                )
+            parts.append(sentence)
+            lengths.append(sentence.shape[0])
+        if any(map(sparse.issparse, parts)):
+            rows = list(map(sparse.csr_array, parts))
+            features = sparse.vstack(rows, format="csr", dtype=np.float32)
+        else:
+            features = np.concatenate([np.empty((0, width or 0)), *parts], dtype=np.float32)
+        return features, np.array(lengths, np.int64), Layout(width, names)
+
+    def _lists(self, of: str) -> list[list[Any]]:
+        if set(map(type, self.sentences)) <= {list}:
+            return self.sentences
+        for index, sentence in enumerate(self.sentences):
+            self._check_not_text(index, sentence)
+            if len(getattr(sentence, "shape", ())) > 1:
+                raise InputError(f"{self.place(index)} is a matrix, but this tagger takes {of}")
+        return [listed(each, self.place(index), of) for index, each in enumerate(self.sentences)]
+
+    def _check_not_text(self, index: int, sentence: Any) -> None:
+        if isinstance(sentence, str | bytes):
+            raise InputError(
+                f"{self.place(index)} is text, but a sequence is a list of tokens, a list of "
+                f"features or an array; one sentence goes in a list of its own: [['Hello', '!']]"
+            )
+
+
+def _lengths(sentences: list[list[Any]]) -> Indices:
+    return np.fromiter(map(len, sentences), np.int64, len(sentences))
+
+
+def _is_number(text: str) -> bool:
+    """Rows of numbers that are held as text are rows of numbers."""
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_empty(sequence: Any) -> bool:
@@ -62,29 +170,7 @@ def _is_plain(sequence: Any) -> bool:
     return bool(sequence.size and np.abs(sequence).max() <= np.finfo(np.float32).max)
 
 
-def as_tags(sequences: Any, name: str) -> list[list[Tag | None]]:
-    """Lists of tags that are all text or all whole numbers, with None for unknown."""
-    result = []
-    for index, sequence in enumerate(_listed(sequences, name, "lists of tags")):
-        tags = sequence.tolist() if hasattr(sequence, "tolist") else sequence
-        place = f"{name}[{index}]"
-        result.append([_tag(tag, place) for tag in _listed(tags, place, "tags")])
-    if {int, str} <= {type(tag) for tags in result for tag in tags}:
-        raise InputError(f"{name} mixes tags that are text with tags that are numbers")
-    return result
-
-
-def _tag(tag: Any, place: str) -> Tag | None:
-    if isinstance(tag, str):
-        return str(tag)
-    if tag is None or (isinstance(tag, Real) and (tag != tag or tag == UNKNOWN)):
-        return None
-    if isinstance(tag, Real | np.bool_) and float(tag).is_integer():
-        return int(tag)  # type: ignore[arg-type]
-    raise InputError(f"{place} holds {tag!r}; a tag is text or a whole number, or None if unknown")
-
-
-def _listed(items: Any, name: str, of: str) -> list[Any]:
+def listed(items: Any, name: str, of: str) -> list[Any]:
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         raise InputError(f"{name} must be a list of {of}; got a {type(items).__name__}")
     return list(items)

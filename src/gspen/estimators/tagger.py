@@ -1,40 +1,54 @@
 """Sequences, with scikit-learn's conventions."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+import os
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from gspen.encoders.features import Scaler
+from gspen.encoders.tokens import restore_encoder
+from gspen.encoders.tokens.bags import LIGHT
 from gspen.errors import InputError
-from gspen.estimators.base import Estimator, checked_device, hold_out
+from gspen.estimators import tagging
+from gspen.estimators.base import Estimator, checked_device, hold_out, take_arrays
 from gspen.estimators.inputs import as_weights
-from gspen.estimators.sequence_inputs import Layout, Tag, as_sequences, as_tags
+from gspen.estimators.sequence_inputs import Corpus, Layout
+from gspen.estimators.sequence_reader import Positions, Reader
+from gspen.estimators.tag_inputs import Truth, tagset_for
+from gspen.estimators.tagger_training import (
+    Course,
+    Labelled,
+    check_networks,
+    empty_model,
+    judge_for,
+)
 from gspen.graph import Graph
-from gspen.metrics import sequence_metrics
-from gspen.regions import UNKNOWN
+from gspen.tagset import Tag, Tagset
 from gspen.training.cookbook import SEQUENCE_RECIPES, find_recipe
 from gspen.training.examples import Sequences
-from gspen.training.loop import Trainer, Verdict
-from gspen.training.model import EnergyFactory, Model
-from gspen.training.recipes import FOR_LABEL_SETS, Recipe, stages_for
+from gspen.training.lessons import Lessons
+from gspen.training.model import EnergyFactory
+from gspen.training.recipes import Recipe, stages_for
 from gspen.training.sequences import SequenceModel
-
-_UNSEEN = -1
-"""A tag that training never saw. No prediction matches it."""
+from gspen.training.token_recipes import token_recipe
 
 
 class SequenceTagger(Estimator):
-    """Predicts a tag for each position of a sequence, from an `[n, features]` array.
+    """Predicts a tag for each position of a sequence.
+
+    A sequence is a list of tokens, a list of features in python-crfsuite's forms, or an
+    `[n, features]` array. Each x is a sequence or a `Document` of them; y and predictions nest alike.
 
     Args:
         model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both).
+        scheme: "BIO", "BIOES" or "IOB1" keeps spans legal. "auto" detects it; None is free.
         recipe: "default", "paper-words" or a `Recipe`.
+        encoder: For tokens: "lexical" (the default), "bilstm-cnn[:VECTORS]", "flair[:NAMES]", a
+            Hugging Face model's name or folder, or "fine-tune:" and one of those.
         energy: `energy(num_tags)` builds the energy, in place of the recipe's.
         device: Where torch computes.
         random_state: The same seed, data and number of threads give the same model.
@@ -42,26 +56,32 @@ class SequenceTagger(Estimator):
 
     Attributes:
         classes_: The tags, sorted.
+        scheme_: The scheme that predictions keep to, or None.
         history_: A dict per stage, with its validation `score` and its curves.
     """
 
-    _metric = "accuracy"
-    _MODEL = SequenceModel
     _SIZE = ("num_tags",)
-    _SAVED = ("n_features_in_", "history_", "_feature_names", "_tags")
+    _SAVED = ("n_features_in_", "history_", "_feature_names", "_tags", "_metric", "_tag_column")
+    _model: SequenceModel
+    _metric = "accuracy"
+    _tag_column: str | int | None = None  # Of the file that the command line trained on.
 
     def __init__(
         self,
         *,
         model: str = "gspen",
+        scheme: str | None = "auto",
         recipe: str | Recipe = "default",
+        encoder: str | None = None,
         energy: EnergyFactory | None = None,
         device: str = "cpu",
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
         self.model = model
+        self.scheme = scheme
         self.recipe = recipe
+        self.encoder = encoder
         self.energy = energy
         self.device = device
         self.random_state = random_state
@@ -70,131 +90,164 @@ class SequenceTagger(Estimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
-        """Train on sequences `X` and their tags `y`, where None or -100 is unknown.
+        """Train on `X` and its tags `y`, where None or -100 is unknown.
 
-        Unless `X_val` and `y_val` are given, the recipe sets some sequences aside to validate.
+        Unless `X_val` and `y_val` are given, the recipe sets some examples aside to validate.
         """
         return self._fit(*self._prepare(X, y, sample_weight, X_val, y_val))._report()
 
-    def predict(self, X: Any) -> list[list[Tag]]:
+    def predict(self, X: Any) -> list[Any]:
         """The best tags for each sequence."""
-        examples = self._unlabelled(X)
-        return _split([self._tags[code] for code in _infer(self._model, examples)[1]], examples)
+        positions, _, found = self._tagged(X)
+        return positions.corpus.nested(self._tag_lists(positions, found))
 
-    def predict_marginals(self, X: Any) -> list[list[dict[Tag, float]]]:
+    def predict_marginals(self, X: Any) -> list[Any]:
         """For each position, every tag's probability."""
-        examples = self._unlabelled(X)
-        rows = _infer(self._model, examples)[0].tolist()
-        return _split([dict(zip(self._tags, row, strict=True)) for row in rows], examples)
+        positions, _, found = self._tagged(X, marginals=True)
+        rows = [dict(zip(self._tags, row, strict=True)) for row in found.marginals.tolist()]
+        return positions.corpus.nested(positions.per_sentence(rows))
+
+    def predict_entities(self, X: Any) -> list[Any]:
+        """For each sequence, the spans that `predict` marks.
+
+        Each is a dict of `type`, `start`, `end` (as in a slice) and `confidence`: the probability
+        that all three are right.
+        """
+        check_is_fitted(self)
+        if self.scheme_ is None:
+            raise InputError("this tagger's tags mark no spans: its scheme_ is None")
+        corpus = Corpus.of(X, "X")
+        return corpus.nested(entities for _, entities in self._annotate(corpus))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of known tags that `predict` gets right."""
-        return self._metrics(X, y, sample_weight)["accuracy"]
+        """The entity F1 for spans of tokens or features; otherwise the share of tags right."""
+        return self._metrics(X, y, sample_weight)[self._metric]
 
     @property
     def classes_(self) -> NDArray[Any]:
         return np.array(self._tags)
 
     @property
-    def _layout(self) -> Layout:
-        return Layout(self.n_features_in_, self._feature_names)
+    def scheme_(self) -> str | None:
+        return self._tagset.scheme
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "history_")
+
+    @property
+    def _takes(self) -> str:
+        return self._reader.takes
+
+    def _tagged(self, X: Any, **wanted: bool) -> tuple[Positions, Sequences, tagging.Tagging]:
+        check_is_fitted(self)
+        positions = self._reader.checked(X if isinstance(X, Corpus) else Corpus.of(X, "X"))[0]
+        with torch.inference_mode(self.energy is None):
+            examples = self._reader(positions)
+            return positions, examples, tagging.tag(self._model, examples, **wanted)
+
+    def _tag_lists(self, positions: Positions, found: tagging.Tagging) -> list[list[Tag]]:
+        return positions.per_sentence(np.array(self._tags, object)[found.codes].tolist())
+
+    def _annotate(self, X: Any) -> list[tuple[list[Tag], list[Any] | None]]:
+        """Each sentence's tags and, under a scheme, its entities."""
+        positions, examples, found = self._tagged(X, entities=self.scheme_ is not None)
+        tags = self._tag_lists(positions, found)
+        if self.scheme_ is None:
+            return [(each, None) for each in tags]
+        entities = tagging.entities(self._tagset, found, examples.opens, positions.lengths)
+        return list(zip(tags, entities, strict=True))
 
     def _metrics(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
-        check_is_fitted(self)
-        examples, _ = _labelled(X, y, sample_weight, self._tags, self._layout, "X", "y")
-        return _measure(examples, _infer(self._model, examples)[1])
+        positions, examples, found = self._tagged(X)
+        truth = Truth.of(y, "y", positions.corpus, positions.lengths).like(self._tagset)
+        examples = replace(examples, weights=as_weights(sample_weight, len(examples)))
+        return tagging.measure(self._tagset, examples, truth, found.codes)
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any
-    ) -> tuple[Trainer, Model, list[Tag], Layout]:
-        """All that comes before training. Taggers that share it also share their first stages."""
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> tuple[Course]:
         recipe, seed = find_recipe(self.recipe, SEQUENCE_RECIPES), self._seed()
         self._check_settings(recipe, X_val, y_val)
-        if foreign := [stage.network for stage in recipe.stages if stage.network in FOR_LABEL_SETS]:
-            raise InputError(f"the recipe's network {foreign[0]!r} is for label sets only")
-        y = as_tags(y, "y")
-        tags: list[Any] = sorted({tag for sequence in y for tag in sequence if tag is not None})
-        training, layout = _labelled(X, y, sample_weight, tags, Layout(), "X", "y")
-        training = _useful(training, "y")
-        if X_val is None:
-            training, validation = hold_out(training, recipe, seed)
-        else:
-            validation, _ = _labelled(X_val, y_val, None, tags, layout, "X_val", "y_val")
-            validation = _useful(validation, "y_val")
-        scaler = Scaler.fitted(training.features, recipe.scaling)
-        longest = int(max(training.lengths.max(), validation.lengths.max()))
-        empty = SequenceModel(scaler, Graph.chain(longest), len(tags))
-        trainer = self._trainer(recipe, training, partial(_judge, validation), seed)
-        return trainer, empty, tags, layout
+        corpus = Corpus.of(X, "X")
+        positions, reader = Reader(corpus.takes()).checked(corpus)
+        is_default = self.recipe == "default" and reader.takes != "arrays"
+        if not is_default:
+            check_networks(recipe, reader.takes)
+        given = Truth.of(y, "y", corpus, positions.lengths)
+        if not given.tags:
+            raise InputError("y has no known tag")
+        scheme, weights = given.scheme(self.scheme), as_weights(sample_weight, len(corpus.sizes))
+        truth = given.repaired(scheme, "y", corpus) if scheme else given
+        # A caller's energy, or a recipe of fixed size, knows the tags by their place in classes_.
+        tagset = tagset_for(
+            given, truth, scheme, expand=reader.takes != "arrays" and not self.energy
+        )
+        if X_val is not None:
+            held = reader.checked(Corpus.of(X_val, "X_val"))[0]
+            held_truth = Truth.of(y_val, "y_val", held.corpus, held.lengths).like(tagset)
 
-    def _fit(self, trainer: Trainer, empty: Model, tags: list[Tag], layout: Layout) -> Self:
-        stages = stages_for(find_recipe(self.recipe, SEQUENCE_RECIPES), self.model)
-        self._model, records = trainer.train(empty.to(checked_device(self.device)), stages)
+        reader, options = reader.fitted(positions, self.encoder, self.device), {"cache": True}
+        options["verbose"] = bool(self.verbose)
+        examples = reader(positions, **options)
+        labels = tagset.labels(truth.recoded(tagset.tags), examples.opens)
+        everything = Labelled(replace(examples, labels=labels, weights=weights), truth).useful("y")
+        if is_default:
+            recipe = self._recipe(reader, int(everything.examples.opens.sum()))
+        if X_val is None:
+            training, validation = hold_out(
+                everything.divisible(recipe.validation_share), recipe, seed
+            )
+        else:
+            training, validation = everything, Labelled(reader(held, **options), held_truth)
+            validation = validation.useful("y_val")
+
+        empty = empty_model(reader, tagset, recipe, training.examples, validation.examples)
+        empty.to(checked_device(self.device))
+        lessons = Lessons(training.examples, empty, seed, self.energy, bool(self.verbose))
+        metric = "f1" if scheme and reader.takes != "arrays" else "accuracy"
+        judge = judge_for(lessons, validation, metric)
+        trainer = replace(self._trainer(recipe, training.examples, judge, seed), lessons=lessons)
+        again = X_val is None and is_default and reader.encoder and reader.encoder.kind in LIGHT
+        all_lessons = Lessons(everything.examples, empty, seed) if again else None
+        return (Course(reader, metric, lessons, trainer, all_lessons),)
+
+    def _recipe(self, reader: Reader, sentences: int) -> Recipe:
+        if self.recipe == "default" and reader.encoder is not None:
+            return token_recipe(reader.encoder.kind, sentences)
+        return find_recipe(self.recipe, SEQUENCE_RECIPES)
+
+    def _fit(self, course: Course) -> Self:
+        recipe = self._recipe(course.reader, course.num_sentences)
+        model, records = course.train(stages_for(recipe, self.model))
+        assert isinstance(model, SequenceModel)
+        self._model, self._reader, self._tagset = model, course.reader, model.tagset
+        self._tags, self._feature_names = list(model.tagset.tags), course.reader.layout.names
+        self._metric, self._tag_column = course.metric, None
+        vars(self).pop("n_features_in_", None)
+        if course.reader.encoder is None:
+            self.n_features_in_ = len(model.scaler.spread)
         self.history_ = list(map(asdict, records))
-        self._tags, self._feature_names = tags, layout.names
-        self.n_features_in_ = len(empty.scaler.spread)
         return self
 
-    def _unlabelled(self, X: Any) -> Sequences:
-        check_is_fitted(self)
-        features, lengths, _ = as_sequences(X, "X", self._layout)
-        labels = np.full(features.shape[0], UNKNOWN)
-        return Sequences(features, labels, np.ones(len(lengths), np.float32), lengths)
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"encoder": self.encoder and os.fspath(self.encoder)}
 
+    def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        encoder = None
+        if self._reader.encoder is not None:
+            description, own = self._reader.encoder.describe()
+            arrays.update({f"encoder.{name}": array for name, array in own.items()})
+            encoder = {"kind": self._reader.encoder.kind, "own": description}
+        more = {"scheme": self.scheme_, "expanded": self._tagset.expanded, "takes": self._takes}
+        return {"tagging": {**more, "encoder": encoder}}
 
-def _labelled(
-    X: Any, y: Any, weights: Any, tags: list[Tag], layout: Layout, x_name: str, y_name: str
-) -> tuple[Sequences, Layout]:
-    (features, lengths, layout), y = as_sequences(X, x_name, layout), as_tags(y, y_name)
-    if len(lengths) != len(y):
-        raise InputError(f"{x_name} has {len(lengths)} sequences, but {y_name} has {len(y)}")
-    for index, (length, sequence) in enumerate(zip(lengths, y, strict=True)):
-        if length != len(sequence):
-            raise InputError(
-                f"{x_name}[{index}] has {length} positions, but {y_name}[{index}] has "
-                f"{len(sequence)} tags"
-            )
-    codes: dict[Tag | None, int] = {None: UNKNOWN, **{tag: code for code, tag in enumerate(tags)}}
-    flat = [tag for sequence in y for tag in sequence]
-    if unseen := sorted(map(repr, set(flat) - set(codes))):
-        warnings.warn(f"tags unseen in training count as misses: {', '.join(unseen)}", stacklevel=3)
-    labels = np.array([codes.get(tag, _UNSEEN) for tag in flat], np.int64)
-    return Sequences(features, labels, as_weights(weights, len(lengths)), lengths), layout
+    def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        # The first taggers took arrays, and had no scheme.
+        own, fitted = description.get("tagging", {}), description["fitted"]
+        encoder = own.get("encoder") and restore_encoder(
+            own["encoder"], take_arrays(arrays, "encoder."), self.device
+        )
+        layout = Layout(fitted.get("n_features_in_"), fitted["_feature_names"])
+        self._reader = Reader(own.get("takes", "arrays"), layout, encoder)
+        self._tagset = Tagset(tuple(fitted["_tags"]), own.get("scheme"), own.get("expanded", False))
 
-
-def _useful(examples: Sequences, name: str) -> Sequences:
-    """Those of the sequences that can teach something."""
-    owners = np.repeat(np.arange(len(examples)), examples.lengths)
-    useful = np.unique(owners[(examples.labels != UNKNOWN) & (examples.weights[owners] > 0)])
-    if not len(useful):
-        raise InputError(f"{name} has no known tag")
-    return examples if len(useful) == len(examples) else examples.subset(useful)
-
-
-def _infer(model: Model, examples: Sequences) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Each position's beliefs, and its tag in the best labelling."""
-    beliefs = np.empty((len(examples.labels), model.num_states), np.float32)
-    best = np.empty(len(beliefs), np.int64)
-    for batch, result in model.results(examples):
-        assert batch.mask is not None
-        rows, places = examples.rows(batch.indices), batch.mask.numpy().nonzero()
-        beliefs[rows], best[rows] = result.unary.cpu().numpy()[places], result.labels.cpu()[places]
-    return beliefs, best
-
-
-def _judge(validation: Sequences, model: Model) -> Verdict:
-    beliefs, best = _infer(model, validation)
-    known = np.flatnonzero(validation.labels >= 0)
-    likelihoods = beliefs[known, validation.labels[known]].clip(min=1e-7)
-    weights = np.repeat(validation.weights, validation.lengths)[known]
-    return Verdict(_measure(validation, best)["accuracy"], float(np.log(likelihoods) @ weights))
-
-
-def _measure(examples: Sequences, predicted: NDArray[np.int64]) -> dict[str, float]:
-    known = examples.labels != UNKNOWN
-    return sequence_metrics(examples.labels == predicted, known, examples.lengths, examples.weights)
-
-
-def _split(items: list[Any], examples: Sequences) -> list[list[Any]]:
-    ends: Sequence[int] = examples.lengths.cumsum().tolist()
-    return [items[end - length : end] for end, length in zip(ends, examples.lengths, strict=True)]
+    def _empty_model(self, scaler: Scaler, graph: Graph, num_states: int) -> SequenceModel:
+        return SequenceModel(scaler, graph, self._tagset, self._reader.encoder)

@@ -32,6 +32,7 @@ class Study:
     data: Path | None = None
     seeds: int = 1
     quick: bool = False
+    encoders: tuple[str, ...] = ()
 
     def find(self, folder: str, name: str) -> Path:
         """A data file, whether `data` is its own folder or the one above."""

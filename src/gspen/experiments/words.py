@@ -124,7 +124,8 @@ def _objectives(
     tagger: SequenceTagger, words: Words, solver: str, temperature: float, steps: tuple[int, ...]
 ) -> list[float]:
     """The mean objective of one batch, under one model, after each number of steps."""
-    objective = tagger._model.objective(next(tagger._unlabelled(words.images).batches(64)))
+    examples = tagger._tagged(words.images)[1]
+    objective = tagger._model.objective(next(examples.batches(64)))
     settings = replace(objective.settings, solver=solver, temperature=temperature, tol=0.0)
     return [
         solve(replace(objective, settings=replace(settings, max_iter=count))).value.mean().item()

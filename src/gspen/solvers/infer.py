@@ -61,6 +61,15 @@ class Result:
         return self._objective.oracle.best(self._solution.gradient).labels
 
     @property
+    def _mode(self) -> Tensor:
+        """The likeliest labelling of the distribution whose marginals the beliefs are.
+
+        It is `labels` once the solver has converged, and needs no step that training never took.
+        """
+        source = self._solution.source
+        return self.labels if source is None else self._objective.oracle.best(source[0]).labels
+
+    @property
     def value(self) -> Tensor:
         """The objective at the beliefs, `[B]`. With no energy it is log Z at a temperature of 1."""
         return self._solution.value

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     labels: Tensor  # [B, N]
     weights: Tensor  # [B]
     mask: Tensor | None = None  # [B, N], for sequences
+    part: Any = None  # for sequences, these as `Sequences`
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,12 @@ class Rows(Examples):
 
 @dataclass(frozen=True)
 class Sequences(Examples):
-    """An example is a run of rows, each with one label."""
+    """An example is a run of rows, each with one label: a document of one or more sentences."""
 
     lengths: Indices
+    opens: NDArray[np.bool_]  # per row, whether it begins a sentence
+    mentions: NDArray[np.uint64] | None = None  # per row, if they are tokens
+    scores: NDArray[np.float32] | None = None  # per row, if they need not be computed again
 
     def rows(self, indices: Indices) -> Indices:
         """The rows of these examples, one example after another."""
@@ -92,29 +96,59 @@ class Sequences(Examples):
     def subset(self, indices: Indices) -> Self:
         rows = self.rows(indices)
         return type(self)(
-            self.features[rows], self.labels[rows], self.weights[indices], self.lengths[indices]
+            self.features[rows],
+            self.labels[rows],
+            self.weights[indices],
+            self.lengths[indices],
+            self.opens[rows],
+            *(None if each is None else each[rows] for each in (self.mentions, self.scores)),
         )
 
-    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
-        """Like lengths go together, so that little is padding. Empty sequences are skipped."""
+    @property
+    def sentence_lengths(self) -> Indices:
+        return np.diff(np.flatnonzero(self.opens), append=len(self.opens))
+
+    def split(self, size: int) -> Self:
+        """The same rows, as examples of whole sentences that begin within `size` rows."""
+        starts = np.flatnonzero(self.opens)
+        owners = np.searchsorted(self._ends, starts, side="right")
+        parts = (starts - (self._ends - self.lengths)[owners]) // size
+        firsts = (np.diff(owners, prepend=-1) != 0) | (np.diff(parts, prepend=-1) != 0)
+        lengths = np.diff(starts[firsts], append=len(self.opens))
+        return replace(self, lengths=lengths, weights=self.weights[owners[firsts]])
+
+    def batches(
+        self, size: int, *, shuffle: bool = False, most_positions: int = _MOST_POSITIONS
+    ) -> Iterator[Batch]:
+        """Of `size` sentences, or one document that has more. Empty examples are skipped.
+
+        Like lengths go together, so that little is padding.
+        """
         order = self._order(shuffle)
         order = order[self.lengths[order] > 0]
+        before = np.append(0, self.opens.cumsum())
+        sentences = before[self._ends] - before[self._ends - self.lengths]
         # Sorting only within pools keeps a batch from holding a single kind of sequence.
-        pools = np.arange(len(order)) // (4 * size) if shuffle else np.zeros(len(order))
+        pools = (sentences[order].cumsum() - 1) // (4 * size) if shuffle else np.zeros(len(order))
         order = order[np.lexsort((-self.lengths[order], pools))]
         groups, start = [], 0
         while start < len(order):
-            longest = np.maximum.accumulate(self.lengths[order[start : start + size]])
-            count = max(1, (longest * np.arange(1, len(longest) + 1) <= _MOST_POSITIONS).sum())
+            following = order[start : start + size]
+            positions = np.maximum.accumulate(self.lengths[following]) * (
+                np.arange(len(following)) + 1
+            )
+            count = max(
+                1, ((positions <= most_positions) & (sentences[following].cumsum() <= size)).sum()
+            )
             groups.append(order[start : start + count])
             start += count
         for group in torch.randperm(len(groups)).tolist() if shuffle else range(len(groups)):
             part = self.subset(groups[group])
             mask = np.arange(part.lengths.max()) < part.lengths[:, None]
-            labels = np.full(mask.shape, UNKNOWN)
-            labels[mask] = part.labels
-            tensors = map(torch.from_numpy, (labels, part.weights, mask))
-            yield Batch(groups[group], part.features, *tensors)
+            padded = np.full(mask.shape, UNKNOWN)
+            padded[mask] = part.labels
+            labels, weights, present = map(torch.from_numpy, (padded, part.weights, mask))
+            yield Batch(groups[group], part.features, labels, weights, present, part)
 
     @cached_property
     def _ends(self) -> Indices:

@@ -13,7 +13,7 @@ from gspen.graph import Graph
 from gspen.regions import UNKNOWN, Energy
 from gspen.training.association import Association
 from gspen.training.examples import Batch
-from gspen.training.model import Model, Tables
+from gspen.training.model import Model, Problem, Tables
 from gspen.training.recipes import Stage
 
 
@@ -56,7 +56,7 @@ class LabelSetModel(Model):
     def _no_edges(self) -> Graph:
         return Graph(self.graph.num_nodes)
 
-    def _problem(self, batch: Batch) -> tuple[Graph, Tensor, Tensor | None, None]:
+    def _problem(self, batch: Batch) -> Problem:
         assert self.scores is not None
         if isinstance(self.scores, nn.Identity):
             inputs = torch.from_numpy(batch.features).to(self.device)
@@ -70,7 +70,8 @@ class LabelSetModel(Model):
             if not isinstance(self.edges, Tables):
                 pairwise = pairwise.view(len(log_odds), self.graph.num_edges, 2, 2)
         unary = torch.stack([torch.zeros_like(log_odds), log_odds], 2)
-        return self.active_graph, unary, pairwise, None
+        self._check_finite(batch, unary)
+        return Problem(self.active_graph, unary, pairwise)
 
     def _new_scores(self, stage: Stage) -> nn.Module:
         if stage.network == "blend":  # The features are then the ensemble's log-odds.

@@ -18,6 +18,7 @@ from gspen.training.progress import Progress
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 
+_WARM_UP = 0.05
 _LEAST_GAIN = 0.01
 """A smaller relative gain in the validation log-likelihood is no reason to go on."""
 
@@ -57,6 +58,7 @@ class Trainer:
     selective: bool  # Whether to drop a stage that hurts on validation data.
     energy: EnergyFactory | None = None
     verbose: bool = False
+    lessons: Callable[[Model], Examples] | None = None  # The examples as its last stage needs them.
     _finished: dict[tuple[Stage, ...], _Outcome] = field(default_factory=dict)
 
     def train(self, empty: Model, stages: Sequence[Stage]) -> tuple[Model, list[StageRecord]]:
@@ -87,7 +89,8 @@ class Trainer:
         ]
         for each in resting:
             each.requires_grad_(False)
-        step = _stepper(stage, parameters, len(self.examples))
+        examples = self.lessons(model) if self.lessons else self.examples
+        step = _stepper(stage, parameters, len(examples))
         average = _Average(parameters, stage.averaging)
         best, best_epoch, best_state = Verdict(-math.inf, -math.inf), 0, {}
         likeliest, last_gain, losses, scores = -math.inf, 0, [], []
@@ -97,10 +100,12 @@ class Trainer:
                 # Frozen parts keep their dropout: scores that have memorised the examples would
                 # leave a new part nothing to learn.
                 model.train()
-                total = 0.0
-                for batch in self.examples.batches(stage.batch_size, shuffle=True):
+                total, seen = 0.0, 0
+                for batch in examples.batches(stage.batch_size, shuffle=True):
                     loss = (model.loss(batch) * batch.weights.to(model.device)).sum()
-                    step(loss / stage.batch_size)
+                    done = epoch - 1 + (seen + len(batch.indices) / 2) / len(examples)
+                    step(loss / stage.batch_size, done / stage.epochs)
+                    seen += len(batch.indices)
                     average.update()
                     total += loss.item()
                 with average.in_place():
@@ -111,10 +116,10 @@ class Trainer:
                 # A metric can stay flat for long, early on or on few examples.
                 if verdict.log_likelihood > likeliest * (1 - _LEAST_GAIN):
                     likeliest, last_gain = verdict.log_likelihood, epoch
-                losses.append(total / len(self.examples))
+                losses.append(total / len(examples))
                 scores.append(verdict.score)
                 progress.advance(losses[-1], best.score)
-                if epoch - last_gain >= stage.patience:
+                if epoch - last_gain >= stage.patience and stage.schedule == "constant":
                     break
 
         model.eval().load_state_dict(best_state)
@@ -129,10 +134,15 @@ class Trainer:
         return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
 
 
-def _stepper(stage: Stage, parameters: list[nn.Parameter], count: int) -> Callable[[Tensor], None]:
-    """A function that takes one step down the mean loss of a batch from `count` examples."""
+def _stepper(
+    stage: Stage, parameters: list[nn.Parameter], count: int
+) -> Callable[[Tensor, float], None]:
+    """A function that takes one step down the mean loss of a batch from `count` examples.
+
+    It is also told what share of the stage's epochs is done.
+    """
     if not parameters:
-        return lambda loss: None
+        return lambda loss, done: None
     rates: dict[str, Any] = {"lr": stage.learning_rate, "weight_decay": stage.weight_decay}
     optimizer: torch.optim.Optimizer
     if stage.optimizer == "sgd":
@@ -140,7 +150,7 @@ def _stepper(stage: Stage, parameters: list[nn.Parameter], count: int) -> Callab
     else:
         optimizer = torch.optim.AdamW(parameters, fused=True, **rates)
 
-    def step(loss: Tensor) -> None:
+    def step(loss: Tensor, done: float) -> None:
         if not loss.isfinite():
             raise InputError(f"training {stage.part!r} diverged; lower its learning_rate")
         if not loss.requires_grad:  # As when edges are trained on a batch that has none.
@@ -152,6 +162,9 @@ def _stepper(stage: Stage, parameters: list[nn.Parameter], count: int) -> Callab
                 each.grad.add_(each.detach(), alpha=2 * stage.ridge / count)
         if stage.clip:
             nn.utils.clip_grad_norm_(parameters, stage.clip)
+        if stage.schedule == "linear":
+            share = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+            optimizer.param_groups[0]["lr"] = stage.learning_rate * share
         optimizer.step()
 
     return step

@@ -1,9 +1,10 @@
 """The model: scores, edges and an energy, of which the last two may be switched off."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,12 +19,21 @@ from gspen.regions import Energy
 from gspen.solvers.infer import Result
 from gspen.solvers.inputs import admit
 from gspen.solvers.objective import Objective
-from gspen.training.examples import Batch, Examples
+from gspen.training.examples import Batch
 from gspen.training.recipes import MODELS, Stage, inference_settings
 
 EnergyFactory = Callable[..., Energy]
 
-_PREDICTION_BATCH = 256
+
+class Problem(NamedTuple):
+    """The arguments of `infer` that a batch determines."""
+
+    graph: Graph
+    unary: Tensor
+    pairwise: Tensor | None
+    mask: Tensor | None = None
+    edge_mask: Tensor | None = None
+    context: Tensor | None = None
 
 
 class Model(nn.Module, ABC):
@@ -65,10 +75,16 @@ class Model(nn.Module, ABC):
         part = self if stage.part == "all" else getattr(self, stage.part)
         return list(part.parameters()) if isinstance(part, nn.Module) else []
 
+    def with_scores(self, scores: nn.Module | None) -> Self:
+        """A copy with other scores. Its other parts are shared."""
+        model = copy.copy(self)
+        model._modules = {**self._modules, "scores": scores}
+        return model
+
     def loss(self, batch: Batch) -> Tensor:
         """The last stage's loss, `[B]`."""
         objective, stage = self.objective(batch), self.stages[-1]
-        possible = admit_labels(batch.labels, objective.scores, objective.polytope)
+        possible = self._possible(batch, objective)
         if stage.reveal:  # Some examples are given a random share of their labels.
             chosen, share = torch.rand(2, len(possible), 1, 1, device=self.device)
             draws = torch.rand(*possible.shape[:2], 1, device=self.device)
@@ -76,22 +92,26 @@ class Model(nn.Module, ABC):
         return Loss(stage.loss, stage.margin)(objective, possible)
 
     @torch.no_grad()
-    def results(self, examples: Examples, *, given: bool = False) -> Iterator[tuple[Batch, Result]]:
+    def results(
+        self, batches: Iterable[Batch], *, given: bool = False
+    ) -> Iterator[tuple[Batch, Result]]:
         """Inference, a batch at a time. If `given`, it keeps to the examples' known labels."""
-        for batch in examples.batches(_PREDICTION_BATCH):
+        for batch in batches:
             with full_precision(self.device):
                 objective = self.objective(batch)
                 if given:
-                    possible = admit_labels(batch.labels, objective.scores, objective.polytope)
-                    objective = objective.given(possible)
+                    objective = objective.given(self._possible(batch, objective))
                 result = Result(objective)
             yield batch, result
 
     def objective(self, batch: Batch) -> Objective:
         settings = inference_settings(self.stages[-1])
-        graph, unary, pairwise, mask = self._problem(batch)
-        self._check_finite(batch, unary)
-        return Objective.of(*admit(graph, unary, pairwise, mask), settings, self.energy)
+        problem = self._problem(batch)
+        return Objective.of(*admit(*problem[:5]), settings, self.energy, problem.context)
+
+    def _possible(self, batch: Batch, objective: Objective) -> Tensor:
+        """The states that the batch's labels leave possible, `[B, N, K]`."""
+        return admit_labels(batch.labels, objective.scores, objective.polytope)
 
     def _check_finite(self, batch: Batch, unary: Tensor) -> None:
         """A score that overflowed to -inf would otherwise pass for one that forbids a state."""
@@ -115,8 +135,7 @@ class Model(nn.Module, ABC):
         """What a caller's own energy is built from."""
 
     @abstractmethod
-    def _problem(self, batch: Batch) -> tuple[Graph, Tensor, Tensor | None, Tensor | None]:
-        """The graph, and the unary scores, pairwise scores and mask over it."""
+    def _problem(self, batch: Batch) -> Problem: ...
 
     @abstractmethod
     def _new_scores(self, stage: Stage) -> nn.Module: ...

@@ -20,7 +20,7 @@ MODELS = {
 _NETWORKS = {
     "scores": ("mlp", "blend"),
     "edges": ("mlp", "table", "shared", "association"),
-    "energy": ("mlp", "quadratic", "convolutional", "pooled", "cooccurrence"),
+    "energy": ("mlp", "quadratic", "convolutional", "pooled", "cooccurrence", "document"),
     "all": ("mlp",),
 }
 
@@ -56,9 +56,11 @@ class Stage:
     tol: float | None = None
     sweeps: int | None = None
     reveal: float = 0.0
+    folds: int = 0
 
     optimizer: str = "adam"
     learning_rate: float = 1e-3
+    schedule: str = "constant"
     weight_decay: float = 0.0
     ridge: float = 0.0
     clip: float | None = None
@@ -72,6 +74,8 @@ class Stage:
         check_choice("part", self.part, _NETWORKS)
         check_choice(f"the network for part {self.part!r}", self.network, _NETWORKS[self.part])
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
+        check_choice("schedule", self.schedule, ("constant", "linear"))
+        check_count("folds, unless it is 0,", self.folds or 2, least=2)
         if not isinstance(self.hidden, tuple):
             raise InputError(f"hidden must be a tuple of sizes; got {self.hidden!r}")
         if self.models is not None and not (isinstance(self.models, tuple) and self.models):

@@ -1,5 +1,6 @@
 """A model as JSON and arrays, and back."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import torch
 
 from gspen import energies
 from gspen.encoders.features import Scaler
+from gspen.energies.documents import Agreement
 from gspen.energies.labels import Cooccurrence
 from gspen.errors import InputError
 from gspen.graph import Graph
@@ -17,7 +19,7 @@ from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 
 _ENERGIES = {name: getattr(energies, name) for name in energies.__all__}
-_ENERGIES["Cooccurrence"] = Cooccurrence
+_ENERGIES |= {"Agreement": Agreement, "Cooccurrence": Cooccurrence}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,11 @@ def describe(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
 
-def restore(kind: type[Model], description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+def restore(
+    kind: Callable[[Scaler, Graph, int], Model],
+    description: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+) -> Model:
     state = {name: torch.from_numpy(array) for name, array in arrays.items()}
     scaler = Scaler(description["num_features"], is_sparse=description["is_sparse"])
     graph = Graph(description["num_nodes"], state.pop("graph"))

@@ -51,6 +51,9 @@ class TokenEncoder(ABC):
     reads_documents: ClassVar[bool] = False
     """Whether the network looks past a sentence, so that batches must hold whole documents."""
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     @classmethod
     @abstractmethod
     def fit(cls, text: Text, source: str, device: str) -> Self:

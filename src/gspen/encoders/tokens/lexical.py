@@ -1,0 +1,61 @@
+"""The default: each word as it is written and in lower case, its shape and its affixes."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gspen.encoders.tokens.bags import Bags, WindowTagger, commonest
+from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.spelling import Spelling
+from gspen.errors import InputError
+from gspen.kernels import hashing
+
+
+class Lexical(TokenEncoder):
+    """`keys` are the features' hashes. `counts` counts a word once per document that has it."""
+
+    kind = "lexical"
+
+    def __init__(self, keys: NDArray[np.uint64], counts: Indices) -> None:
+        self.keys, self.counts = keys, counts
+        self._table = hashing.index(keys)
+
+    @classmethod
+    def fit(cls, text: Text, source: str, device: str) -> Self:
+        if source:
+            raise InputError(f"encoder 'lexical' takes nothing after a colon; got {source!r}")
+        spelling = Spelling.of(text.tokens)
+        firsts = hashing.first_alike(spelling.words.astype(np.uint64), text.extents.documents)
+        starts = np.repeat(text.extents.documents.cumsum(), text.extents.documents)
+        starts -= np.repeat(text.extents.documents, text.extents.documents)
+        documents = np.bincount(spelling.words[starts + firsts == np.arange(len(firsts))])
+        words, features = spelling.keys.nonzero()
+        keys, owners = np.unique(spelling.keys[words, features], return_inverse=True)
+        counts = np.bincount(owners, documents[words]).astype(np.int64)
+        kept = commonest(counts, np.isin(keys, spelling.keys[:, hashing.LOWER]))
+        return cls(keys[kept], counts[kept])
+
+    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Bags:
+        return self.bags(Spelling.of(text.tokens))
+
+    def bags(self, spelling: Spelling) -> Bags:
+        columns = hashing.find(self._table, self.keys, spelling.keys.ravel())
+        known = columns >= 0
+        starts = np.append(0, known.reshape(spelling.keys.shape).sum(1).cumsum())
+        entries = np.ones(starts[-1], np.float32), columns[known], starts
+        return Bags(sparse.csr_array(entries, (len(starts) - 1, len(self.keys))), spelling.words)
+
+    def network(self, shape: Shape) -> WindowTagger:
+        return WindowTagger(self.counts, shape)
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {}, {"keys": self.keys, "counts": self.counts}
+
+    @classmethod
+    def restore(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
+    ) -> Self:
+        return cls(arrays["keys"], arrays["counts"])
