@@ -1,6 +1,7 @@
 """Loading a Hugging Face text model, and knowing it again later."""
 
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -146,8 +147,13 @@ def _load(source: str) -> tuple[Any, Any]:
             f"encoder {source!r} needs the transformers package; in a clone of gspen, run: "
             'pip install ".[transformers]"'
         ) from None
+    # Its report of the unused head of a language model would alarm, for no reason.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
     try:
-        model = transformers.AutoModel.from_pretrained(source, trust_remote_code=False)
+        model, report = transformers.AutoModel.from_pretrained(
+            source, trust_remote_code=False, output_loading_info=True
+        )
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # The hub, the file readers and each model raise their own kinds.
         cause = str(error).strip().partition("\n")[0]
@@ -156,6 +162,13 @@ def _load(source: str) -> tuple[Any, Any]:
         raise InputError(
             f"cannot load encoder {source!r} as a Hugging Face model's name or folder: {cause}"
         ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(
+        k for k in report["missing_keys"] if not k.startswith(("pooler", "decoder"))
+    ):
+        message = f"encoder {source!r} has no weights for {missing[0]}, which are left random"
+        warnings.warn(message, stacklevel=2)
     if model.main_input_name != "input_ids" or not hasattr(model.config, "hidden_size"):
         raise InputError(f"encoder {source!r} is not a model of text alone")
     return tokenizer, model

@@ -1,24 +1,31 @@
 """An energy over all the sentences of a document, in time linear in its length."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gspen.energies.gradient import Bound, ClosedForm
+from gspen.kernels import agreement
+from gspen.kernels.vector import LANES
+from gspen.oracles.bridge import array
+from gspen.oracles.threads import over_batch
 from gspen.regions import Scores, View
 
 NUM_RELATIONS = 5
 _NUM_CLASSES = 8
 _NUM_SIZES = 6
+_RELUCTANCE = 0.3  # What all classes share is learned sooner than what sets one apart.
 
 
 class Agreement(ClosedForm):
     """T = Σᵣ Σᵢ wᵣ(nᵢ) · uᵣᵢ · (the mean of vᵣⱼ over the nᵢ other tokens j in i's group for r).
 
-    u and v are learned projections of a token's beliefs, scaled by gates for its class. So it
-    learns which tags go together among related tokens, and whose word to trust. Sums over groups
-    take the place of pairs.
+    u and v are learned projections of a token's beliefs, which depend on its class. So it learns
+    which tags go together among related tokens, and whose word to trust. Sums over groups take the
+    place of pairs.
 
     `scores.context` is `[B, N, relations + 1]`: under each relation, the position of the first
     token of the group, and then the class.
@@ -27,44 +34,65 @@ class Agreement(ClosedForm):
     def __init__(self, num_states: int, *, hidden: int = 8) -> None:
         super().__init__()
         self.num_states, self.rank = num_states, hidden
-        width = NUM_RELATIONS * hidden
-        self.listening = nn.Parameter(torch.zeros(num_states, width))
-        self.speaking = nn.Parameter(torch.randn(num_states, width) / 2)
-        self.gates = nn.Parameter(torch.ones(2, _NUM_CLASSES, width))
+        shared = torch.randn(num_states, NUM_RELATIONS, 2, hidden) / 2
+        shared[:, :, 0] = 0  # u, which makes a new energy a no-op.
+        self.shared = nn.Parameter(shared)
+        self.by_class = nn.Parameter(torch.zeros(_NUM_CLASSES, *shared.shape))
         self.log_weights = nn.Parameter(torch.zeros(_NUM_SIZES, NUM_RELATIONS))
 
     def _arguments(self) -> dict[str, Any]:
         return {"num_states": self.num_states, "hidden": self.rank}
 
     def _bind(self, scores: View) -> Bound:
-        assert scores.context is not None
-        (batch, length, _), device = scores.unary.shape, scores.unary.device
-        firsts = (
-            scores.context[..., :-1] + length * torch.arange(batch, device=device)[:, None, None]
-        )
-        groups = (firsts * NUM_RELATIONS + torch.arange(NUM_RELATIONS, device=device)).flatten()
-        present = scores.mask[..., None].expand_as(firsts).reshape(-1, 1).to(scores.unary.dtype)
+        context, dtype = scores.context, scores.unary.dtype
+        assert context is not None
+        firsts, present = context[..., :-1], scores.mask[..., None].expand_as(context[..., :-1])
+        sizes = torch.zeros_like(firsts).scatter_add_(1, firsts, present.long()).gather(1, firsts)
+        others = (sizes - 1).clamp_min(1).to(dtype).flatten(0, 1)
+        weights = self.log_weights.exp().gather(0, others.log2().long().clamp_max(_NUM_SIZES - 1))
+        weights = (weights / others).view_as(firsts) * present
+        # All of a group have one weight, so u hears of the others' v just as v does of their u.
+        projection = (self.shared + self.by_class * _RELUCTANCE).to(dtype)
+        outward, inward = projection.flatten(2), projection.flip(3).flatten(2).mT
 
-        def of_others(values: Tensor) -> Tensor:
-            sums = torch.zeros_like(values).index_add_(0, groups, values)
-            return sums.index_select(0, groups).sub_(values)
-
-        others = of_others(present[:, 0]).view(-1, NUM_RELATIONS).clamp_min(1)
-        sizes = others.log2().long().clamp_max(_NUM_SIZES - 1)
-        weights = (self.log_weights.exp().gather(0, sizes) / others).view(-1, 1)
-        classes = scores.context[..., -1].flatten()
-        ears, voices = (gate.index_select(0, classes).view(-1, self.rank) for gate in self.gates)
-        ears = ears * weights  # All of a group have one weight, so either side may carry it.
+        compiled = context.is_cpu and 2 * self.rank % LANES == 0 and not torch.is_grad_enabled()
+        pull = (_compiled if compiled else _plain)(context, weights, outward, inward)
 
         def bound(beliefs: View) -> Any:
-            flat = beliefs.unary.flatten(0, 1)
-            heard = of_others((flat @ self.speaking).view_as(voices) * voices) * ears
-            pull = (heard.view(len(flat), -1) @ self.listening.T).view_as(beliefs.unary)
-
-            def gradient() -> Scores:
-                echoed = of_others((flat @ self.listening).view_as(ears) * ears) * voices
-                return Scores(pull + (echoed.view(len(flat), -1) @ self.speaking.T).view_as(pull))
-
-            return (pull * beliefs.unary).sum((1, 2)), gradient
+            gradient = pull(beliefs.unary)
+            return (gradient * beliefs.unary).sum((1, 2)) / 2, lambda: Scores(gradient)
 
         return bound
+
+
+def _plain(
+    context: Tensor, weights: Tensor, outward: Tensor, inward: Tensor
+) -> Callable[[Tensor], Tensor]:
+    batch, length, _ = context.shape
+    examples, relations = (torch.arange(n, device=context.device) for n in (batch, NUM_RELATIONS))
+    firsts = context[..., :-1] + length * examples[:, None, None]
+    groups = (firsts * NUM_RELATIONS + relations).flatten()
+    classes = functional.one_hot(context[..., -1].flatten(), _NUM_CLASSES).to(outward)[..., None]
+
+    def pull(beliefs: Tensor) -> Tensor:
+        by_class = (classes * beliefs.flatten(0, 1)[:, None]).flatten(1)
+        own = (by_class @ outward.flatten(0, 1)).view(len(groups), -1)
+        sums = torch.zeros_like(own).index_add_(0, groups, own).index_select(0, groups)
+        others = ((sums - own) * weights.reshape(-1, 1)).view(batch * length, -1)
+        every = (others @ inward.transpose(0, 1).flatten(1)).unflatten(1, (_NUM_CLASSES, -1))
+        return (every * classes).sum(1).view_as(beliefs)
+
+    return pull
+
+
+def _compiled(*tensors: Tensor) -> Callable[[Tensor], Tensor]:
+    arrays = list(map(array, tensors))
+
+    def pull(beliefs: Tensor) -> Tensor:
+        out = beliefs.new_empty(beliefs.shape)
+        inputs = array(beliefs), *arrays, out.numpy()
+        work = beliefs.numel() * arrays[-1].shape[1] // 4
+        over_batch(lambda start, stop: agreement.pull(start, stop, *inputs), len(out), work)
+        return out
+
+    return pull

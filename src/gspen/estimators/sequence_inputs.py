@@ -116,9 +116,8 @@ class Corpus:
                 sentence = as_features(sentence, self.place(index), names)
             width = width or sentence.shape[1]
             if sentence.shape[1] != width:
-                raise InputError(
-                    f"{self.place(index)} has {sentence.shape[1]} features per position, not {width}"
-                )
+                found = f"{sentence.shape[1]} features per position"
+                raise InputError(f"{self.place(index)} has {found}, not {width}")
             parts.append(sentence)
             lengths.append(sentence.shape[0])
         if any(map(sparse.issparse, parts)):

@@ -41,7 +41,8 @@ class SequenceTagger(Estimator):
     """Predicts a tag for each position of a sequence.
 
     A sequence is a list of tokens, a list of features in python-crfsuite's forms, or an
-    `[n, features]` array. Each x is a sequence or a `Document` of them; y and predictions nest alike.
+    `[n, features]` array. Each x is a sequence or a `Document` of them; y and predictions
+    nest alike.
 
     Args:
         model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both).

@@ -99,6 +99,6 @@ def check_networks(recipe: Recipe, takes: str) -> None:
         sized = stage.network in ("mlp", "table", "quadratic") and stage.part in ("edges", "energy")
         if sized and takes != "arrays":
             raise InputError(
-                f"the recipe's network {stage.network!r} for the {stage.part} is for arrays; tokens "
-                "take 'shared' edges, and a 'document', 'convolutional' or 'pooled' energy"
+                f"the recipe's network {stage.network!r} for the {stage.part} is for arrays; "
+                "tokens take 'shared' edges, and a 'document', 'convolutional' or 'pooled' energy"
             )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import statistics
 import sys
 import time
@@ -52,7 +53,7 @@ class Study:
     def run(self, name: str, settings: object, compute: Callable[[], Figures]) -> Figures:
         """What `compute` gives, or gave before with the same settings and release."""
         key = hashlib.sha256(repr((name, settings, self.quick, __version__)).encode()).hexdigest()
-        path = self.out / "runs" / f"{name.replace(' ', '-')}-{key[:12]}.json"
+        path = self.out / "runs" / f"{re.sub(r'[^0-9A-Za-z._]+', '-', name)[:100]}-{key[:12]}.json"
         with suppress(OSError, ValueError):
             figures = json.loads(path.read_bytes())
             print(f"{name}: already in {path}", file=sys.stderr)

@@ -71,7 +71,8 @@ class Lessons:
             with seeded(self.seed, device=model.device), waiting("scoring", visible=self.verbose):
                 return _scores(model.train(), examples)
         examples = examples if len(examples) >= 2 * folds else examples.split(1)
-        owners = np.random.default_rng(self.seed).permutation(len(examples)) % folds
+        # Neighbouring documents share their names and topics, which new ones will not.
+        owners = np.arange(len(examples)) * folds // len(examples)
         scores = np.empty((len(examples.labels), model.num_states), np.float32)
         for fold in range(folds):
             held, rest = np.flatnonzero(owners == fold), np.flatnonzero(owners != fold)

@@ -49,20 +49,21 @@ _ENERGY = _Stage(
     part="energy",
     network="document",
     loss="marginal",
-    max_iter=2,
+    max_iter=1,
     tol=0.0,  # Prediction takes the same steps as training, and so needs no gaps.
     learning_rate=3e-2,
     batch_size=256,
     epochs=3,
 )
 
+# Each fold trains the scores once more, which for a fine-tuned model would take hours.
+_FOLDS = {"lexical": 3, "features": 3, "fine-tune": 0}
 _STEPS_PER_EPOCH = 50
 _MOST_REPEATS = 4
 
 
 def token_recipe(kind: str, sentences: int) -> Recipe:
-    # Two more copies of a fine-tuned model would double its hours.
-    folds = 0 if kind == "fine-tune" else 2
+    folds = _FOLDS.get(kind, 2)
     # Features of the caller's own do not say which tokens are the same word.
     energy = (
         replace(_ENERGY, network="convolutional", hidden=(32,)) if kind == "features" else _ENERGY

@@ -1,0 +1,41 @@
+"""Small generated corpora of tokens."""
+
+import numpy as np
+
+from gspen import Document, Recipe, Stage
+
+_CUES = {"PER": ("Mr", "said"), "LOC": ("in", "today")}
+
+
+def _name(rng):
+    return "".join(rng.choice(list("abcdefghijklmnop"), 6)).title()
+
+
+def news(count=40, seed=0):
+    """Documents with two invented names each, in BIO. Only a name's first mention has a cue."""
+    rng, X, y = np.random.default_rng(seed), [], []
+    for _ in range(count):
+        sentences = []
+        for kind in rng.choice(list(_CUES), 2):
+            name, (before, after) = [_name(rng) for _ in range(rng.integers(1, 3))], _CUES[kind]
+            tags = [f"B-{kind}", f"I-{kind}"][: len(name)]
+            sentences.append(([before, *name, after], ["O", *tags, "O"]))
+            sentences.append((["we", "like", *name, "."], ["O", "O", *tags, "O"]))
+        X.append(Document(tokens for tokens, _ in sentences))
+        y.append([tags for _, tags in sentences])
+    return X, y
+
+
+def token_recipe(*, folds=0, scores=None, energy=None):
+    common = {"learning_rate": 0.05, "batch_size": 32, "epochs": 2, "folds": folds}
+    energy = {"network": "document", "loss": "marginal", "max_iter": 1, **common, **(energy or {})}
+    stages = (
+        Stage(part="scores", **{**common, "hidden": (16,), "epochs": 4, **(scores or {})}),
+        Stage(part="edges", network="shared", **common),
+        Stage(part="energy", **energy),
+    )
+    return Recipe(stages=stages, selective=False)
+
+
+def sentences_of(documents):
+    return [sentence for document in documents for sentence in document]
