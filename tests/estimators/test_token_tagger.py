@@ -2,6 +2,7 @@ import pickle
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from seqeval.metrics import f1_score
 from seqeval.metrics.sequence_labeling import get_entities
@@ -10,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 import gspen
 from gspen import Document, SequenceTagger
 from gspen.errors import InputError
+from gspen.estimators import tagging
 from gspen.schemes import SCHEMES, legal_moves
 from tests.corpora import news, sentences_of, token_recipe
 from tests.test_spans import is_legal, written
@@ -230,3 +232,32 @@ def test_documents_survive_cross_validation():
 def test_bad_input_is_refused_with_its_place(settings, features, tags, message):
     with pytest.raises(InputError, match=message):
         tagger(**settings).fit(features, tags)
+
+
+def test_letters_that_only_look_like_a_schemes_tags_stay_free():
+    codes = np.random.default_rng(0).integers(3, size=(40, 5))
+    tags = [["BIS"[code] for code in each] for each in codes]
+    trained = tagger(recipe=chain_recipe()).fit(np.eye(3)[codes], tags)
+    assert (trained.scheme_, trained.predict(np.eye(3)[codes])) == (None, tags)
+
+
+def test_a_stray_or_missing_tag_does_not_stop_the_rest_from_being_converted(fitted):
+    (tags,) = fitted.predict([X[0][0]])
+    truth = written(tags, "BIOES")
+    assert truth != tags
+    with pytest.warns(UserWarning, match="misses: 'X'$"):
+        found = fitted._metrics([X[0][0]], [["X", *truth[1:]]])
+    assert found["accuracy"] == pytest.approx(1 - 1 / len(tags))
+    assert (
+        fitted._metrics([X[0][0]], [pd.Series([None, *truth[1:]], dtype="string")])["accuracy"] == 1
+    )
+
+
+def test_confidences_do_not_depend_on_how_a_document_is_divided(fitted, monkeypatch):
+    document = [Document(sentences_of(X_test))]
+    whole = sentences_of(fitted.predict_entities(document)[0])
+    monkeypatch.setattr(tagging, "_PAIR_ENTRIES", 500)
+    parts = sentences_of(fitted.predict_entities(document)[0])
+    assert [each["confidence"] for each in parts] == pytest.approx(
+        [each["confidence"] for each in whole]
+    )

@@ -79,8 +79,11 @@ def train(
     valid: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Validate on this, not on a part of DATA.")
     ] = None,
-    model: Literal["unary", "struct", "spen", "gspen"] = "gspen",
-    recipe: Annotated[str, typer.Option(help="default, paper-bibtex or paper-words.")] = "default",
+    model: Literal["unary", "struct", "spen", "gspen", "nlstruct", "dvn"] = "gspen",
+    recipe: Annotated[
+        str,
+        typer.Option(help="default, paper-bibtex, paper-bookmarks, paper-tagging or paper-words."),
+    ] = "default",
     metric: Annotated[
         Literal["f1", "exact_match", "hamming_loss"] | None,
         typer.Option(help="What a model of label sets aims for.  [default: f1]"),
@@ -112,6 +115,10 @@ def train(
             "fine-tune:NAME or flair[:NAMES].  [default: tfidf for texts, lexical for tokens]",
         ),
     ] = None,
+    scheme: Annotated[
+        Literal["auto", "BIO", "BIOES", "IOB1", "none"] | None,
+        typer.Option(help="For sequences: which tags may follow which.  [default: auto]"),
+    ] = None,
     input_format: InputFormat = None,
     seed: Seed = 0,
     device: Device = "cpu",
@@ -120,7 +127,7 @@ def train(
     from gspen.cli.commands import train
 
     settings = {"model": model, "recipe": recipe, "device": device, "random_state": seed}
-    optional = {"metric": metric, "rules": rules, "encoder": encoder}
+    optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
     layout = {"labels": labels, "separator": separator}
     train(data, out, valid, layout, settings | given, input_format)

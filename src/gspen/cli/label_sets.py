@@ -45,6 +45,8 @@ def describe(data: Dataset) -> str:
 def fit(
     data: Dataset, path: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
 ) -> MultiLabelClassifier:
+    if "scheme" in settings:
+        raise InputError(f"--scheme is for sequences, but {path} holds label sets")
     if "encoder" in settings and not isinstance(data.X, list):
         raise InputError(f"--encoder is for a CSV of texts, but {path} holds numeric features")
     settings = {**settings, "rules": _rules(data, settings.get("rules")) or None}

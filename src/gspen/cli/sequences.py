@@ -1,8 +1,10 @@
 """The commands' work on sequences. What is particular to files of tokens is in `tokens`."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,9 @@ def fit(
             _check_same_task(valid, held, data.label_names)
         check_enough(valid, _count_labelled(held))
         X_val, y_val = held.X, held.y
-    tagger = SequenceTagger(**settings)
+    tagger = SequenceTagger(
+        **settings | ({"scheme": None} if settings.get("scheme") == "none" else {})
+    )
     tagger._fit(*tagger._prepare(data.X, data.y, None, X_val, y_val))
     tagger._tag_column = data._tag_column
     return tagger
@@ -73,7 +77,9 @@ def evaluate(
     if tagger._takes == "tokens":
         data = tokens.read_labelled(path, layout, tagger._tag_column, input_format)
         print(f"{path}: {describe(data)}", file=sys.stderr)
-        _check_same_task(path, data, list(tagger.classes_))
+        if isinstance(tagger._tags[0], int):  # Columns hold only text.
+            data = replace(data, y=_as_numbers(data.y), label_names=_as_numbers(data.label_names))
+        _check_same_task(path, data, tagger._tags)
     else:
         check_no_layout(layout)
         check_no_input_format(input_format)
@@ -89,6 +95,12 @@ def _check_same_task(path: Path, data: SequenceDataset, known: list[Any]) -> Non
             f"{path}: none of its tags, such as {data.label_names[0]!r}, is among those of "
             f"training, such as {known[0]!r}; are they in another column? --labels chooses it"
         )
+
+
+def _as_numbers(tags: Any) -> Any:
+    if isinstance(tags, list):
+        return list(map(_as_numbers, tags))
+    return int(tags) if isinstance(tags, str) and re.fullmatch(r"-?[0-9]{1,18}", tags) else tags
 
 
 def _count_labelled(data: SequenceDataset) -> int:

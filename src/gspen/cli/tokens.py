@@ -51,11 +51,11 @@ def read_labelled(
 def predict(
     tagger: SequenceTagger, path: Path, form: str, input_format: str | None
 ) -> Iterator[str]:
-    names = list(tagger.classes_)
+    names = tagger.classes_.tolist()
     file = open_for_tagging(TextFile(path), input_format, names)
     hint = "; --input-format overrides this" if input_format is None else ""
     print(f"{path}: read as {file.format_name}{hint}", file=sys.stderr)
-    annotated = _annotated(tagger, file)
+    annotated = _annotated(tagger, file, with_entities=form != "conll")
     if form == "conll":
         tagged = ((sentence, tags) for sentence, tags, _ in annotated)
         return file.as_conll(tagged, tagger._tag_column, names)
@@ -71,12 +71,12 @@ def check_takes_files(tagger: SequenceTagger) -> None:
 
 
 def _annotated(
-    tagger: SequenceTagger, file: TokenFile
+    tagger: SequenceTagger, file: TokenFile, *, with_entities: bool
 ) -> Iterator[tuple[Sentence, list[Any], _Entities]]:
     for chunk in _chunks(file.documents()):
         sentences = [sentence for document in chunk for sentence in document]
         if any(sentence.tokens for sentence in sentences):
-            results = tagger._annotate(file.nested_tokens(chunk))
+            results = tagger._annotate(file.nested_tokens(chunk), with_entities=with_entities)
         else:
             results = [([], None if tagger.scheme_ is None else []) for _ in sentences]
         for sentence, (tags, entities) in zip(sentences, results, strict=True):

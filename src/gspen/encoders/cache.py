@@ -21,6 +21,7 @@ from gspen.storage.atomic import write_atomically
 # A file is a chunk's rows in this type, and then their CRC-32.
 _HALF = np.dtype("<f2")
 _CHECKSUM_SIZE = 4
+_VECTORS_AT_ONCE = 8
 
 
 class Chunk(NamedTuple):
@@ -58,9 +59,7 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
     """The chunks' rows in float16: with `cache`, mapped from files that are written if need be."""
     folder = _usable_folder() if cache else None
     blocks = []
-    with rich.progress.Progress(
-        console=Console(stderr=True, quiet=not verbose), disable=not verbose, redirect_stdout=False
-    ) as bar:
+    with _progress_bar(verbose) as bar:
         task = bar.add_task("Computing features", total=sum(chunk.num_rows for chunk in chunks))
         for chunk in chunks:
             path = folder / f"{chunk.key}.f16" if folder else None
@@ -74,6 +73,33 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
             blocks.append(block)
             bar.advance(task, chunk.num_rows)
     return Rows(blocks or [np.empty((0, width), _HALF)])
+
+
+def cached_vectors(
+    keys: Sequence[str], width: int, compute: Callable[[list[int]], np.ndarray], verbose: bool
+) -> NDArray[np.float32]:
+    """A vector per key, each in a file of its own, so that any selection finds those it shares."""
+    folder, vectors, missing = _usable_folder(), np.empty((len(keys), width), np.float32), []
+    for row, key in enumerate(keys):
+        if folder and (found := _mapped(folder / f"{key}.f16", (width,))) is not None:
+            vectors[row] = found
+        else:
+            missing.append(row)
+    with _progress_bar(verbose and bool(missing)) as bar:
+        task = bar.add_task("Computing features", total=len(missing))
+        for first in range(0, len(missing), _VECTORS_AT_ONCE):
+            rows = missing[first : first + _VECTORS_AT_ONCE]
+            vectors[rows] = block = np.ascontiguousarray(compute(rows), _HALF)
+            for row, vector in zip(rows, block, strict=True):
+                if folder and not _written(folder / f"{keys[row]}.f16", vector):
+                    folder = None
+            bar.advance(task, len(rows))
+    return vectors
+
+
+def _progress_bar(visible: bool) -> rich.progress.Progress:
+    console = Console(stderr=True, quiet=not visible)
+    return rich.progress.Progress(console=console, disable=not visible, redirect_stdout=False)
 
 
 def cache_folder() -> Path:

@@ -41,10 +41,14 @@ class Scaler(nn.Module):
 
     @classmethod
     def fitted(cls, matrix: Matrix, scaling: str) -> Self:
-        """With "auto", sparse data is scaled into [-1, 1], and dense data is standardised."""
+        """With "auto", sparse data is scaled into [-1, 1], and dense data is standardised.
+
+        "standard" standardises even sparse data, a batch at a time.
+        """
         stored = sparse.issparse(matrix)
         filled = int(matrix.count_nonzero() if stored else np.count_nonzero(matrix))
-        scaler = cls(matrix.shape[1], is_sparse=filled < _SPARSE_BELOW * math.prod(matrix.shape))
+        is_sparse = scaling != "standard" and filled < _SPARSE_BELOW * math.prod(matrix.shape)
+        scaler = cls(matrix.shape[1], is_sparse=is_sparse)
         if scaling == "none":
             return scaler
         low, high = (_dense(each).ravel() for each in (matrix.min(axis=0), matrix.max(axis=0)))

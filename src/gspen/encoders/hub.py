@@ -1,11 +1,11 @@
-"""Loading a Hugging Face text model, and knowing it again later."""
+"""Loading a Hugging Face model, and knowing it again later."""
 
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,13 +22,22 @@ _LONGEST_WINDOW = 512
 _LOCK = threading.RLock()
 
 
-class Reference:
+class _Known(Protocol):
+    def fingerprint(self) -> np.ndarray: ...
+
+
+Loaded = TypeVar("Loaded", bound=_Known)
+
+
+class Reference(Generic[Loaded]):
     """Names a model, which is loaded on first use and is never saved or pickled.
 
     `folder` is where a local model was found, for use from another working directory.
     """
 
-    _model: "Model | None" = None
+    _KIND: ClassVar[Any]
+    """Loads the model, from its source and a device."""
+    _model: Loaded | None = None
 
     def __init__(self, name: str, folder: str | None, fingerprint: np.ndarray, device: str) -> None:
         self.name, self.folder, self.fingerprint, self.device = name, folder, fingerprint, device
@@ -38,7 +47,7 @@ class Reference:
         path = Path(name).expanduser()
         folder = str(path.resolve()) if path.is_dir() else None
         with _LOCK:
-            model = Model(folder or name, device)
+            model = cls._KIND(folder or name, device)
         reference = cls(name, folder, model.fingerprint(), device)
         reference._model = model
         return reference
@@ -49,10 +58,10 @@ class Reference:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_model": None}
 
-    def loaded(self) -> "Model":
+    def loaded(self) -> Loaded:
         with _LOCK:
             if self._model is None:
-                model = Model(self._source(), self.device)
+                model = self._KIND(self._source(), self.device)
                 check_fingerprint(self.name, model.fingerprint(), self.fingerprint)
                 self._model = model
             return self._model
@@ -72,7 +81,9 @@ class Model:
     def __init__(self, source: str, device: str) -> None:
         # Weights that the files lack are drawn at random, which must not disturb a seeded run.
         with torch.random.fork_rng(devices=[]):
-            self.tokenizer, model = _load(source)
+            model, self.tokenizer = load_pretrained(source, _tokenizer)
+        if model.main_input_name != "input_ids" or not hasattr(model.config, "hidden_size"):
+            raise InputError(f"encoder {source!r} is not a model of text alone")
         self.width = model.config.hidden_size
         self.transformer = model.get_encoder() if model.config.is_encoder_decoder else model
         self.transformer.eval().to(device=device, dtype=torch.float32)
@@ -139,7 +150,24 @@ class Model:
         return vectors.masked_fill(~mask[..., None], 0).sum(1).cpu().numpy()
 
 
-def _load(source: str) -> tuple[Any, Any]:
+class TextReference(Reference[Model]):
+    _KIND = Model
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # torch has no public test in all of the releases that are supported.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def _tokenizer(transformers: Any, source: str) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def load_pretrained(source: str, load_companion: Callable[[Any, str], Any]) -> tuple[Any, Any]:
+    """The model, and what prepares its input."""
     try:
         transformers = import_module("transformers")
     except ImportError:
@@ -154,7 +182,7 @@ def _load(source: str) -> tuple[Any, Any]:
         model, report = transformers.AutoModel.from_pretrained(
             source, trust_remote_code=False, output_loading_info=True
         )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        companion = load_companion(transformers, source)
     except Exception as error:  # The hub, the file readers and each model raise their own kinds.
         cause = str(error).strip().partition("\n")[0]
         if "trust_remote_code" in str(error):
@@ -169,9 +197,7 @@ def _load(source: str) -> tuple[Any, Any]:
     ):
         message = f"encoder {source!r} has no weights for {missing[0]}, which are left random"
         warnings.warn(message, stacklevel=2)
-    if model.main_input_name != "input_ids" or not hasattr(model.config, "hidden_size"):
-        raise InputError(f"encoder {source!r} is not a model of text alone")
-    return tokenizer, model
+    return model, companion
 
 
 def check_fingerprint(name: str, found: np.ndarray, expected: np.ndarray) -> None:

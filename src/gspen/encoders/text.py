@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from gspen.encoders.images import Pictures
 from gspen.encoders.text_pretrained import Pretrained
 from gspen.encoders.text_tfidf import Tfidf
 from gspen.errors import InputError
@@ -68,6 +69,6 @@ def restore_text_encoder(
     """A pretrained model is not loaded until the first text is encoded."""
     if description["kind"] == "tfidf":
         return Tfidf.restore(arrays)
-    if description["kind"] == "pretrained":
-        return Pretrained(description["name"], description["folder"], arrays["fingerprint"], device)
+    if kind := {"pretrained": Pretrained, "pictures": Pictures}.get(description["kind"]):
+        return kind(description["name"], description["folder"], arrays["fingerprint"], device)
     raise InputError(f"this release has no text encoder {description['kind']!r}; upgrade gspen")

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gspen.encoders.hub import Reference
+from gspen.encoders.hub import TextReference
 
 _TOKENS_PER_BATCH = 4096
 _TEXTS_AT_ONCE = 8192
 
 
-class Pretrained(Reference):
+class Pretrained(TextReference):
     def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         description, arrays = super().describe()
         return {"kind": "pretrained", **description}, arrays

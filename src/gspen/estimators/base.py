@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
@@ -138,8 +138,10 @@ class Estimator(BaseEstimator):
         examples: Examples,
         judge: Callable[[Model], Verdict] | None,
         seed: int,
+        finished: dict[Any, Any] | None = None,
     ) -> Trainer:
-        return Trainer(examples, judge, seed, recipe.selective, self.energy, bool(self.verbose))
+        trainer = Trainer(examples, judge, seed, recipe.selective, self.energy, bool(self.verbose))
+        return trainer if finished is None else replace(trainer, _finished=finished)
 
     def _report(self) -> Self:
         if self.verbose:

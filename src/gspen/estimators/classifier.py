@@ -29,7 +29,7 @@ from gspen.metrics import METRICS, label_set_score
 from gspen.scorers import copies, ensemble
 from gspen.scorers.foreign import check_base, takes_weights
 from gspen.storage.records import flatten, rebuild
-from gspen.training.cookbook import LABEL_SET_RECIPES, find_recipe
+from gspen.training.cookbook import label_set_recipe
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
 from gspen.training.model import EnergyFactory
@@ -37,16 +37,18 @@ from gspen.training.recipes import MODELS, Recipe, stages_for
 
 
 class MultiLabelClassifier(ClassifierMixin, Estimator):
-    """Predicts a set of labels for each row of features, or for each text.
+    """Predicts a set of labels for each row of features, or for each text or picture.
 
     Args:
-        model: "unary", "struct" (with edges), "spen" (with an energy) or "gspen" (with both).
+        model: "unary", "struct" (with edges), "spen" (with an energy) or "gspen" (with both); or
+            the baselines "nlstruct" and "dvn".
         metric: What `predict` aims for and `score` measures: "f1", "exact_match" or "hamming_loss".
         graph: A `Graph` with a node per label, or "auto" for the recipe's choice.
         base: A scikit-learn classifier, whose scores take the place of the recipe's.
         rules: `("implies", a, b)` and `("excludes", a, b)`, by name or column; or a file of them.
-        recipe: "default", "paper-bibtex" or a `Recipe`.
-        encoder: For texts, a Hugging Face model's name or folder. The default is TF-IDF.
+        recipe: "default", "paper-bibtex", "paper-bookmarks", "paper-tagging" or a `Recipe`.
+        encoder: For texts or pictures, a Hugging Face model's name or folder. The defaults are
+            TF-IDF and SigLIP.
         energy: `energy(num_labels, 2)` builds the energy, in place of the recipe's.
         device: Where torch computes.
         random_state: The same seed, data and number of threads give the same model.
@@ -92,7 +94,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
-        """Train on `X`: an array, a sparse matrix or a data frame, or a list of texts.
+        """Train on `X`: an array, a sparse matrix or a data frame, or a list of texts or pictures.
 
         `y` is a 0/1 matrix with NaN for unknown, or a list of label names per example. `X_val` and
         `y_val` are never trained on. Without them, the recipe validates on a part of `X`.
@@ -177,10 +179,12 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         *,
         feature_names: list[str] | None = None,
         label_names: list[str] | None = None,
+        shared: dict[Any, Any] | None = None,
     ) -> Self:
-        recipe, seed = find_recipe(self.recipe, LABEL_SET_RECIPES), self._seed()
+        """Fits that differ only in `model` and are given one `shared` dict share their stages."""
+        recipe, seed = label_set_recipe(self.recipe, self.model), self._seed()
         self._check(recipe, X_val, y_val)
-        reader, features = Reader.fitted(X, self.encoder, self.base, self.device)
+        reader, features = Reader.fitted(X, self.encoder, self.base, self.device, self.verbose)
         labels, own_names = as_label_sets(y, "y")
         if isinstance(self.graph, Graph) and self.graph.num_nodes != labels.shape[1]:
             raise InputError(
@@ -195,10 +199,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             warnings.warn(message, stacklevel=3)
         if X_val is not None:
             truth = labels_like(y_val, "y_val", labels.shape[1], own_names)
-            held = useful_rows(reader(X_val, "X_val"), truth, None, "X_val", "y_val")
+            held = useful_rows(reader(X_val, "X_val", self.verbose), truth, None, "X_val", "y_val")
 
         with full_precision(checked_device(self.device)):
-            self._ensemble, trained = self._train(recipe, seed, data, held)
+            self._ensemble, trained = self._train(recipe, seed, data, held, shared)
         self._model, self._decoder, self.history_ = trained
         self._reader = replace(reader, names=feature_names or reader.names)
         self._metric, self._rules = self.metric, rules
@@ -218,7 +222,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
                 raise InputError("base needs a recipe whose scores are a 'blend', as the default's")
 
     def _train(
-        self, recipe: Recipe, seed: int, data: Any, held: Any
+        self, recipe: Recipe, seed: int, data: Any, held: Any, shared: dict[Any, Any] | None
     ) -> tuple[ensemble.Ensemble | None, stages.Trained]:
         """`data` and `held` are features, labels and weights."""
         steps, device, scorer = stages_for(recipe, self.model), checked_device(self.device), None
@@ -239,7 +243,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         else:
             scaler = Scaler(len(scorer.bias), is_sparse=False)
         empty = LabelSetModel(scaler, self._graph(recipe, training), 2).to(device)
-        trainer_for = partial(self._trainer, recipe, seed=seed)
+        trainer_for = partial(self._trainer, recipe, seed=seed, finished=None if scorer else shared)
         arguments = trainer_for, empty, steps, training, Validation(validation, self.metric)
         if scorer is None:
             return None, stages.on_features(*arguments)
@@ -249,8 +253,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         if isinstance(self.graph, Graph):
             return self.graph
         count = training.labels.shape[1]
-        if "edges" not in MODELS[self.model]:
+        if "edges" not in MODELS[self.model] and recipe.graph == "chow-liu":
             return Graph(count)
+        if recipe.graph == "complete":
+            return Graph.complete(count)
         if recipe.graph == "star":  # The paper's: around the most frequent label.
             return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
         return Graph.chow_liu(training.labels)
@@ -267,7 +273,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     def _inputs(self, X: Any) -> tuple[Matrix, Matrix | None]:
         """What the model reads and, if those are blended scores, where the rows lie."""
         check_is_fitted(self)
-        features = self._reader(X, "X")
+        features = self._reader(X, "X", self.verbose)
         if self._ensemble is None:
             return features, None
         if not count_rows(features):

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from gspen.decoding.rules import Rules
+from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
 from gspen.encoders.text import TextEncoder, as_texts, fit_text_encoder
 from gspen.errors import InputError
 from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names, in_order
@@ -29,12 +30,19 @@ class Reader:
     untouched: bool = False  # The caller's own classifier gets X as it was given.
 
     @classmethod
-    def fitted(cls, X: Any, encoder: Any, base: Any, device: str) -> tuple[Self, Any]:
+    def fitted(
+        cls, X: Any, encoder: Any, base: Any, device: str, verbose: bool
+    ) -> tuple[Self, Any]:
         names, own = column_names(X), base is not None and encoder is None
         as_table = own and hasattr(X, "columns") and reads_columns(base)
-        if not (texts := None if as_table else as_texts(X, "X")):
+        texts = None if as_table else as_texts(X, "X")
+        takes_names = encoder == "tfidf" or (own and reads_text(base))
+        if not (as_table or takes_names) and (paths := as_paths(X, texts)):
+            pictures = Pictures.named(os.fspath(encoder or DEFAULT_ENCODER), device)
+            return cls(None, names, pictures), pictures(paths, training=True, verbose=verbose)
+        if not texts:
             if encoder is not None:
-                raise InputError(f"encoder={encoder!r} is for texts, but X holds no strings")
+                raise InputError(f"encoder={encoder!r} is for texts or pictures, but X has neither")
             features = as_features(X, "X") if base is None else _as_given(X, "X")
             if base is None:
                 _warn_of_lost_digits(X, features)
@@ -44,7 +52,12 @@ class Reader:
         encode, features = fit_text_encoder(texts, encoder, device)
         return cls(None, names, encode), features
 
-    def __call__(self, X: Any, name: str) -> Any:
+    def __call__(self, X: Any, name: str, verbose: bool = False) -> Any:
+        if isinstance(self.texts, Pictures):
+            X = in_order(X, name, self.names, keep_others=False)
+            if (paths := as_paths(X, None) or as_texts(X, name)) is None:
+                raise InputError(f"{name} must be a list of pictures' paths, as in training")
+            return self.texts(paths, verbose=verbose)
         if self.width is None:
             if (texts := as_texts(in_order(X, name, self.names, keep_others=False), name)) is None:
                 raise InputError(f"{name} must be a list of texts, as in training")

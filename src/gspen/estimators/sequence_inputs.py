@@ -74,7 +74,7 @@ class Corpus:
                         return "features"
                     if not isinstance(item, list | tuple) or item:
                         named = isinstance(item, list | tuple) and isinstance(item[0], str)
-                        return "features" if named and not _is_number(item[0]) else "arrays"
+                        return "features" if named and not all(map(_is_number, item)) else "arrays"
         return "arrays"
 
     def tokens(self) -> tuple[list[str], Indices]:
@@ -152,7 +152,7 @@ def _is_number(text: str) -> bool:
     """Rows of numbers that are held as text are rows of numbers."""
     try:
         float(text)
-    except ValueError:
+    except (TypeError, ValueError):
         return False
     return True
 

@@ -12,7 +12,7 @@ from gspen.estimators.validation import Validation, summary
 from gspen.training.examples import Rows
 from gspen.training.loop import Trainer, Verdict
 from gspen.training.model import Model
-from gspen.training.recipes import Stage
+from gspen.training.recipes import RIVALS, Stage
 
 TrainerFactory = Callable[[Rows, Callable[[Model], Verdict] | None], Trainer]
 
@@ -52,9 +52,10 @@ def on_blended_scores(
         for stage in stages
     ]
     trainer = trainer_for(training, held.by_log_loss)
-    # The memory of whole sets would overrule what the caller's own energy asks for.
-    whole_sets = any(stage.part == "energy" for stage in stages) and trainer.energy is None
+    # The memory of whole sets would overrule what the caller's own energy, or a baseline, asks for.
     model, records = trainer.train(empty, stages)
+    has_energy = any(stage.part == "energy" for stage in stages) and model.name not in RIVALS
+    whole_sets = has_energy and trainer.energy is None
     history = list(map(asdict, records))
     tried = [
         (each, Decoder.by_expectation(each, training, whole_sets=False))

@@ -14,6 +14,8 @@ from gspen.schemes import SCHEMES, legal_moves
 from gspen.spans import Codes, Flags, Marks, parse, rewrite
 from gspen.tagset import Tag, Tagset, completed
 
+_MOST_BROKEN = 0.2
+
 
 def openings(lengths: Codes) -> Flags:
     """For the positions of all sentences in turn, whether each begins one."""
@@ -57,8 +59,11 @@ class Truth:
     def marks(self) -> Marks:
         return Marks.of(self.codes, self.tags, openings(self.lengths))
 
-    def scheme(self, wanted: str | None) -> str | None:
-        """The scheme that is `wanted`, once checked, or for "auto" the one that the tags follow."""
+    def scheme(self, wanted: str | None, *, wary: bool) -> str | None:
+        """The scheme that is `wanted`, once checked, or for "auto" the one that the tags follow.
+
+        If `wary`, tags that often break the scheme are taken only to look like its tags.
+        """
         if wanted is None:
             return None
         check_choice("scheme, unless it is None,", wanted, ("auto", *SCHEMES))
@@ -75,7 +80,13 @@ class Truth:
             )
         # Letters such as E and S may be tags in their own right.
         spans = with_kind or {"B", "I"} <= set(self.tags)
-        return self.marks.scheme() if spans and not odd else None
+        if odd or not spans:
+            return None
+        marks = self.marks
+        broken = (marks.written(scheme := marks.scheme()) != marks.prefixes).sum()
+        if (wary or not with_kind) and broken > _MOST_BROKEN * (marks.prefixes != "O").sum():
+            return None
+        return scheme
 
     def in_scheme(self, scheme: str) -> Self:
         codes, tags = rewrite(self.marks, scheme)
@@ -91,7 +102,8 @@ class Truth:
             at = first - ends[sentence] + self.lengths[sentence]
             warnings.warn(
                 f"repaired {len(changed):,} tags that scheme {scheme} does not allow; the first is "
-                f"{corpus.place(sentence, name)}[{at}], from {old[first]} to {new[first]}",
+                f"{corpus.place(sentence, name)}[{at}], from {old[first]} to {new[first]}. If "
+                "the tags mark no spans, set the scheme to None",
                 stacklevel=4,
             )
         return legal
@@ -104,8 +116,15 @@ class Truth:
     def like(self, tagset: Tagset) -> Self:
         """To be compared with a model's tags. It warns of those that the model lacks."""
         truth = self
-        if tagset.scheme and all(map(parse, self.tags)) and self.marks.scheme() != tagset.scheme:
-            truth = self.in_scheme(tagset.scheme)
+        if tagset.scheme:
+            strays = np.array([*(parse(tag) is None for tag in self.tags), False])[self.codes]
+            rest = replace(self, codes=np.where(strays, -1, self.codes))
+            if rest.marks.scheme() != tagset.scheme:
+                truth = rest.in_scheme(tagset.scheme)
+                codes = np.where(strays, self.codes + len(truth.tags), truth.codes)
+                used, codes = np.unique(np.append(-1, codes), return_inverse=True)
+                tags = [[*truth.tags, *self.tags][code] for code in used[1:]]
+                truth = replace(self, codes=codes[1:] - 1, tags=tags)
         if unseen := sorted(map(repr, set(truth.tags) - set(tagset.tags))):
             message = f"tags unseen in training count as misses: {', '.join(unseen)}"
             warnings.warn(message, stacklevel=4)
@@ -140,6 +159,8 @@ def _sentences(y: Any, name: str, corpus: Corpus) -> list[Any]:
 def _tag(tag: Any, place: str) -> Tag | None:
     if isinstance(tag, str):
         return str(tag)
+    if type(tag).__name__ == "NAType":  # pandas' own, which cannot even be compared.
+        return None
     if tag is None or (isinstance(tag, Real) and (tag != tag or tag == UNKNOWN)):
         return None
     if isinstance(tag, Real | np.bool_) and float(tag).is_integer():

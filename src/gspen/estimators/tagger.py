@@ -45,7 +45,8 @@ class SequenceTagger(Estimator):
     nest alike.
 
     Args:
-        model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both).
+        model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both); or,
+            for arrays, the baseline "nlstruct".
         scheme: "BIO", "BIOES" or "IOB1" keeps spans legal. "auto" detects it; None is free.
         recipe: "default", "paper-words" or a `Recipe`.
         encoder: For tokens: "lexical" (the default), "bilstm-cnn[:VECTORS]", "flair[:NAMES]", a
@@ -149,11 +150,14 @@ class SequenceTagger(Estimator):
     def _tag_lists(self, positions: Positions, found: tagging.Tagging) -> list[list[Tag]]:
         return positions.per_sentence(np.array(self._tags, object)[found.codes].tolist())
 
-    def _annotate(self, X: Any) -> list[tuple[list[Tag], list[Any] | None]]:
+    def _annotate(
+        self, X: Any, *, with_entities: bool = True
+    ) -> list[tuple[list[Tag], list[Any] | None]]:
         """Each sentence's tags and, under a scheme, its entities."""
-        positions, examples, found = self._tagged(X, entities=self.scheme_ is not None)
+        with_entities &= self.scheme_ is not None
+        positions, examples, found = self._tagged(X, entities=with_entities)
         tags = self._tag_lists(positions, found)
-        if self.scheme_ is None:
+        if not with_entities:
             return [(each, None) for each in tags]
         entities = tagging.entities(self._tagset, found, examples.opens, positions.lengths)
         return list(zip(tags, entities, strict=True))
@@ -165,17 +169,22 @@ class SequenceTagger(Estimator):
         return tagging.measure(self._tagset, examples, truth, found.codes)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> tuple[Course]:
+        if self.model == "dvn":
+            raise InputError("model 'dvn' is for label sets, as it learns their F1")
         recipe, seed = find_recipe(self.recipe, SEQUENCE_RECIPES), self._seed()
         self._check_settings(recipe, X_val, y_val)
         corpus = Corpus.of(X, "X")
         positions, reader = Reader(corpus.takes()).checked(corpus)
+        if self.model == "nlstruct" and reader.takes != "arrays":
+            raise InputError("model 'nlstruct' is for label sets and for sequences of arrays")
         is_default = self.recipe == "default" and reader.takes != "arrays"
         if not is_default:
             check_networks(recipe, reader.takes)
         given = Truth.of(y, "y", corpus, positions.lengths)
         if not given.tags:
             raise InputError("y has no known tag")
-        scheme, weights = given.scheme(self.scheme), as_weights(sample_weight, len(corpus.sizes))
+        scheme = given.scheme(self.scheme, wary=reader.takes == "arrays")
+        weights = as_weights(sample_weight, len(corpus.sizes))
         truth = given.repaired(scheme, "y", corpus) if scheme else given
         # A caller's energy, or a recipe of fixed size, knows the tags by their place in classes_.
         tagset = tagset_for(
@@ -222,7 +231,7 @@ class SequenceTagger(Estimator):
         self._model, self._reader, self._tagset = model, course.reader, model.tagset
         self._tags, self._feature_names = list(model.tagset.tags), course.reader.layout.names
         self._metric, self._tag_column = course.metric, None
-        vars(self).pop("n_features_in_", None)
+        self.__dict__.pop("n_features_in_", None)
         if course.reader.encoder is None:
             self.n_features_in_ = len(model.scaler.spread)
         self.history_ = list(map(asdict, records))

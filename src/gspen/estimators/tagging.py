@@ -1,21 +1,26 @@
 """From a sequence model's inference to tags, their probabilities, entities and scores."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.nn import functional
 
 from gspen.decoding.spans import span_probabilities, tag_marginals
 from gspen.estimators.tag_inputs import Truth
 from gspen.metrics import sequence_metrics, span_metrics
-from gspen.spans import Codes, Marks
+from gspen.solvers.infer import Result, infer
+from gspen.spans import Codes, Flags, Marks
 from gspen.tagset import Tagset
 from gspen.training.examples import Sequences
 from gspen.training.loop import Verdict
-from gspen.training.sequences import SequenceModel
+from gspen.training.sequences import SequenceModel, chain_of
 
 _POSITIONS = 1 << 13
-_PAIR_ENTRIES = 1 << 23
+_PAIR_ENTRIES = 1 << 22
 
 
 class Tagging(NamedTuple):
@@ -36,34 +41,70 @@ def tag(
         np.zeros(count * entities),
     )
     with_pairs = entities or (marginals and tagset.expanded and tagset.scheme == "IOB1")
-    most = min(_POSITIONS, _PAIR_ENTRIES // model.num_states**2) if with_pairs else _POSITIONS
     if model.energy is None and not (model.encoder and model.encoder.reads_documents):
         # Then a sentence needs no other, and like lengths are easier to find. Errors name examples.
         examples = examples if model.encoder is None else examples.split(1)
-    for batch, result in model.results(examples.batches(most, most_positions=most)):
+    for batch, result in model.results(examples.batches(_POSITIONS, most_positions=_POSITIONS)):
         assert batch.mask is not None
         rows, places = examples.rows(batch.indices), batch.mask.numpy().nonzero()
         opens, best = examples.opens[rows], result.labels if model.encoder is None else result._mode
         out.codes[rows] = tagset.codes(best.cpu().numpy()[places], opens)
         if not (marginals or entities):
             continue
-        beliefs, pairs = result.unary.cpu().numpy()[places], None
-        if with_pairs:
-            pairs = np.zeros((len(rows), model.num_states, model.num_states), np.float32)
-            if not opens.all():
-                pairs[~opens] = result.pairwise.cpu().numpy()[
-                    places[0][~opens], places[1][~opens] - 1
-                ]
-        if marginals:
-            out.marginals[rows] = tag_marginals(tagset, beliefs, pairs, opens)
-        if entities and pairs is not None:
-            marks = Marks.of(out.codes[rows], tagset.tags, opens)
-            confidences = span_probabilities(tagset, marks, beliefs, pairs, opens)
-            out.confidences[rows[marks.begins]] = confidences
+        beliefs = result.unary.cpu().numpy()[places]
+        blocks = _edge_beliefs(result, places, opens) if with_pairs else [(slice(None), None)]
+        for part, pairs in blocks:
+            own = beliefs[part], pairs, opens[part]
+            if marginals:
+                out.marginals[rows[part]] = tag_marginals(tagset, *own)
+            if entities and pairs is not None:
+                marks = Marks.of(out.codes[rows[part]], tagset.tags, opens[part])
+                confidences = span_probabilities(tagset, marks, own[0], pairs, own[2])
+                out.confidences[rows[part][marks.begins]] = confidences
     return out
 
 
-def entities(tagset: Tagset, tagging: Tagging, opens: Any, lengths: Codes) -> list[list[Any]]:
+def _edge_beliefs(
+    result: Result, places: tuple[Any, ...], opens: Flags
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """For runs of sentences, the beliefs of each position and the one before it.
+
+    Those of a whole document might not fit in memory. Given the solver's last scores, though, its
+    sentences are independent chains.
+    """
+    source, objective = result._solution.source, result._objective
+    states = result.unary.shape[2]
+    tables = None if source is None else objective.polytope.forbid(source[0])
+    if (
+        source is None
+        or tables is None
+        or tables[1].numel() > states**2
+        or objective.oracle.iterates
+    ):
+        pairs = np.zeros((len(opens), states, states), np.float32)
+        if not opens.all():
+            pairs[~opens] = result.pairwise.cpu().numpy()[places[0][~opens], places[1][~opens] - 1]
+        yield slice(None), pairs
+        return
+    unary, starts = tables[0][places], np.flatnonzero(opens)
+    firsts = starts[np.diff(starts // max(1, _PAIR_ENTRIES // states**2), prepend=-1) != 0]
+    for start, stop in pairwise([*firsts, len(opens)]):
+        length = 1 << int(stop - start).bit_length()  # Few lengths need few graphs.
+        steps = torch.arange(length, device=unary.device)[None]
+        joined = torch.zeros(1, length - 1, dtype=torch.bool, device=unary.device)
+        joined[0, 1 : stop - start] = torch.from_numpy(~opens[start + 1 : stop])
+        found = infer(
+            chain_of(length),
+            functional.pad(unary[start:stop], (0, 0, 1, length - 1 - (stop - start)))[None],
+            tables[1][0, 0],
+            mask=(steps > 0) & (steps <= stop - start),
+            edge_mask=joined,
+            temperature=source[1],
+        )
+        yield slice(start, stop), found.pairwise[0, : stop - start].cpu().numpy()
+
+
+def entities(tagset: Tagset, tagging: Tagging, opens: Flags, lengths: Codes) -> list[list[Any]]:
     """For each sentence, a dict per entity."""
     starts, stops, kinds = Marks.of(tagging.codes, tagset.tags, opens).spans()
     ends = lengths.cumsum()

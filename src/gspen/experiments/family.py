@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from gspen.estimators.tagger import SequenceTagger
-from gspen.training.recipes import MODELS, Recipe
+from gspen.training.recipes import FAMILY, Recipe
 
 Name = TypeVar("Name")
 
 
 def four_models(recipe: str | Recipe, **settings: Any) -> dict[str, SequenceTagger]:
-    return {model: SequenceTagger(model=model, recipe=recipe, **settings) for model in MODELS}
+    return {model: SequenceTagger(model=model, recipe=recipe, **settings) for model in FAMILY}
 
 
 def fit_together(

@@ -14,7 +14,7 @@ from gspen.experiments.family import accuracies, fit_together, four_models
 from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.tables import table
 from gspen.training.cookbook import SEQUENCE_RECIPES
-from gspen.training.recipes import MODELS, Recipe
+from gspen.training.recipes import FAMILY, Recipe
 
 _WORD_GROUPS = 5
 _QUICK_WORDS = 300
@@ -67,9 +67,9 @@ def reproduce(study: Study) -> Findings:
             for seed in range(study.seeds)
             for part in np.unique(parts)[: 1 if study.quick else None]
         ]
-        figures[split] = {model: [run[model] for run in runs] for model in MODELS}
+        figures[split] = {model: [run[model] for run in runs] for model in FAMILY}
 
-    rows = [[model, *(percent(each[model], 2) for each in figures.values())] for model in MODELS]
+    rows = [[model, *(percent(each[model], 2) for each in figures.values())] for model in FAMILY]
     errors = table(["letter error, %", "folds", "unseen words"], rows)
     return Findings({"letter_error": figures}, f"{errors}\n\n{_CAVEAT.format(len(lexicon))}")
 

@@ -13,7 +13,7 @@ from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.solvers.solve import solve
 from gspen.tables import table
 from gspen.training.cookbook import SEQUENCE_RECIPES
-from gspen.training.recipes import MODELS, Recipe
+from gspen.training.recipes import FAMILY, Recipe
 
 _BLENDS, _SIZES = (0.3, 0.5, 0.7), (200, 1000, 10_000)
 _VALIDATION, _TEST = 300, 1000
@@ -42,7 +42,7 @@ def reproduce(study: Study) -> Findings:
                 study.run(f"words {size} blend {blend} seed {seed}", recipe, partial(run, seed))
                 for seed in seeds
             ]
-            scores = {model: [run[model]["word_accuracy"] for run in runs] for model in MODELS}
+            scores = {model: [run[model]["word_accuracy"] for run in runs] for model in FAMILY}
             models.append({"size": size, "blend": blend, "word_accuracy": scores})
 
     size = sizes[0] if study.quick else _SOLVER_SIZE
@@ -80,7 +80,7 @@ def _text(models: list[Figures], solvers: list[Figures], size: int) -> str:
     ]
     parts = (
         "Words right, %:",
-        table(["training words", "blend", *MODELS], by_model, left=2),
+        table(["training words", "blend", *FAMILY], by_model, left=2),
         f"GSPEN by its solver, with {size:,} training words and a blend of {_SOLVER_BLEND}:",
         table(["solver", "entropy", "words right, %"], by_solver, left=2),
     )

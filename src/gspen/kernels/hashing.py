@@ -3,6 +3,8 @@
 Model files hold these hashes, so they must never change.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gspen.kernels.runtime import Array, kernel, routine
@@ -92,7 +94,7 @@ def first_alike(keys: Array, lengths: Array) -> Array:
 @routine
 def _slot(table: Array, size: int, keys: Array, key: np.uint64) -> int:
     """Where the key is, or would go."""
-    slot = np.int64(((key * _ODD) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32))
+    slot: Any = np.int64(((key * _ODD) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32))
     while table[slot] >= 0 and keys[table[slot]] != key:
         slot = slot + 1 if slot + 1 < size else 0
     return slot

@@ -6,8 +6,11 @@ from torch import Tensor
 
 from gspen.errors import InputError, check_choice, check_non_negative
 from gspen.losses.marginal import marginal
+from gspen.losses.saddle import saddle_hinge
 from gspen.losses.ssvm import ssvm
+from gspen.losses.value import value_regression
 from gspen.solvers.objective import Objective
+from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Loss:
         return self.name == "ssvm" and not self.margin
 
     def __call__(self, objective: Objective, possible: Tensor) -> Tensor:
+        if objective.energy is not None and objective.settings.solver == SADDLE_POINT:
+            return saddle_hinge(objective, possible, self.margin)
+        if objective.energy is not None and objective.settings.solver == GRADIENT_ASCENT:
+            return value_regression(objective, possible)
         if self.name == "marginal":
             return marginal(objective, possible)
         return ssvm(objective, possible, self.margin)

@@ -41,7 +41,7 @@ class BoundEnergy:
         batch, nodes, states = scores.unary.shape
         if isinstance(context, Tensor) and context.shape[:1] != (batch,):
             raise InputError(f"context needs a row per example, {batch}; got {list(context.shape)}")
-        self._energy, self._scores, self._polytope = energy, scores, polytope
+        self._energy, self.scores, self._polytope = energy, scores, polytope
         self._context = context
         self._shape = (batch, polytope.graph.num_edges, states, states)
         self._mask = polytope.mask
@@ -68,7 +68,7 @@ class BoundEnergy:
 
     def within(self, polytope: Polytope) -> "BoundEnergy":
         """The same energy, of the same scores, over a part of its polytope."""
-        return BoundEnergy(self._energy, self._scores, polytope, self._context)
+        return BoundEnergy(self._energy, self.scores, polytope, self._context)
 
     def _view(self, beliefs: Beliefs) -> View:
         assert self._mask is not None
@@ -80,7 +80,7 @@ class BoundEnergy:
 
     def _view_of_scores(self) -> View:
         assert self._mask is not None
-        unary, tables = self._scores.unary, self._scores.pairwise
+        unary, tables = self.scores.unary, self.scores.pairwise
         shared = unary.new_zeros(()) if tables is None else tables
         return View(
             unary,

@@ -1,16 +1,20 @@
 """The choices that govern inference."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.oracles import ENTROPIES, ORACLES, Limits
 
 SOLVERS = ("auto", "frank-wolfe", "mirror-descent")
+SADDLE_POINT, GRADIENT_ASCENT = "saddle-point", "gradient-ascent"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The options of `infer`. `sweeps` limits the oracle within each of a solver's steps."""
+
+    _SOLVERS: ClassVar[tuple[str, ...]] = SOLVERS
 
     temperature: float = 1.0
     entropy: str = "tree"
@@ -24,7 +28,7 @@ class Settings:
     def __post_init__(self) -> None:
         check_non_negative("temperature", self.temperature)
         check_choice("entropy", self.entropy, ENTROPIES)
-        check_choice("solver", self.solver, SOLVERS)
+        check_choice("solver", self.solver, self._SOLVERS)
         check_choice("oracle", self.oracle, ORACLES)
         for name in ("max_iter", "sweeps"):
             if getattr(self, name) is not None:
@@ -41,3 +45,9 @@ class Settings:
         if with_energy:
             return Limits(self.sweeps)
         return Limits(self.sweeps or self.max_iter, self.tol)
+
+
+class StageSettings(Settings):
+    """A recipe may also have the solvers of NLStruct and DVN, whose objectives are not `infer`'s."""
+
+    _SOLVERS = (*SOLVERS, SADDLE_POINT, GRADIENT_ASCENT)

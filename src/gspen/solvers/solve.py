@@ -8,10 +8,14 @@ from torch import Tensor
 from gspen.regions import Scores
 from gspen.solvers.fixed_point import fixed_point
 from gspen.solvers.frank_wolfe import frank_wolfe
+from gspen.solvers.gradient_ascent import gradient_ascent
 from gspen.solvers.linear import linear
 from gspen.solvers.mirror_descent import mirror_descent
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
+from gspen.solvers.saddle_point import saddle_point
+from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT
 
+_OTHER_OBJECTIVES = {SADDLE_POINT: saddle_point, GRADIENT_ASCENT: gradient_ascent}
 _MOST_STEPS = 100
 _LEAST_TRACKED_STEPS = 10
 _TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-10}
@@ -22,6 +26,8 @@ def solve(objective: Objective) -> Solution:
     energy, settings = objective.energy, objective.settings
     if energy is None:
         return linear(objective)
+    if settings.solver in _OTHER_OBJECTIVES:
+        return _OTHER_OBJECTIVES[settings.solver](objective)
     tol = _TOLERANCE[objective.scores.unary.dtype] if settings.tol is None else settings.tol
     most = settings.max_iter or _MOST_STEPS
     stopping, tracked = Stopping(0, most, tol), _needs_gradients(objective, energy)

@@ -11,6 +11,10 @@ _STRUCTURE = partial(
     Stage, entropy="bethe", sweeps=30, batch_size=128, averaging=0.9, epochs=40, patience=3
 )
 
+_NLSTRUCT = partial(
+    Stage, part="energy", models=("nlstruct",), margin=1.0, averaging=0.9, patience=3
+)
+
 _LABEL_SETS = Recipe(
     stages=(
         Stage(
@@ -36,6 +40,7 @@ _LABEL_SETS = Recipe(
             learning_rate=2e-2,
             ridge=0.6,
         ),
+        _NLSTRUCT(hidden=(64,), entropy="bethe", sweeps=30, batch_size=128, epochs=20),
     ),
     validation_share=0.2,
 )
@@ -91,7 +96,7 @@ _BIBTEX = Recipe(
             epochs=200,
             patience=25,
         ),
-        replace(_BIBTEX_EDGES, models=("struct",)),
+        replace(_BIBTEX_EDGES, models=("struct", "nlstruct")),
         Stage(
             part="energy",
             hidden=(16,),
@@ -104,12 +109,63 @@ _BIBTEX = Recipe(
             patience=15,
         ),
         replace(_BIBTEX_EDGES, models=("gspen",), temperature=0.1, max_iter=10),
+        _NLSTRUCT(hidden=(64,), entropy="regions", sweeps=5, batch_size=128, epochs=20),
     ),
     graph="star",
     scaling="none",
     validation_share=0.25,
     shuffle=False,
     selective=False,
+)
+
+_BOOKMARKS = replace(
+    _BIBTEX,
+    stages=tuple(
+        replace(stage, input_dropout=0.0, hidden=(15,) if stage.hidden == (16,) else stage.hidden)
+        for stage in _BIBTEX.stages
+    ),
+    validation_share=0.2,
+)
+
+_TAGGING_STAGE = partial(
+    Stage, margin=1.0, temperature=0.0, sweeps=100, averaging=0.9, epochs=20, patience=3
+)
+
+_TAGGING = Recipe(
+    stages=(
+        Stage(part="scores", learning_rate=5e-4, weight_decay=1.0, averaging=0.98),
+        _TAGGING_STAGE(part="edges", network="table", learning_rate=3e-3),
+        _TAGGING_STAGE(
+            part="energy",
+            hidden=(130,),
+            with_edges=True,
+            solver="frank-wolfe",
+            max_iter=100,
+            optimizer="sgd",
+            learning_rate=1e-2,
+        ),
+    ),
+    graph="complete",
+    validation_share=1 / 3,
+    shuffle=False,
+    selective=False,
+)
+
+# Value regression undoes what cross-entropy has taught, so a DVN's network starts untrained.
+_DVN_STAGES = (
+    Stage(part="scores", hidden=(150,), input_dropout=0.1, epochs=0),
+    Stage(
+        part="energy",
+        models=("dvn",),
+        hidden=(16,),
+        optimizer="sgd",
+        learning_rate=0.02,
+        schedule="linear",
+        weight_decay=1e-3,
+        clip=10.0,
+        averaging=0.99,
+        epochs=120,
+    ),
 )
 
 _WORDS_STAGE = partial(Stage, margin=1.0, entropy="regions", sweeps=10, clip=1.0, averaging=0.95)
@@ -128,11 +184,23 @@ _WORDS = Recipe(
             epochs=50,
             patience=3,
         ),
+        _NLSTRUCT(
+            hidden=(256,), entropy="regions", sweeps=10, clip=1.0, learning_rate=3e-3, epochs=30
+        ),
     ),
     selective=False,
 )
 
-LABEL_SET_RECIPES = {"default": _LABEL_SETS, "paper-bibtex": _BIBTEX}
+LABEL_SET_RECIPES = {
+    "default": _LABEL_SETS,
+    "paper-bibtex": _BIBTEX,
+    "paper-bookmarks": _BOOKMARKS,
+    "paper-tagging": _TAGGING,
+}
+DVN_RECIPES = {
+    name: replace(recipe, stages=_DVN_STAGES, scaling="standard")
+    for name, recipe in LABEL_SET_RECIPES.items()
+}
 SEQUENCE_RECIPES = {"default": _SEQUENCES, "paper-words": _WORDS}
 
 
@@ -141,3 +209,7 @@ def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:
         return recipe
     check_choice("recipe, unless it is a gspen.Recipe,", recipe, named)
     return named[recipe]
+
+
+def label_set_recipe(recipe: str | Recipe, model: str) -> Recipe:
+    return find_recipe(recipe, DVN_RECIPES if model == "dvn" else LABEL_SET_RECIPES)

@@ -101,7 +101,8 @@ class Sequences(Examples):
             self.weights[indices],
             self.lengths[indices],
             self.opens[rows],
-            *(None if each is None else each[rows] for each in (self.mentions, self.scores)),
+            None if self.mentions is None else self.mentions[rows],
+            None if self.scores is None else self.scores[rows],
         )
 
     @property

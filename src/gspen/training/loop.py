@@ -16,7 +16,7 @@ from gspen.training.examples import Examples
 from gspen.training.model import EnergyFactory, Model
 from gspen.training.progress import Progress
 from gspen.training.randomness import seeded
-from gspen.training.recipes import Stage
+from gspen.training.recipes import RIVALS, Stage
 
 _WARM_UP = 0.05
 _LEAST_GAIN = 0.01
@@ -96,12 +96,14 @@ class Trainer:
         likeliest, last_gain, losses, scores = -math.inf, 0, [], []
 
         with Progress(model.name, stage.epochs, visible=self.verbose and bool(trained)) as progress:
-            for epoch in range(1, (stage.epochs if parameters else 1) + 1):
+            for epoch in range(1, (max(1, stage.epochs) if parameters else 1) + 1):
                 # Frozen parts keep their dropout: scores that have memorised the examples would
                 # leave a new part nothing to learn.
                 model.train()
                 total, seen = 0.0, 0
-                for batch in examples.batches(stage.batch_size, shuffle=True):
+                for batch in (
+                    examples.batches(stage.batch_size, shuffle=True) if stage.epochs else ()
+                ):
                     loss = (model.loss(batch) * batch.weights.to(model.device)).sum()
                     done = epoch - 1 + (seen + len(batch.indices) / 2) / len(examples)
                     step(loss / stage.batch_size, done / stage.epochs)
@@ -128,6 +130,7 @@ class Trainer:
             each.requires_grad_(True)
         # The caller's own energy may read the edges. One without parameters is not a guess.
         needed = not parameters or (stage.part == "edges" and self.energy is not None)
+        needed |= model.name in RIVALS  # Without it, the baseline would be another model.
         kept = needed or not self.selective or best.score >= before.verdict.score
         record = StageRecord(model.name, stage.part, best.score, best_epoch, kept, losses, scores)
         outcome = _Outcome(model, best, [*before.records, record], [*before.tried, model])

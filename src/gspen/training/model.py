@@ -20,7 +20,7 @@ from gspen.solvers.infer import Result
 from gspen.solvers.inputs import admit
 from gspen.solvers.objective import Objective
 from gspen.training.examples import Batch
-from gspen.training.recipes import MODELS, Stage, inference_settings
+from gspen.training.recipes import MODELS, RIVALS, Stage, inference_settings
 
 EnergyFactory = Callable[..., Energy]
 
@@ -52,7 +52,10 @@ class Model(nn.Module, ABC):
 
     @property
     def name(self) -> str:
-        """Which of the four models this is so far."""
+        """Which of the models this is so far."""
+        for name, solver in RIVALS.items():
+            if self.stages[-1].solver == solver:
+                return name
         parts = {stage.part for stage in self.stages} - {"all"}
         return next(name for name, wanted in MODELS.items() if parts == wanted)
 
@@ -72,7 +75,8 @@ class Model(nn.Module, ABC):
                 raise InputError(f"energy must build a function or a module; got {self.energy!r}")
         self.stages.append(stage)
         self.to(self.device, torch.float32)  # Whatever the caller made the default type.
-        part = self if stage.part == "all" else getattr(self, stage.part)
+        # A DVN's scores are not log-odds but shares of its value, so they cannot stay frozen.
+        part = self if stage.part == "all" or self.name == "dvn" else getattr(self, stage.part)
         return list(part.parameters()) if isinstance(part, nn.Module) else []
 
     def with_scores(self, scores: nn.Module | None) -> Self:

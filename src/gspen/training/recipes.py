@@ -1,21 +1,28 @@
 """How to train, as data: a recipe is a list of stages, each of which adds a part to the model."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.losses import Loss
-from gspen.solvers.settings import Settings
+from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT, Settings, StageSettings
 
 MODELS = {
     "unary": {"scores"},
     "struct": {"scores", "edges"},
     "spen": {"scores", "energy"},
     "gspen": {"scores", "edges", "energy"},
+    "nlstruct": {"scores", "edges", "energy"},
+    "dvn": {"scores", "energy"},
 }
 """Each model, with the parts that it has switched on."""
+
+RIVALS = {"nlstruct": SADDLE_POINT, "dvn": GRADIENT_ASCENT}
+"""The models that use their energy in another way, each with its solver. That implies its loss."""
+
+FAMILY = tuple(model for model in MODELS if model not in RIVALS)
 
 _NETWORKS = {
     "scores": ("mlp", "blend"),
@@ -88,8 +95,9 @@ class Stage:
             raise InputError(f"an energy has one hidden layer; got hidden={self.hidden}")
         if self.network == "blend" and len(self.hidden) != 1:
             raise InputError(f"a blend's network has one hidden layer; got hidden={self.hidden}")
-        for name in ("width", "batch_size", "epochs", "patience"):
+        for name in ("width", "batch_size", "patience"):
             check_count(name, getattr(self, name))
+        check_count("epochs", self.epochs, least=0)
         for name in ("learning_rate", "weight_decay", "ridge"):
             check_non_negative(name, getattr(self, name))
         if self.clip is not None:
@@ -117,8 +125,8 @@ class Recipe:
         stages = self.stages if isinstance(self.stages, tuple) else ()
         if not stages or not all(isinstance(stage, Stage) for stage in stages):
             raise InputError("stages must be a tuple of one or more gspen.Stage objects")
-        check_choice("graph", self.graph, ("chow-liu", "star"))
-        check_choice("scaling", self.scaling, ("auto", "none"))
+        check_choice("graph", self.graph, ("chow-liu", "star", "complete"))
+        check_choice("scaling", self.scaling, ("auto", "standard", "none"))
         if self.scaling != "none" and any(stage.flip for stage in stages):
             raise InputError("flip needs features that stay 0 or 1; set scaling='none'")
         if not (isinstance(self.validation_share, float) and 0 < self.validation_share < 1):
@@ -137,7 +145,7 @@ def _make_plain(settings: Stage | Recipe) -> None:
 
 
 def inference_settings(stage: Stage) -> Settings:
-    return Settings(
+    return StageSettings(
         temperature=stage.temperature,
         entropy=stage.entropy,
         solver=stage.solver,
@@ -156,6 +164,10 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
         for stage in recipe.stages
         if stage.part in {*MODELS[model], "all"} and model in (stage.models or MODELS)
     ]
+    if model in RIVALS:
+        stages = _for_rival(stages, model)
+    elif odd := [stage.solver for stage in stages if stage.solver in RIVALS.values()]:
+        raise InputError(f"solver {odd[0]!r} is not for model {model!r}; set the stage's models")
     parts = [stage.part for stage in stages]
     added = sorted(part for part in parts if part != "all")
     if parts[:1] != ["scores"] or added != sorted(MODELS[model]):
@@ -164,3 +176,18 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
             f"first; the recipe gives it {parts}"
         )
     return stages
+
+
+def _for_rival(stages: list[Stage], model: str) -> list[Stage]:
+    """A stage that names the model replaces one for all. From the energy on, the solver is its."""
+    named = {stage.part for stage in stages if stage.models}
+    adapted: list[Stage] = []
+    for stage in stages:
+        if stage.part in named and not stage.models:
+            continue
+        if "energy" in (each.part for each in (*adapted, stage)):
+            if not stage.models:  # Its steps and its loss were meant for another solver.
+                stage = replace(stage, loss="ssvm", margin=1.0, max_iter=None)
+            stage = replace(stage, solver=RIVALS[model], loss="ssvm")
+        adapted.append(stage)
+    return adapted

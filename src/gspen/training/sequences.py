@@ -71,21 +71,22 @@ class SequenceModel(Model):
             table = rows.new_zeros(count * length, *rows.shape[1:]).index_copy_(0, places, rows)
             return table.unflatten(0, (count, length))
 
-        scores, pairwise = self.position_scores(part), None
+        scores = self.position_scores(part)
+        pairwise: Tensor | None = None
         if not math.isfinite(scores.detach().sum()):
             self._check_finite(batch, padded(scores))
         if isinstance(self.edges, Tables):
             pairwise = self.edges.tables
         elif self.edges is not None:  # An edge is scored from its second position.
-            pairwise = padded(self.edges(self.scaler(part.features)))[:, 1:]
-            pairwise = pairwise.unflatten(2, (self.num_states, self.num_states))
+            flat = padded(self.edges(self.scaler(part.features)))[:, 1:]
+            pairwise = flat.unflatten(2, (self.num_states, self.num_states))
         if (legal := self.tagset.legal) is not None:
             pairwise = self._forbidden(legal.between) + (0 if pairwise is None else pairwise)
         for flags, table in zip((part.opens, np.roll(part.opens, -1)), self._ends(), strict=False):
             rows = torch.from_numpy(np.flatnonzero(flags)).to(self.device)
             scores = scores.index_add(0, rows, table.expand(len(rows), -1))
 
-        graph = _graph(length, chained=pairwise is not None)
+        graph = chain_of(length, chained=pairwise is not None)
         cut = pairwise is not None and part.opens.sum() > count
         return Problem(
             graph,
@@ -162,5 +163,5 @@ def _groups(part: Sequences) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _graph(length: int, *, chained: bool) -> Graph:
+def chain_of(length: int, *, chained: bool = True) -> Graph:
     return Graph.chain(length) if chained else Graph(length)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gspen.encoders.cache import Chunk, Rows, digest, features, weights_digest
-from gspen.encoders.hub import Model, Reference
+from gspen.encoders.hub import Model, TextReference, has_bfloat16
 from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenEncoder
 from gspen.encoders.tokens.recurrent import FeatureTagger, chunked
 from gspen.encoders.tokens.subwords import Frame, Subwords
@@ -27,7 +27,7 @@ _HEAD_SCALE = 10
 
 
 class _Transformer(TokenEncoder):
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: TextReference) -> None:
         self.reference = reference
 
     @classmethod
@@ -37,7 +37,7 @@ class _Transformer(TokenEncoder):
                 f"encoder {cls.kind!r} needs a Hugging Face model's name or folder, "
                 f"as in '{cls.kind}:FacebookAI/roberta-base'"
             )
-        return cls(Reference.named(source, device))
+        return cls(TextReference.named(source, device))
 
     def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self.reference.describe()
@@ -47,7 +47,7 @@ class _Transformer(TokenEncoder):
         cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
     ) -> Self:
         name, folder = description["name"], description["folder"]
-        return cls(Reference(name, folder, arrays["fingerprint"], device))
+        return cls(TextReference(name, folder, arrays["fingerprint"], device))
 
 
 class Frozen(_Transformer):
@@ -58,7 +58,7 @@ class Frozen(_Transformer):
     def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Rows:
         model = self.reference.loaded()
         subwords = Subwords.of(text.tokens, model)
-        half = cache and _has_bfloat16(torch.device(model.device))
+        half = cache and has_bfloat16(torch.device(model.device))
         identity = _identity(model, half) if cache else ""
         chunks = []
         for tokens, documents in chunked(text.extents.documents):
@@ -99,7 +99,7 @@ class TransformerTagger(nn.Module):
         device = self.output.weight.device
         if not len(subwords):
             return self.output.weight.new_zeros(0, self.output.out_features)
-        with torch.autocast(device.type, torch.bfloat16, self.training and _has_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, self.training and has_bfloat16(device)):
             vectors = _read(self._last_layer, self.frame, subwords, extents.documents, device)
         return _HEAD_SCALE * self.output(self.dropout(vectors.to(self.output.weight.dtype)))
 
@@ -155,11 +155,3 @@ def _identity(model: Model, half: bool) -> str:
     parts = [part for name, part in model.transformer.named_children() if name != "pooler"]
     settings = [_FEATURES, half, tuple(Frame.of(model)), model.transformer.config.to_json_string()]
     return digest([repr(settings), weights_digest(nn.ModuleList(parts))])
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # torch has no public test in all of the releases that are supported.
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gspen.encoders.hub import Model, Reference
+from gspen.encoders.hub import Model, TextReference
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.errors import InputError
 from gspen.formats.vectors import read_vectors
@@ -60,13 +60,15 @@ class Listed:
 class Composed:
     """The mean of a word's subwords' vectors, along the table's principal components."""
 
-    def __init__(self, reference: Reference, centre: np.ndarray, projection: np.ndarray) -> None:
+    def __init__(
+        self, reference: TextReference, centre: np.ndarray, projection: np.ndarray
+    ) -> None:
         self.reference, self.centre, self.projection = reference, centre, projection
         self.width = projection.shape[1]
 
     @classmethod
     def named(cls, name: str, device: str) -> Self:
-        reference = Reference.named(name, device)
+        reference = TextReference.named(name, device)
         table = _table(reference.loaded()).cpu().numpy()
         centre = table.mean(0)
         centred = table - centre
@@ -106,7 +108,9 @@ def restore_vectors(
     if description["kind"] == "listed":
         words = arrays["vector_words"].tobytes().decode()
         return Listed(words.split("\n") if words else [], arrays["vectors"])
-    reference = Reference(description["name"], description["folder"], arrays["fingerprint"], device)
+    reference = TextReference(
+        description["name"], description["folder"], arrays["fingerprint"], device
+    )
     return Composed(reference, arrays["centre"], arrays["projection"])
 
 

@@ -1,0 +1,64 @@
+"""Pictures, as cameras and editors save them."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from gspen.errors import InputError
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif")  # Pillow may lack them, and must then say so.
+
+
+def is_image_name(name: str) -> bool:
+    return name.strip().lower().endswith((*_SUFFIXES, *_UNREADABLE_SUFFIXES))
+
+
+def name_images(cells: Iterable[str]) -> bool:
+    """Whether most of these are the names of pictures. The rest are then faults, not texts."""
+    flags = list(map(is_image_name, cells))
+    return 2 * sum(flags) > len(flags)
+
+
+def images_in(folder: Path) -> list[Path]:
+    """In it and below it, by name. Hidden files, such as macOS's `._` ones, are no pictures."""
+    found = (path for path in folder.rglob("*") if is_image_name(path.name) and not path.is_dir())
+    shown = [p for p in found if not any(x.startswith(".") for x in p.relative_to(folder).parts)]
+    if not shown:
+        raise InputError(f"{folder}: this folder holds no picture ({', '.join(_SUFFIXES)})")
+    return sorted(shown)
+
+
+def image_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def decode_image(content: bytes, name: object, size: int) -> np.ndarray:
+    """Upright and in RGB, `[size, size, 3]`. It is squeezed, since a crop could lose a tag."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as image:
+            image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes far faster so.
+            upright = _in_colour(ImageOps.exif_transpose(image) or image)
+            return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{name}: not a picture in a format that Pillow reads") from None
+    except Exception as error:  # Each of Pillow's decoders raises its own kinds.
+        raise InputError(f"{name}: cannot read the picture: {error}") from None
+
+
+def _in_colour(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Converting would clip these to white.
+        values = np.nan_to_num(np.asarray(image, np.float64)).clip(min=0)
+        full = 65535 if image.mode.startswith("I;16") else max(values.max(), 1)
+        image = Image.fromarray((values * 255 / full).round().astype(np.uint8))
+    if image.has_transparency_data:  # What lies under a clear pixel is arbitrary.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
