@@ -62,6 +62,7 @@ def test_the_words_study_covers_each_solver_and_draws_its_plots(run, tmp_path):
     for row in figures["solvers"]:
         if row["solver"] == "auto":  # It never takes a step that lowers the objective.
             assert np.diff(row["objective"]).min() > -1e-4
+    assert list(figures["nlstruct"]) == ["unary", "struct", "nlstruct"]
     assert len(list(tmp_path.glob("results/quick-words-*.png"))) == 2
 
 

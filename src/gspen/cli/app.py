@@ -22,8 +22,8 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="ARFF or a CSV of texts for label sets; CoNLL, CoNLL-U, JSON Lines or .npz for "
-        "sequences. - is standard input.",
+        help="ARFF, or a CSV of texts or pictures, for label sets; CoNLL, CoNLL-U, JSON Lines or "
+        ".npz for sequences. - is standard input.",
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
@@ -112,7 +112,8 @@ def train(
         typer.Option(
             metavar="NAME",
             help="A Hugging Face model's name or folder. For tokens, also bilstm-cnn[:VECTORS], "
-            "fine-tune:NAME or flair[:NAMES].  [default: tfidf for texts, lexical for tokens]",
+            "fine-tune:NAME or flair[:NAMES].  [default: tfidf for texts, lexical for tokens, "
+            "SigLIP for pictures]",
         ),
     ] = None,
     scheme: Annotated[
@@ -178,7 +179,7 @@ def evaluate(
 
 @app.command()
 def reproduce(
-    experiment: Literal["words", "handwriting", "ner"],
+    experiment: Literal["bibtex", "bookmarks", "tagging", "ner", "words", "handwriting"],
     data: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", envvar="GSPEN_DATA", help="Where the data sets are."),
@@ -193,7 +194,9 @@ def reproduce(
     encoders: Annotated[
         list[str] | None,
         typer.Option(
-            "--encoder", metavar="NAME", help="For ner: an encoder to run. May be repeated."
+            "--encoder",
+            metavar="NAME",
+            help="For tagging and ner: the encoder. For ner it may be repeated.",
         ),
     ] = None,
     as_json: Json = False,
@@ -202,8 +205,8 @@ def reproduce(
     from gspen.cli.reproduce import reproduce
     from gspen.experiments.study import Study
 
-    if encoders and experiment != "ner":
-        raise InputError(f"--encoder is for ner; {experiment} has no choice of encoder")
+    if encoders and experiment not in ("ner", "tagging"):
+        raise InputError(f"--encoder is for ner and tagging; {experiment} has no choice of encoder")
     reproduce(experiment, Study(out, data, seeds, quick, encoders=tuple(encoders or ())), as_json)
 
 

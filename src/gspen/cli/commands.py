@@ -12,7 +12,8 @@ from gspen.cli.checks import Layout, check_no_input_format
 from gspen.errors import InputError
 from gspen.estimators.loading import load
 from gspen.estimators.tagger import SequenceTagger
-from gspen.formats import SequenceDataset, read
+from gspen.formats import SequenceDataset
+from gspen.formats.reading import read_for_training
 from gspen.storage import check_writable, write_atomically
 
 
@@ -26,7 +27,7 @@ def train(
 ) -> None:
     _check_output(out, path, valid, settings.get("rules"))
     data = (
-        read(path, **layout)
+        read_for_training(path, **layout, pictures=settings.get("encoder") != "tfidf")
         if input_format is None
         else tokens.read_labelled(path, layout, None, input_format)
     )

@@ -15,6 +15,7 @@ import numpy as np
 
 from gspen.cli.checks import Layout, check_enough, check_no_layout
 from gspen.decoding.rules import Rules
+from gspen.encoders.images import Pictures
 from gspen.errors import InputError
 from gspen.estimators.classifier import MultiLabelClassifier
 from gspen.formats import Dataset, read_for_model, read_rules, read_texts_for_model
@@ -27,7 +28,10 @@ _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 def describe(data: Dataset) -> str:
     if isinstance(data.X, list):
-        unit, features = "labels", f"texts: {data.feature_columns[0]}"
+        unit, features = (
+            "labels",
+            f"{'pictures' if _has_pictures(data) else 'texts'}: {data.feature_columns[0]}",
+        )
     else:
         unit, features = "columns", f"features: {_some(data.feature_columns, 'columns')}"
     lines = [
@@ -48,7 +52,9 @@ def fit(
     if "scheme" in settings:
         raise InputError(f"--scheme is for sequences, but {path} holds label sets")
     if "encoder" in settings and not isinstance(data.X, list):
-        raise InputError(f"--encoder is for a CSV of texts, but {path} holds numeric features")
+        raise InputError(
+            f"--encoder is for a CSV of texts or pictures, but {path} holds numeric features"
+        )
     settings = {**settings, "rules": _rules(data, settings.get("rules")) or None}
     usable = ~np.isnan(data.y).all(1) & (True if data.weights is None else data.weights > 0)
     check_enough(path, int(usable.sum()), to_split=valid is None)
@@ -77,7 +83,7 @@ def predict(
     if form == "csv" and top is not None:
         raise InputError("--top goes with --format jsonl; a CSV has a column for every label")
     data = _read(classifier, path, {}, labelled=False)
-    probabilities, chosen = classifier._predict(data.X)
+    probabilities, chosen = classifier.set_params(verbose=True)._predict(data.X)
     names = np.array(classifier.label_names_, dtype=object)
     if form == "csv":
         # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
@@ -104,7 +110,10 @@ def evaluate(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> di
         warnings.warn(
             f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=1
         )
-    return label_set_metrics(data.y, np.pad(classifier.predict(data.X), [(0, 0), (0, len(unseen))]))
+    return label_set_metrics(
+        data.y,
+        np.pad(classifier.set_params(verbose=True).predict(data.X), [(0, 0), (0, len(unseen))]),
+    )
 
 
 def _rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
@@ -131,6 +140,7 @@ def _read_like(data: Dataset, path: Path, layout: Layout) -> Dataset:
             text_column=data.feature_names[0],
             label_names=data.label_names,
             labelled=True,
+            pictures=_has_pictures(data),
             **layout,
         )
     return read_for_model(
@@ -151,6 +161,7 @@ def _read(
             text_column=classifier._feature_names[0] if classifier._feature_names else None,
             label_names=classifier.label_names_,
             labelled=labelled,
+            pictures=isinstance(classifier._texts, Pictures),
             **layout,
         )
         if not classifier._labels_named and data.label_names[len(classifier.label_names_) :]:
@@ -174,6 +185,10 @@ def _check_scorable(data: Dataset, path: Path) -> None:
     if data.weights is not None:
         message = f"{path}: row weights count only in training, so all rows are scored alike"
         warnings.warn(message, stacklevel=1)
+
+
+def _has_pictures(data: Dataset) -> bool:
+    return isinstance(data.X, list) and isinstance(data.X[0], Path)
 
 
 def _some(names: list[str], unit: str) -> str:

@@ -1,6 +1,5 @@
 """Named entities in CoNLL-2003 (Tjong Kim Sang and De Meulder 2003): Struct, then with GSPEN."""
 
-import hashlib
 import re
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from gspen.encoders.tokens import find_encoder
 from gspen.errors import InputError
 from gspen.estimators.tagger import SequenceTagger
+from gspen.experiments.comparison import checksum
 from gspen.experiments.family import fit_together
 from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.formats import read
@@ -32,14 +32,13 @@ def reproduce(study: Study) -> Findings:
         if _HAS_SEEN_THE_ANSWERS.search(re.split(r"[/\\]", name.rstrip("/\\"))[-1]):
             raise InputError(f"by its name, encoder {name!r} was already trained on entities")
     paths = [study.find("conll2003", name) for name in _FILES]
-    checksum = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
     most = _QUICK_DOCUMENTS if study.quick else None
     parts = [(data.X[:most], data.y[:most]) for data in map(read, paths)]
 
     figures: Figures = {}
     notes = []
     for name in encoders:
-        settings = name, checksum, token_recipe(find_encoder(name)[0].kind, 14_041)
+        settings = name, checksum(paths), token_recipe(find_encoder(name)[0].kind, 14_041)
         try:
             runs = [
                 study.run(f"ner {name} seed {seed}", settings, partial(_run, name, seed, parts))

@@ -14,6 +14,7 @@ from typing import Any
 
 from gspen import __version__
 from gspen.errors import InputError
+from gspen.experiments.sources import ADVICE, DOWNLOADS, download
 from gspen.storage import write_atomically
 from gspen.training.recipes import Recipe
 
@@ -36,19 +37,25 @@ class Study:
     encoders: tuple[str, ...] = ()
 
     def find(self, folder: str, name: str) -> Path:
-        """A data file, whether `data` is its own folder or the one above."""
-        if self.data is None:
-            raise InputError(f"this needs {folder}/{name}; give its place by --data or GSPEN_DATA")
-        for path in (self.data / folder / name, self.data / name):
+        """A data file, whether `data` is its own folder or the one above; or else a download."""
+        for path in (self.data / folder / name, self.data / name) if self.data else ():
             if path.is_file():
                 return path
-        raise InputError(f"{self.data} holds neither {folder}/{name} nor {name}")
+        if self.data is not None and not self.data.is_dir():
+            raise InputError(f"there is no folder {self.data}, which --data or GSPEN_DATA names")
+        if folder in DOWNLOADS:
+            return download(folder) / name
+        cause = f"{self.data} holds neither {folder}/{name} nor {name}"
+        if self.data is None:
+            cause = f"this needs {folder}/{name}; give its place by --data or GSPEN_DATA"
+        raise InputError(f"{cause}. {ADVICE[folder]}")
 
     def recipe(self, recipe: Recipe) -> Recipe:
         """The recipe, cut short if this is a smoke run."""
         if not self.quick:
             return recipe
-        return replace(recipe, stages=tuple(replace(stage, epochs=1) for stage in recipe.stages))
+        stages = (replace(stage, epochs=min(stage.epochs, 1)) for stage in recipe.stages)
+        return replace(recipe, stages=tuple(stages))
 
     def run(self, name: str, settings: object, compute: Callable[[], Figures]) -> Figures:
         """What `compute` gives, or gave before with the same settings and release."""
@@ -66,6 +73,10 @@ class Study:
 
 
 def percent(values: Sequence[float], decimals: int = 1) -> str:
+    return mean_and_spread([100 * value for value in values], decimals)
+
+
+def mean_and_spread(values: Sequence[float], decimals: int) -> str:
     """The mean and, of several, the standard deviation."""
-    spread = f" ± {100 * statistics.stdev(values):.{decimals}f}" if len(values) > 1 else ""
-    return f"{100 * statistics.fmean(values):.{decimals}f}{spread}"
+    spread = f" ± {statistics.stdev(values):.{decimals}f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.{decimals}f}{spread}"

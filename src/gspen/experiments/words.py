@@ -13,7 +13,7 @@ from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.solvers.solve import solve
 from gspen.tables import table
 from gspen.training.cookbook import SEQUENCE_RECIPES
-from gspen.training.recipes import FAMILY, Recipe
+from gspen.training.recipes import FAMILY, Recipe, stages_for
 
 _BLENDS, _SIZES = (0.3, 0.5, 0.7), (200, 1000, 10_000)
 _VALIDATION, _TEST = 300, 1000
@@ -66,10 +66,28 @@ def reproduce(study: Study) -> Findings:
         "words-accuracy.png": plots.accuracy_by_blend(models),
         "words-objective.png": plots.objective_by_step(solvers),
     }
-    return Findings({"models": models, "solvers": solvers}, _text(models, solvers, size), pictures)
+    baseline = with_nlstruct(study, size)
+    figures = {"models": models, "solvers": solvers, "nlstruct": baseline}
+    return Findings(figures, _text(models, solvers, baseline, size), pictures)
 
 
-def _text(models: list[Figures], solvers: list[Figures], size: int) -> str:
+def with_nlstruct(study: Study, size: int = _SOLVER_SIZE) -> Figures:
+    """The share of words right by seed, for NLStruct and the two models that it is built on."""
+    recipe, models = study.recipe(SEQUENCE_RECIPES["paper-words"]), ("unary", "struct", "nlstruct")
+
+    def run(seed: int) -> Figures:
+        training, validation, test = _words(study, size, _SOLVER_BLEND, seed)
+        taggers = {m: SequenceTagger(model=m, recipe=recipe, random_state=seed) for m in models}
+        fitted = fit_together(taggers, *training, *validation)
+        return {model: accuracies(tagger, *test)["word_accuracy"] for model, tagger in fitted}
+
+    runs = [
+        study.run(f"words nlstruct seed {n}", recipe, partial(run, n)) for n in range(study.seeds)
+    ]
+    return {model: [each[model] for each in runs] for model in models}
+
+
+def _text(models: list[Figures], solvers: list[Figures], baseline: Figures, size: int) -> str:
     by_model = [
         [f"{row['size']:,}", str(row["blend"]), *map(percent, row["word_accuracy"].values())]
         for row in models
@@ -83,6 +101,8 @@ def _text(models: list[Figures], solvers: list[Figures], size: int) -> str:
         table(["training words", "blend", *FAMILY], by_model, left=2),
         f"GSPEN by its solver, with {size:,} training words and a blend of {_SOLVER_BLEND}:",
         table(["solver", "entropy", "words right, %"], by_solver, left=2),
+        "NLStruct, on the same words:",
+        table(["model", "words right, %"], [[model, percent(x)] for model, x in baseline.items()]),
     )
     return "\n\n".join(parts)
 
@@ -94,7 +114,7 @@ def _words(study: Study, size: int, blend: float, seed: int) -> list[Words]:
 
 def _by_model(study: Study, recipe: Recipe, size: int, blend: float, seed: int) -> Figures:
     training, validation, test = _words(study, size, blend, seed)
-    *earlier, last = recipe.stages
+    *earlier, last = stages_for(recipe, "gspen")
     last = replace(last, epochs=min(last.epochs, _MOST_WORDS_SEEN // size))
     recipe = replace(recipe, stages=(*earlier, last))
     fitted = fit_together(four_models(recipe, random_state=seed), *training, *validation)
@@ -103,7 +123,7 @@ def _by_model(study: Study, recipe: Recipe, size: int, blend: float, seed: int) 
 
 def _by_solver(study: Study, recipe: Recipe, size: int, seed: int) -> Figures:
     training, validation, test = _words(study, size, _SOLVER_BLEND, seed)
-    *earlier, last = recipe.stages
+    *earlier, last = stages_for(recipe, "gspen")
     # Without the entropy few examples break the margin, and the first gain takes several epochs.
     last, taggers = replace(last, epochs=min(last.epochs, 25), patience=8), {}
     for solver, temperature in _SOLVERS:

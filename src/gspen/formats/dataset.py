@@ -1,6 +1,7 @@
 """What reading a file gives."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ class Dataset:
     """Examples with their labels, and the role that each column of the file was given.
 
     Attributes:
-        X: [n, features] float32; CSR if the file has sparse rows. From a CSV, n texts.
+        X: [n, features] float32; CSR if the file has sparse rows. From a CSV, n texts or paths.
         y: [n, labels] of 0 and 1: int32, or float32 with NaN if some label is unknown.
         label_names: one per column of y.
         feature_names: one per column of X; a nominal column gives a `name=value` per value.
@@ -23,7 +24,7 @@ class Dataset:
         ids: the cells of a CSV's `id` column, or None.
     """
 
-    X: np.ndarray | sparse.csr_array | list[str]
+    X: np.ndarray | sparse.csr_array | list[Any]
     y: np.ndarray
     label_names: list[str]
     feature_names: list[str]

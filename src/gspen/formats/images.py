@@ -4,12 +4,15 @@ import io
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from gspen.errors import InputError
+from gspen.formats.dataset import Dataset
+from gspen.formats.table import located_error
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif")  # Pillow may lack them, and must then say so.
@@ -25,7 +28,31 @@ def name_images(cells: Iterable[str]) -> bool:
     return 2 * sum(flags) > len(flags)
 
 
-def images_in(folder: Path) -> list[Path]:
+def with_pictures(data: Dataset, table: Path, lines: list[int]) -> Dataset:
+    """With X as paths: from the table's folder or, failing that, from the working directory."""
+    paths = []
+    for name, line in zip(map(str.strip, data.X), lines, strict=True):
+        places = [
+            base / each
+            for base in (table.parent, Path())
+            for each in (name, name.replace("\\", "/"))
+        ]
+        if (found := next(filter(os.path.isfile, places), None)) is None:
+            cause = f"there is no picture {places[0]}" if name else "the picture's path is empty"
+            advice = "; if the column is to be read as text, use --encoder tfidf" * (not paths)
+            raise located_error(table, line, cause + advice)
+        paths.append(found)
+    return replace(data, X=paths, ids=data.ids or list(map(str, data.X)))
+
+
+def unlisted_pictures(path: Path) -> Dataset:
+    """A folder's pictures, or one picture, without labels."""
+    paths = _images_in(path) if path.is_dir() else [path]
+    nothing = np.zeros((len(paths), 0), np.int32)
+    return Dataset(paths, nothing, [], [], None, "the model", [], {}, ids=list(map(str, paths)))
+
+
+def _images_in(folder: Path) -> list[Path]:
     """In it and below it, by name. Hidden files, such as macOS's `._` ones, are no pictures."""
     found = (path for path in folder.rglob("*") if is_image_name(path.name) and not path.is_dir())
     shown = [p for p in found if not any(x.startswith(".") for x in p.relative_to(folder).parts)]

@@ -32,17 +32,23 @@ def read(
         separator: the character between the labels in a CSV's cell. By default it is whichever
             of `|`, `;` and `,` the column holds.
     """
-    source = TextFile(file := _as_path(path))
-    if separator is None and not holds_sequences(file) and holds_tokens(source, labels):
+    return read_for_training(_as_path(path), labels, separator)
+
+
+def read_for_training(
+    path: Path, labels: LabelSpec | None, separator: str | None, *, pictures: bool = True
+) -> Dataset | SequenceDataset:
+    source = TextFile(path)
+    if separator is None and not holds_sequences(path) and holds_tokens(source, labels):
         return read_tokens(open_tokens(source), labels)
-    if is_csv(file):
-        return read_texts(file, labels, separator)
+    if is_csv(path):
+        return read_texts(path, labels, separator, pictures)
     if separator is not None:
         raise InputError(f"{path}: a separator is for the cells of labels in a .csv or .tsv file")
-    if holds_sequences(file):
+    if holds_sequences(path):
         if labels is not None:
             raise InputError(f"{path}: it has no columns to choose labels from")
-        return read_npz(file)
+        return read_npz(path)
     table = read_arff(source)
     found = find_labels(table, labels)
     _check_present(table, found)

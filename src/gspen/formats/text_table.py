@@ -10,6 +10,7 @@ import numpy as np
 
 from gspen.formats.dataset import Dataset
 from gspen.formats.delimited import Record, records
+from gspen.formats.images import name_images, unlisted_pictures, with_pictures
 from gspen.formats.label_cells import label_sets
 from gspen.formats.labels import LabelSpec, find_labels
 from gspen.formats.table import Column, Table, located_error, parse_number
@@ -27,7 +28,9 @@ def is_csv(path: Path) -> bool:
     return bool(_SUFFIX.search(path.name))
 
 
-def read_texts(path: Path, labels: LabelSpec | None, separator: str | None) -> Dataset:
+def read_texts(
+    path: Path, labels: LabelSpec | None, separator: str | None, pictures: bool = True
+) -> Dataset:
     """Every column must have a role, so that none is dropped unnoticed."""
     table, cells = _read_columns(path, labelled=True)
     column = _label_column(table, labels)
@@ -44,7 +47,8 @@ def read_texts(path: Path, labels: LabelSpec | None, separator: str | None) -> D
     sets = label_sets(table, cells[column], separator)
     if not any(sets):
         raise table.error(f"column {column!r} names no label at all")
-    return _assemble(cells, others[0], column, sets, [])
+    data = _assemble(cells, others[0], column, sets, [])
+    return with_pictures(data, path, table.lines) if pictures and name_images(data.X) else data
 
 
 def read_texts_for_model(
@@ -55,14 +59,20 @@ def read_texts_for_model(
     labelled: bool,
     labels: LabelSpec | None = None,
     separator: str | None = None,
+    pictures: bool = False,
 ) -> Dataset:
     """If `labelled`, y has the model's labels and then the file's others; if not, no columns."""
+    if pictures and not is_csv(path):
+        if labelled:
+            raise located_error(path, None, "pictures and their labels are listed in a CSV file")
+        return unlisted_pictures(path)
     if not is_csv(path):
         raise located_error(path, None, "the model takes texts, which are read from .csv or .tsv")
     table, cells = _read_columns(path, labelled=labelled)
     text = _text_column(table, cells, text_column, labels)
     if not labelled:
-        return _assemble(cells, text, None, [[] for _ in table.lines], [])
+        data = _assemble(cells, text, None, [[] for _ in table.lines], [])
+        return with_pictures(data, path, table.lines) if pictures else data
     column, spare = _label_column(table, labels, text), _spare(cells, text)
     if column is None and len(spare) != 1:
         raise _no_labels(table)
@@ -72,7 +82,8 @@ def read_texts_for_model(
         if set(label_names).isdisjoint(name for names in sets for name in names):
             raise _no_labels(table)
         column = spare[0]
-    return _assemble(cells, text, column, sets, label_names)
+    data = _assemble(cells, text, column, sets, label_names)
+    return with_pictures(data, path, table.lines) if pictures else data
 
 
 def _read_columns(path: Path, *, labelled: bool) -> tuple[Table, dict[str, list[str]]]:

@@ -48,6 +48,6 @@ class Settings:
 
 
 class StageSettings(Settings):
-    """A recipe may also have the solvers of NLStruct and DVN, whose objectives are not `infer`'s."""
+    """A recipe also has the solvers of NLStruct and DVN, whose objectives are not `infer`'s."""
 
     _SOLVERS = (*SOLVERS, SADDLE_POINT, GRADIENT_ASCENT)
