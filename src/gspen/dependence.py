@@ -1,5 +1,6 @@
 """Which labels depend on each other, by their mutual information."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,18 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import xlogy
 
 from gspen.errors import InputError
+from gspen.limits import MOST_COMPARED_LABELS, MOST_PAIR_COUNTS
 
 _UNKNOWN = -100
-_MOST_COUNTS = 1 << 29
 
 
 def mutual_information(labels: Any) -> NDArray[np.float64]:
     """`[L, L]`, from whole numbers `[n, L]`. Each pair counts the rows in which both are known."""
+    if len(shape := getattr(labels, "shape", ())) == 2:  # Before a sparse matrix is made dense.
+        _check_size(*map(int, shape), states=1)
     values = _checked(labels)
     states, count = np.unique(values[values >= 0]), values.shape[1]
-    if (len(states) * count) ** 2 > _MOST_COUNTS:
-        raise InputError(f"{count:,} labels of {len(states):,} states are too many to compare")
+    _check_size(len(values), count, states=max(len(states), 1))
     counts = np.zeros((len(states), len(states), count, count))
     for start in range(0, len(values), 1 << 14):  # Counts this small are exact in float32.
         flags = (values[start : start + (1 << 14)] == states[:, None, None]).astype(np.float32)
@@ -39,6 +41,19 @@ def spanning_tree(information: NDArray[np.float64]) -> NDArray[np.int64]:
 def strongest(information: NDArray[np.float64], count: int) -> NDArray[np.int64]:
     """The `count` pairs with the most information, strongest first."""
     return _ranked(information)[:count]
+
+
+def _check_size(examples: int, labels: int, *, states: int) -> None:
+    if labels * states > (most := math.isqrt(MOST_PAIR_COUNTS)):
+        found = f"{labels:,} labels" + f" of {states:,} states" * (states > 1)
+        raise InputError(
+            f"{found} are too many to compare; the limit on labels × states is {most:,}"
+        )
+    if examples * labels > MOST_COMPARED_LABELS:
+        raise InputError(
+            f"{examples:,} examples of {labels:,} labels are too many to compare; the limit on "
+            f"their product is {MOST_COMPARED_LABELS:,}, so take a sample"
+        )
 
 
 def _ranked(information: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -1,7 +1,8 @@
 """The pairs of nodes that are known to interact."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from scipy import sparse
 
 from gspen import dependence
 from gspen.errors import InputError, check_count
+from gspen.limits import MOST_EDGES, MOST_NODES
+
+_MOST_DRAWN = 144
 
 
 class Graph:
@@ -23,12 +27,14 @@ class Graph:
     def __init__(self, num_nodes: int, edges: ArrayLike = ()) -> None:
         check_count("num_nodes", num_nodes)
         self._num_nodes = int(num_nodes)
+        _check_size(self._num_nodes, 0)
         self._pairs = _checked_pairs(edges, self._num_nodes)
 
     @classmethod
     def chain(cls, n: int) -> Self:
         """The edges (0, 1), (1, 2), ..., (n - 2, n - 1)."""
         check_count("n", n)
+        _check_size(int(n), int(n) - 1)
         return cls(n, np.column_stack([np.arange(n - 1), np.arange(1, n)]))
 
     @classmethod
@@ -38,13 +44,17 @@ class Graph:
         check_count("hub", hub, least=0)
         if hub >= n:
             raise InputError(f"hub {hub} does not exist; the nodes are 0 to {n - 1}")
-        return cls(n, [(hub, node) for node in range(n) if node != hub])
+        _check_size(int(n), int(n) - 1)
+        others = np.delete(np.arange(int(n)), hub)
+        return cls(n, np.column_stack([np.full_like(others, hub), others]))
 
     @classmethod
     def grid(cls, h: int, w: int) -> Self:
         """Nodes numbered row by row; all edges to the right, then all edges downward."""
         check_count("h", h)
         check_count("w", w)
+        h, w = int(h), int(w)  # A product of NumPy's integers could overflow.
+        _check_size(h * w, 2 * h * w - h - w)
         nodes = np.arange(h * w).reshape(h, w)
         right = np.column_stack([nodes[:, :-1].ravel(), nodes[:, 1:].ravel()])
         down = np.column_stack([nodes[:-1].ravel(), nodes[1:].ravel()])
@@ -54,6 +64,7 @@ class Graph:
     def complete(cls, n: int) -> Self:
         """Every pair (i, j) with i < j, in lexicographic order."""
         check_count("n", n)
+        _check_size(int(n), int(n) * (int(n) - 1) // 2)
         return cls(n, np.column_stack(np.triu_indices(n, k=1)))
 
     @classmethod
@@ -147,6 +158,18 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph of {self.num_nodes} nodes and {self.num_edges} edges>"
 
+    def _repr_html_(self) -> str:
+        from gspen.drawing import element, graph_svg
+
+        count, edges = min(self.num_nodes, _MOST_DRAWN), self.edges.numpy()
+        among = edges[(edges < count).all(1)][: 10 * _MOST_DRAWN]
+        whole = count == self.num_nodes and len(among) == len(edges)
+        cut = (
+            "" if whole else f" Drawn: the first {count} nodes, and {len(among):,} of their edges."
+        )
+        picture = graph_svg(list(map(str, range(count))), among)
+        return element("div", element("div", element("code", repr(self)), cut), picture)
+
 
 def _numpy(values: Any) -> Any:
     if not isinstance(values, torch.Tensor):
@@ -155,11 +178,26 @@ def _numpy(values: Any) -> Any:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
 
 
-def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
+def _check_size(nodes: int, edges: int) -> None:
+    for name, count, most in (("nodes", nodes, MOST_NODES), ("edges", edges, MOST_EDGES)):
+        if count > most:
+            raise InputError(f"the graph would have {count:,} {name}; the limit is {most:,}")
+
+
+def _as_array(edges: Any) -> NDArray[Any]:
+    if not isinstance(edges, Sized):
+        edges = list(islice(edges, MOST_EDGES + 1))  # An iterator may never end.
+    _check_size(0, len(edges))
     edges = _numpy(edges)
+    return np.array(edges if isinstance(edges, np.ndarray) else list(edges))
+
+
+def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
     try:
-        pairs = np.array(edges if isinstance(edges, np.ndarray) else list(edges))
-    except (TypeError, ValueError):
+        pairs = _as_array(edges)
+    except InputError:
+        raise
+    except (OverflowError, TypeError, ValueError):
         raise InputError("edges must be a list of pairs of node numbers") from None
     if pairs.shape[:1] == (0,):
         return np.empty((0, 2), np.int64)

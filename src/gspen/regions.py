@@ -7,6 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from gspen.errors import InputError
+from gspen.limits import MOST_TABLE_ENTRIES
+
 UNKNOWN = -100
 """The label of a node whose true state is not known."""
 
@@ -130,6 +133,15 @@ def per_example(values: Tensor, like: Tensor) -> Tensor:
 def choose(keep: Tensor, kept: Tensor, other: Tensor) -> Tensor:
     """The rows of `kept` where `keep` `[B]` holds, and the rows of `other` elsewhere."""
     return torch.where(per_example(keep, kept), kept, other)
+
+
+def check_table_size(examples: int, edges: int, states: int) -> None:
+    """Call this before a table is built for each edge of each example."""
+    if (entries := examples * edges * states**2) > MOST_TABLE_ENTRIES:
+        raise InputError(
+            f"tables for {examples:,} examples of {edges:,} edges and {states:,} states would have "
+            f"{entries:,} entries; the limit is {MOST_TABLE_ENTRIES:,}, so use smaller batches"
+        )
 
 
 def first_index(flags: Tensor) -> list[int]:

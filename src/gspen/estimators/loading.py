@@ -6,23 +6,41 @@ from typing import Any
 from gspen.errors import InputError
 from gspen.estimators.base import checked_device
 from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.integrity import check_arrays, check_estimator
 from gspen.estimators.tagger import SequenceTagger
 from gspen.storage import read_model
+from gspen.storage.checks import InconsistentError
 
 _ESTIMATORS = {
     estimator.__name__: estimator for estimator in (MultiLabelClassifier, SequenceTagger)
 }
+_UNBUILDABLE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
     """The fitted estimator that `save` or `gspen train` wrote. Nothing is unpickled."""
     description, arrays = read_model(path)
     try:
-        estimator = _ESTIMATORS[description["estimator"]]._restore(description, arrays, device)
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        kind = _ESTIMATORS[description["estimator"]]
+        check_arrays(description, arrays)
+        check_estimator(estimator := kind._restore(description, arrays, device))
+    except InconsistentError as error:
         raise InputError(
-            f"{path}: this release cannot build the model that the file describes ({error!r}); "
-            "if a newer release saved it, upgrade gspen"
+            f"{path}: the model file is inconsistent: {error}; save it again or, if a newer "
+            "release saved it, upgrade gspen"
+        ) from None
+    except _UNBUILDABLE as error:
+        raise InputError(
+            f"{path}: this release cannot build the model that the file describes "
+            f"({error!r:.400}); if a newer release saved it, upgrade gspen"
         ) from None
     estimator._model.to(checked_device(device))
     return estimator

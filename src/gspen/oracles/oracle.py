@@ -21,7 +21,7 @@ from gspen.oracles import (
 from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
-from gspen.regions import Beliefs, Scores, first_index
+from gspen.regions import Beliefs, Scores, check_table_size, first_index
 
 ENTROPIES = ("tree", "bethe", "regions")
 ORACLES = ("auto", "lp", "ilp")
@@ -77,6 +77,9 @@ class Oracle:
         edges: bool = False,
     ) -> Marginals:
         """O_τ for τ > 0. The value and the beliefs are differentiable."""
+        if edges:
+            batch, _, states = scores.unary.shape
+            check_table_size(batch, self.polytope.graph.num_edges, states)
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
         problem, cycles = self._problem(scores, messages), self.has_cycles

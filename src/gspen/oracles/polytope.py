@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gspen.graph import Graph
-from gspen.regions import Beliefs, Scores
+from gspen.regions import Beliefs, Scores, check_table_size
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Polytope:
             unary = self.blank_nodes(like.new_zeros(like.shape).scatter_(2, labels[..., None], 1.0))
 
         def pairwise() -> Tensor:
+            check_table_size(len(unary), self.graph.num_edges, unary.shape[2])
             first, second = self.graph.edges.to(labels.device).unbind(1)
             return self.blank_edges(unary[:, first, :, None] * unary[:, second, None, :])
 

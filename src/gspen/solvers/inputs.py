@@ -9,7 +9,7 @@ from torch import Tensor
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.oracles import Polytope
-from gspen.regions import Scores, first_index
+from gspen.regions import Scores, check_table_size, first_index
 
 
 def admit(
@@ -24,6 +24,9 @@ def admit(
             f"got {list(unary.shape)}"
         )
     batch = len(unary)
+    if isinstance(pairwise, Tensor) and pairwise.ndim in (3, 4):  # An expanded view gets copied.
+        examples = batch if pairwise.ndim == 4 else 1
+        check_table_size(examples, graph.num_edges, unary.shape[2])
     mask = as_mask("mask", mask, (batch, graph.num_nodes), unary)
     edge_mask = as_mask("edge_mask", edge_mask, (batch, graph.num_edges), unary)
     if mask is not None:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +16,16 @@ _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise now, before any long work, if `write_atomically` would refuse the path."""
+    _refuse_obstacle(path, with_trial=True)
+
+
+def _refuse_obstacle(path: str | os.PathLike[str], *, with_trial: bool) -> None:
     try:
         obstacle = _obstacle(path)
+        if with_trial and not obstacle and not _is_stream(path):
+            # Permissions do not tell of a full disk, a quota or a file system that takes no files.
+            with tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent) as file:
+                file.write(b"\0")
     except OSError as error:
         obstacle = error.strerror
     if obstacle:
@@ -29,7 +38,7 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     A symbolic link is followed. A device or a pipe cannot be replaced, and is written directly.
     """
-    check_writable(path)
+    _refuse_obstacle(path, with_trial=False)
     target = Path(os.path.realpath(path))
     # Not derived from the target's name, which may already be as long as a name can be.
     temporary = target.parent / f".gspen-{secrets.token_hex(8)}.tmp"

@@ -21,6 +21,7 @@ _KEY = "gspen"
 _HEADER_START = 8  # The JSON header follows its length, a little-endian 64-bit integer.
 _ALTERED = "the model file is damaged: it was altered after it was saved"
 _CUT_SHORT = "the model file is cut short; copy or save it again"
+_MALFORMED = (SafetensorError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def write_model(
@@ -42,7 +43,9 @@ def write_model(
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The description and the arrays, which are writable and independent of the file."""
     try:
-        return _unpack(Path(path).read_bytes())
+        with Path(path).open("rb") as file:
+            _check_start(start := file.read(_HEADER_START + 2))  # A wrong file may be huge.
+            return _unpack(start + file.read())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
@@ -56,7 +59,7 @@ def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise InputError("this safetensors file is not a gspen model")
     try:
         record = json.loads(metadata[_KEY])
-        if record["format_version"] > FORMAT_VERSION:
+        if record["format_version"] > FORMAT_VERSION and not _was_older(record, content):
             raise InputError(
                 f"the model file has format version {record['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade gspen"
@@ -67,22 +70,37 @@ def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if record.pop("sha256") != _checksum(record, arrays):
             raise InputError(_ALTERED)
         return record["description"], arrays
-    except (SafetensorError, json.JSONDecodeError, LookupError, TypeError):
+    except InputError:
+        raise
+    except _MALFORMED:
         raise InputError(_ALTERED) from None
+
+
+def _was_older(record: dict[str, Any], content: bytes) -> bool:
+    """Whether the checksum shows that only the version's number has changed."""
+    try:
+        arrays, rest = load(content), {key: record[key] for key in record if key != "sha256"}
+        older = (rest | {"format_version": n} for n in range(1, FORMAT_VERSION + 1))
+        return any(_checksum(each, arrays) == record["sha256"] for each in older)
+    except _MALFORMED:
+        return False
+
+
+def _check_start(start: bytes) -> None:
+    if not start:
+        raise InputError("the file is empty")
+    if not start.startswith(b'\0\0\0\0{"', _HEADER_START - 4):
+        raise InputError("not a gspen model file; those are written by `save` or `gspen train`")
 
 
 def _read_header(content: bytes) -> tuple[dict[str, Any], int]:
     """The safetensors header, whose metadata the library gives only by mapping the file."""
-    if not content:
-        raise InputError("the file is empty")
-    if not content.startswith(b'\0\0\0\0{"', _HEADER_START - 4):
-        raise InputError("not a gspen model file; those are written by `save` or `gspen train`")
     end = _HEADER_START + int.from_bytes(content[:_HEADER_START], "little")
     if end > len(content):
         raise InputError(_CUT_SHORT)
     try:
         return json.loads(content[_HEADER_START:end]), len(content) - end
-    except ValueError:
+    except _MALFORMED:
         raise InputError(_ALTERED) from None
 
 

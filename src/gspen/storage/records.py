@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gspen.storage.checks import check_indices, require
+
 
 def flatten(item: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """Describe `item`, and add its arrays to `arrays`, under names that begin with `name`."""
@@ -34,11 +36,20 @@ def rebuild(description: Any, arrays: dict[str, np.ndarray], kinds: Iterable[typ
     if "array" in description:
         return arrays.pop(description["array"])
     if "csr" in description:
-        parts = tuple(rebuild(description["csr"], arrays, kinds))
-        matrix = sparse.csr_array(parts, tuple(description["shape"]))
-        matrix.check_format()
-        return matrix
+        return _sparse(rebuild(description["csr"], arrays, kinds), *description["shape"])
     kind = {each.__name__: each for each in kinds}[description["kind"]]
     return kind(
         **{key: rebuild(each, arrays, kinds) for key, each in description["fields"].items()}
     )
+
+
+def _sparse(parts: list[np.ndarray], height: int, width: int) -> sparse.csr_array:
+    """SciPy's own check rounds indices, and trusts the rows of a matrix that ends up empty."""
+    values, columns, starts = parts
+    whole = all(each.dtype in (np.int32, np.int64) for each in (columns, starts))
+    require(whole, "a sparse matrix's indices are not whole numbers")
+    fits = starts.shape == (height + 1,) and values.shape == columns.shape == (starts[-1],)
+    ordered = fits and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
+    require(ordered, "a sparse matrix's rows do not match its entries")
+    check_indices("a sparse matrix", columns, width)
+    return sparse.csr_array((values, columns, starts), (height, width))
