@@ -156,19 +156,18 @@ def test_a_hierarchy_and_a_rules_file_are_reported_and_never_broken(run):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("train wide.csv --out out", "wide.csv: 2 columns could be features"),
         ("train train.csv --out out --valid wide.csv", "wide.csv: there is no column 'body'"),
-        ("train train.csv --out out --valid tree.arff", "tree.arff: the model takes texts"),
+        ("train train.csv --out out --valid tree.arff", "tree.arff: there is no column for"),
         ("train train.csv --out out --rules clash.csv", "clash.csv: rule ('excludes', 'child'"),
         ("train train.csv --out out --rules wide.csv", "wide.csv, line 1: the row starts with"),
         ("train train.csv --out out --rules absent.csv", "cannot read absent.csv"),
         ("train tree.arff --out out --rules clash.csv", "clash.csv: the rules never allow label"),
         ("train tree.arff --out clash.csv --rules clash.csv", "would overwrite the input"),
-        ("train tree.arff --out out --encoder tfidf", "--encoder is for a CSV of texts"),
+        ("train tree.arff --out out --encoder tfidf", "--encoder is for texts or pictures"),
         ("train tags.npz --out out --rules clash.csv", "--rules is for label sets"),
         ("predict texts.gspen tree.arff", "tree.arff: the model takes texts"),
-        ("predict tree.gspen test.csv", "test.csv: the model takes numeric features"),
-        ("evaluate tree.gspen tree.arff --separator ;", "--separator is for a CSV of texts"),
+        ("predict tree.gspen test.csv", "test.csv: there is no column 'x'"),
+        ("evaluate tree.gspen tree.arff --separator ;", "a separator is for a table's"),
     ],
 )
 def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):

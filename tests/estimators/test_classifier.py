@@ -263,7 +263,7 @@ def test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe(
         ({"X": sparse.csr_array(changed(X, (7, 2), 1e300))}, r"X\[7, 2\] is infinity"),
         ({"X": np.ma.masked_equal(X, X[7, 2])}, r"X\[7, 2\] is NaN"),
         ({"X": X[:, 0]}, "X must be a matrix"),
-        ({"X": frame(X).assign(day=pd.Timestamp("2020"))}, "X must be a matrix"),
+        ({"X": frame(X).assign(day=[[1]] * 200)}, "one number, date or text per row"),
         ({"X": X[:-1]}, "X has 199 rows, but y has 200"),
         ({"y": changed(y, (4, 1), -1)}, r"y\[4, 1\] is -1"),
         ({"y": y[:, 0]}, "a column per label"),

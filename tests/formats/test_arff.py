@@ -12,16 +12,36 @@ from gspen.formats import read
 ATTRIBUTES = ["size numeric", "colour {red,blue}", "tag {0,1}"]
 
 
-def test_a_dense_file_gives_arrays_and_each_columns_role(arff):
+def test_a_dense_file_gives_features_and_each_columns_role(arff):
     attributes = ["id string", *ATTRIBUTES, "wet {1,0}", "day date 'yyyy-MM-dd HH'"]
     rows = ["a,1.5,blue,1,1,'2020-01-02 03'", "?,-2e3,red,0,0,?"]
     data = read(arff(attributes, *rows), labels="tag")
-    assert data.X.tolist() == [[1.5, 0, 1, 1], [-2000, 1, 0, 0]]
-    assert data.y.tolist() == [[1], [0]]
-    assert (data.X.dtype, data.y.dtype, data.weights) == (np.float32, np.int32, None)
-    assert data.feature_names == ["size", "colour=red", "colour=blue", "wet"]
-    assert data.feature_columns == ["size", "colour", "wet"]
-    assert data.ignored == {"id": "string column", "day": "date column"}
+    assert data.X.iloc[:, :4].to_numpy().tolist() == [[1.5, 0, 1, 1], [-2000, 1, 0, 0]]
+    assert list(map(str, data.X["day"])) == ["2020-01-02 03:00:00", "NaT"]
+    assert (data.y.tolist(), data.y.dtype, data.weights) == ([[1], [0]], np.int32, None)
+    assert data.feature_names == ["size", "colour=red", "colour=blue", "wet", "day"]
+    assert data.feature_columns == ["size", "colour", "wet", "day"]
+    assert (data.ignored, data.ids) == ({"id": "copied to predictions"}, ["a", ""])
+
+
+@pytest.mark.parametrize("rows", [("?,blue,1", "2,?,0"), ("{0 ?,1 blue,2 1}", "{0 2,1 ?}")])
+def test_a_missing_feature_is_nan_in_a_data_frame(arff, rows):
+    found = read(arff(ATTRIBUTES, *rows), labels="tag").X.to_numpy()
+    np.testing.assert_array_equal(found, [[np.nan, 0, 1], [2, np.nan, np.nan]])
+
+
+def test_a_date_has_the_pattern_and_the_zone_that_it_declares(arff):
+    attributes = ["d date \"dd/MM/yy'T'HH Z\"", "tag {0,1}"]
+    data = read(arff(attributes, "'01/02/99T03 +0100',1", "'01/02/99T03 UTC',0"), labels="tag")
+    assert list(map(str, data.X["d"])) == ["1999-02-01 02:00:00", "1999-02-01 03:00:00"]
+    with pytest.raises(InputError, match="line 5: '1999' in column 'd' is not a date of the form"):
+        read(arff(attributes, "1999,1"), labels="tag")
+
+
+def test_strings_are_texts_unless_they_are_keys(arff):
+    path = arff(["key string", "body string", "tag {0,1}"], "k1,'so good',1", "k2,?,0")
+    data = read(path, labels="tag")
+    assert (data.X, data.ignored) == (["so good", ""], {"key": "string column"})
 
 
 def test_sparse_empty_and_dense_rows_mix_into_a_sparse_matrix(arff):
@@ -86,8 +106,6 @@ def test_comments_quotes_tabs_and_case_are_understood(tmp_path):
         (",red,1", "'' in column 'size' is not a number"),
         ("1,Red,1", "'Red' is not a value of column 'colour'; the header declares 'red,blue'"),
         ("1,'red,1", 'the quotes in "\'red" do not pair up'),
-        ("?,red,1", "column 'size' holds ? (missing)"),
-        ("{1 ?}", "column 'colour' holds ? (missing)"),
         ("nan,red,1", "column 'size' holds a value that is not finite"),
         ("{0 -1e39}", "column 'size' holds -1e+39"),
         ("1,red,1,{-1}", "a row's weight must be a number, at least 0"),

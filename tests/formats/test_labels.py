@@ -26,7 +26,7 @@ def test_labels_are_given_by_name_number_range_or_pattern(arff, labels, expected
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ("TAG_a,tag_b", "'tag_b', which matches no column"),
+        ("TAG_a,tag_c", "'tag_c', which matches no column"),
         ("0", "numbered 1 to 5"),
         ("4-6", "numbered 1 to 5"),
         ([], "names no labels"),

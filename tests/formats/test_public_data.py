@@ -3,6 +3,8 @@ import re
 import numpy as np
 import pytest
 from scipy.io.arff import loadarff
+from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from gspen.formats import read
 from gspen.formats.arff import read_arff
@@ -51,3 +53,11 @@ def test_sparse_sets_have_their_published_sizes_and_every_entry(
     rows = re.findall(r"^\{.*", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
     ones = [[int(index) for index in re.findall(r"(\d+) 1", row)] for row in rows]
     assert [np.flatnonzero(row).tolist() for row in np.c_[data.X.toarray(), data.y]] == ones
+
+
+@pytest.mark.parametrize("name", ["svmlight_multilabel", "yeast_test", "yeast_train"])
+def test_libsvm_agrees_with_scikit_learn(data_folder, name):
+    path = data_folder / "formats" / "libsvm" / f"{name}.txt"
+    data, (X, sets) = read(path), load_svmlight_file(path, multilabel=True, dtype=np.float32)
+    np.testing.assert_array_equal(data.X.toarray(), X.toarray())
+    np.testing.assert_array_equal(data.y, MultiLabelBinarizer().fit_transform(sets))

@@ -8,7 +8,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import read_texts_for_model
+from gspen.formats import Expected, read_for_model, stream_for_model
 
 
 @pytest.fixture
@@ -25,8 +25,9 @@ def sets(data):
 
 
 def for_model(path, *, text="text", names=("b", "a"), labelled=True, **layout):
-    return read_texts_for_model(
-        path, text_column=text, label_names=list(names), labelled=labelled, **layout
+    model = Expected(text and [text], None, list(names))
+    return (
+        read_for_model(path, model, **layout) if labelled else next(stream_for_model(path, model))
     )
 
 
@@ -81,9 +82,6 @@ def test_empty_rows_are_skipped_in_labelled_data_and_kept_for_prediction(table):
         (["text,topics", "x,a"], {"labels": "topic"}, "'topic', which matches no column"),
         (["text,labels,tags", "x,a,b"], {}, "any of 'labels', 'tags' could hold"),
         (["id,labels", "x,a"], {}, "no column of texts"),
-        (["title,body,labels", "x,y,a"], {}, "2 columns could be features .'title', 'body'"),
-        (["size,labels", '"1,5",a', "2e3,a", "NA,b"], {}, "column 'size' holds numbers"),
-        (["text,a,b", "x,0,1"], {"labels": "a,b"}, "a column per label is read only from ARFF"),
         (["text,labels", ",a"], {}, "every text in column 'text' is empty"),
         (["text,labels", "x,"], {}, "names no label at all"),
         (["text,labels", "x,a|b", "y,a;b"], {}, "line 3: the labels hold ';' here and .* line 2"),

@@ -201,7 +201,7 @@ def test_a_reading_that_is_probably_not_the_intended_one_is_warned_of(write):
         ('{"tokens": ["a"], "tags": [true]}', None, "line 1: a tag must be"),
         ('{"tokens": ["\\ud83d"], "tags": ["O"]}', None, "line 1: .*surrogate"),
         ('{"tokens": ["a"], "tags": [1], "labels": [1]}', None, "any of"),
-        ('{"text": "a", "labels": ["x"]}', None, "no record has 'tokens'"),
+        ('{"text": "a", "tags": ["B-X"]}', None, "no record has 'tokens'"),
     ],
 )
 def test_faults_are_named(write, text, labels, message):

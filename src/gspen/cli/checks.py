@@ -20,7 +20,7 @@ def check_enough(path: Path, labelled: int, *, to_split: bool = False) -> None:
 def check_no_layout(layout: Layout) -> None:
     for name, value in layout.items():
         if value is not None:
-            raise InputError(f"--{name} is for a CSV of texts, but this model does not take texts")
+            raise InputError(f"--{name} is for tables of label sets, but this model tags sequences")
 
 
 def check_no_separator(layout: Layout) -> None:

@@ -13,31 +13,38 @@ from typing import Any
 
 import numpy as np
 
-from gspen.cli.checks import Layout, check_enough, check_no_layout
+from gspen.cli.checks import Layout, check_enough
 from gspen.decoding.rules import Rules
-from gspen.encoders.images import Pictures
+from gspen.encoders.columns import column_kinds
 from gspen.errors import InputError
 from gspen.estimators.classifier import MultiLabelClassifier
-from gspen.formats import Dataset, read_for_model, read_rules, read_texts_for_model
+from gspen.formats import Dataset, Expected, read_for_model, read_rules, stream_for_model
+from gspen.formats.dataset import NOTATION
+from gspen.formats.notation import Notation
 from gspen.metrics import label_set_metrics
 
 _DECIMALS = 6
+_ROLES = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 # How a cell that a spreadsheet would run begins. A signed number is only a number.
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 
 def describe(data: Dataset) -> str:
     if isinstance(data.X, list):
-        unit, features = (
-            "labels",
-            f"{'pictures' if _has_pictures(data) else 'texts'}: {data.feature_columns[0]}",
-        )
+        features = [f"{'pictures' if _has_pictures(data) else 'texts'}: {data.feature_columns[0]}"]
+    elif kinds := column_kinds(data.X):
+        features = [
+            f"{role}: {_some([name for name in kinds if kinds[name] == kind], 'columns')}"
+            for kind, role in _ROLES.items()
+            if kind in kinds.values()
+        ]
     else:
-        unit, features = "columns", f"features: {_some(data.feature_columns, 'columns')}"
+        features = [f"features: {_some(data.feature_columns, 'columns')}"]
+    unit = "labels" if data.label_source.startswith(("column ", "the start")) else "columns"
     lines = [
         f"{len(data.y):,} examples",
         f"labels, from {data.label_source}: {_some(data.label_names, unit)}",
-        features,
+        *features,
         *(
             f"ignored: {name or 'the unnamed column'} ({reason})"
             for name, reason in data.ignored.items()
@@ -51,16 +58,15 @@ def fit(
 ) -> MultiLabelClassifier:
     if "scheme" in settings:
         raise InputError(f"--scheme is for sequences, but {path} holds label sets")
-    if "encoder" in settings and not isinstance(data.X, list):
-        raise InputError(
-            f"--encoder is for a CSV of texts or pictures, but {path} holds numeric features"
-        )
+    has_texts = isinstance(data.X, list) or "text" in column_kinds(data.X).values()
+    if "encoder" in settings and not has_texts:
+        raise InputError(f"--encoder is for texts or pictures, but {path} holds neither")
     settings = {**settings, "rules": _rules(data, settings.get("rules")) or None}
     usable = ~np.isnan(data.y).all(1) & (True if data.weights is None else data.weights > 0)
     check_enough(path, int(usable.sum()), to_split=valid is None)
     X_val = y_val = None
     if valid is not None:
-        held = _read_like(data, valid, layout)
+        held = read_for_model(valid, _expected_like(data), **layout)
         _check_scorable(held, valid)
         if unseen := held.label_names[len(data.label_names) :]:
             message = f"{valid}: labels unseen in training are ignored: {', '.join(unseen)}"
@@ -82,16 +88,40 @@ def predict(
 ) -> Iterator[str]:
     if form == "csv" and top is not None:
         raise InputError("--top goes with --format jsonl; a CSV has a column for every label")
-    data = _read(classifier, path, {}, labelled=False)
-    probabilities, chosen = classifier.set_params(verbose=True)._predict(data.X)
-    names = np.array(classifier.label_names_, dtype=object)
-    if form == "csv":
-        # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
-        yield _csv_line(
-            [*(["id"] if data.ids else []), "labels", *(f"p({name})" for name in names)]
+    model = _expected(classifier)
+    classifier.set_params(verbose=model.pictures)
+    for batch, data in enumerate(stream_for_model(path, model)):
+        probabilities, chosen = classifier._predict(data.X)
+        if form == "csv" and not batch:
+            # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
+            headings = (f"p({name})" for name in model.label_names)
+            yield _csv_line([*(["id"] if data.ids else []), "labels", *headings])
+        yield from _lines(data.ids, model.label_names, probabilities, chosen, form, top)
+
+
+def read_labelled(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> Dataset:
+    """X as the classifier takes it. y has its labels, and then any others of the file."""
+    data = read_for_model(path, _expected(classifier), **layout)
+    unseen = data.label_names[len(classifier.label_names_) :]
+    if not classifier._labels_named and not all(name.isdecimal() for name in unseen):
+        raise InputError(
+            f"{path}: the model's labels have no names, so list them by number, from 0"
         )
+    _check_scorable(data, path)
+    return data
+
+
+def _lines(
+    ids: list[str] | None,
+    label_names: list[str],
+    probabilities: np.ndarray,
+    chosen: np.ndarray,
+    form: str,
+    top: int | None,
+) -> Iterator[str]:
+    names = np.array(label_names, dtype=object)
     for index, (on, row) in enumerate(zip(chosen == 1, probabilities, strict=True)):
-        key = {"id": data.ids[index]} if data.ids else {}
+        key = {"id": ids[index]} if ids else {}
         if form == "csv":
             labels = json.dumps(names[on].tolist(), ensure_ascii=False)
             figures = (f"{belief:.{_DECIMALS}f}" for belief in row)
@@ -104,8 +134,7 @@ def predict(
 
 
 def evaluate(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> dict[str, float]:
-    data = _read(classifier, path, layout, labelled=True)
-    _check_scorable(data, path)
+    data = read_labelled(classifier, path, layout)
     if unseen := data.label_names[len(classifier.label_names_) :]:
         warnings.warn(
             f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=1
@@ -133,51 +162,20 @@ def _rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
     return rules
 
 
-def _read_like(data: Dataset, path: Path, layout: Layout) -> Dataset:
+def _expected(classifier: MultiLabelClassifier) -> Expected:
+    return classifier._reader.expected(classifier.label_names_, classifier._labels_named)
+
+
+def _expected_like(data: Dataset) -> Expected:
+    """What a model will expect, once it is trained on this."""
+    names, labels = data.feature_names, data.label_names
     if isinstance(data.X, list):
-        return read_texts_for_model(
-            path,
-            text_column=data.feature_names[0],
-            label_names=data.label_names,
-            labelled=True,
-            pictures=_has_pictures(data),
-            **layout,
-        )
-    return read_for_model(
-        path,
-        feature_names=data.feature_names,
-        num_features=len(data.feature_names),
-        label_names=data.label_names,
-        labelled=True,
-    )
-
-
-def _read(
-    classifier: MultiLabelClassifier, path: Path, layout: Layout, *, labelled: bool
-) -> Dataset:
-    if classifier._texts is not None:
-        data = read_texts_for_model(
-            path,
-            text_column=classifier._feature_names[0] if classifier._feature_names else None,
-            label_names=classifier.label_names_,
-            labelled=labelled,
-            pictures=isinstance(classifier._texts, Pictures),
-            **layout,
-        )
-        if not classifier._labels_named and data.label_names[len(classifier.label_names_) :]:
-            raise InputError(
-                f"{path}: the model's labels have no names, so list them by number, from 0"
-            )
-        return data
-    check_no_layout(layout)
-    return read_for_model(
-        path,
-        feature_names=classifier._feature_names,
-        num_features=classifier.n_features_in_,
-        label_names=classifier.label_names_,
-        labelled=labelled,
-        labels_named=classifier._labels_named,
-    )
+        return Expected(names, None, labels, pictures=_has_pictures(data))
+    if not hasattr(data.X, "iloc"):
+        return Expected(names, len(names), labels, usual=np.ravel(data.X.mean(0)))
+    kinds = [{"O": "text", "M": "date"}.get(each.kind, "number") for each in data.X.dtypes]
+    notation = Notation(*data.X.attrs.get(NOTATION, ()))
+    return Expected(names, len(names), labels, kinds=kinds, notation=notation)
 
 
 def _check_scorable(data: Dataset, path: Path) -> None:

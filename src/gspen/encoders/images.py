@@ -75,7 +75,7 @@ class Pictures(Reference[Vision]):
         return {"kind": "pictures", **description}, arrays
 
     def __call__(
-        self, paths: Sequence[Any], *, training: bool = False, verbose: bool = False
+        self, paths: Sequence[Any], /, *, training: bool = False, verbose: bool = False
     ) -> np.ndarray:
         """Every file is checked before the first is encoded."""
         model = self.loaded()

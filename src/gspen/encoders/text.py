@@ -17,7 +17,7 @@ from gspen.matrices import Matrix
 class TextEncoder(Protocol):
     """Picklable, and safe to call from several threads."""
 
-    def __call__(self, texts: Sequence[str]) -> Matrix:
+    def __call__(self, texts: Sequence[str], /) -> Matrix:
         """A float32 row per text."""
 
     def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

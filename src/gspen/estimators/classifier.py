@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gspen.decoding.rules import Rules
 from gspen.encoders.features import Scaler
-from gspen.encoders.text import TextEncoder, restore_text_encoder
+from gspen.encoders.text import TextEncoder
 from gspen.energies.gradient import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.estimators import label_inputs, predictor, stages
-from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out, take_arrays
+from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out
 from gspen.estimators.inputs import as_label_sets, as_weights
 from gspen.estimators.label_inputs import Reader, count_rows, labels_like, useful_rows
 from gspen.estimators.predictor import Prediction, padded, with_nan
@@ -297,20 +297,14 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         return LabelSetModel(scaler, graph, num_states)
 
     def _describe_more(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-        texts = None
-        if self._texts is not None:
-            texts, own = self._texts.describe()
-            arrays.update({f"texts.{name}": array for name, array in own.items()})
         return {
-            "features": {"width": self._reader.width, "names": self._feature_names, "texts": texts},
+            "features": self._reader.describe(arrays),
             "ensemble": flatten(self._ensemble, "ensemble", arrays),
             "decoder": flatten(self._decoder, "decoder", arrays),
         }
 
     def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        features, own = description["features"], take_arrays(arrays, "texts.")
-        texts = features["texts"] and restore_text_encoder(features["texts"], own, self.device)
-        self._reader = Reader(features["width"], features["names"], texts)
+        self._reader = Reader.restore(description["features"], arrays, self.device)
         self._ensemble = rebuild(description["ensemble"], arrays, ensemble.SAVED)
         self._decoder = rebuild(description["decoder"], arrays, predictor.SAVED)
         self._rules = Rules(self.rules or (), description["fitted"]["label_names_"])

@@ -23,24 +23,30 @@ def column_names(table: Any) -> list[str] | None:
     return None if all(isinstance(name, Integral) for name in names) else list(map(str, names))
 
 
-def as_features(table: Any, name: str, columns: Sequence[str] | None = None) -> Matrix:
-    """A finite float32 array or CSR array. A data frame's columns are put in the given order."""
+def as_features(
+    table: Any, name: str, columns: Sequence[str] | None = None, *, gaps: bool = False
+) -> Matrix:
+    """A finite float32 array or CSR array. A data frame's columns are put in the given order.
+
+    With `gaps`, the table is a data frame whose missing values become NaN.
+    """
     table = in_order(table, name, columns, keep_others=False)
     try:
-        matrix = _as_float32(table)
+        matrix = _as_float32(table.astype(float) if gaps else table)
     except (TypeError, ValueError) as error:
         kind = InputTypeError if isinstance(error, TypeError) else InputError
         raise kind(f"{name} must be a matrix of numbers, a row per example: {error}") from None
     if sparse.issparse(matrix):
         matrix = sparse.csr_array(matrix, copy=not matrix.has_canonical_format)
         matrix.sum_duplicates()
-    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+    is_fault = np.isinf if gaps else lambda values: ~np.isfinite(values)
+    if is_fault(matrix.data if sparse.issparse(matrix) else matrix).any():
         entries = sparse.coo_array(matrix)
-        first = np.isfinite(entries.data).argmin()
+        first = is_fault(entries.data).argmax()
         found = "NaN" if np.isnan(entries.data[first]) else "infinity, or too large for float32"
         raise InputError(
             f"{name}[{entries.row[first]}, {entries.col[first]}] is {found}; "
-            "features must be finite, so fill in missing ones first"
+            "features must be finite, so fill in missing ones or give a data frame"
         )
     return matrix
 

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +11,16 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from gspen.decoding.rules import Rules
+from gspen.encoders.columns import Columns, is_mixed
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
-from gspen.encoders.text import TextEncoder, as_texts, fit_text_encoder
+from gspen.encoders.text import TextEncoder, as_texts, fit_text_encoder, restore_text_encoder
 from gspen.errors import InputError
+from gspen.estimators.base import take_arrays
 from gspen.estimators.inputs import as_features, as_label_sets, as_weights, column_names, in_order
-from gspen.formats import read_rules
+from gspen.formats import Expected, read_rules
+from gspen.formats.dataset import NOTATION, as_frame
+from gspen.formats.matrices import columns_of, without_gaps
+from gspen.formats.notation import Notation
 from gspen.regions import UNKNOWN
 from gspen.scorers.foreign import reads_columns, reads_text
 
@@ -28,6 +33,9 @@ class Reader:
     names: list[str] | None
     texts: TextEncoder | None = None
     untouched: bool = False  # The caller's own classifier gets X as it was given.
+    columns: Columns | None = None  # For a data frame with more than numbers, or with gaps.
+    usual: np.ndarray | None = None  # For a matrix: each feature's mean, which fills later gaps.
+    notation: Notation = field(default_factory=Notation)
 
     @classmethod
     def fitted(
@@ -35,22 +43,68 @@ class Reader:
     ) -> tuple[Self, Any]:
         names, own = column_names(X), base is not None and encoder is None
         as_table = own and hasattr(X, "columns") and reads_columns(base)
-        texts = None if as_table else as_texts(X, "X")
+        notation = Notation(*getattr(X, "attrs", {}).get(NOTATION, ()))
+        texts = None if as_table else as_texts(_blanked(X), "X")
         takes_names = encoder == "tfidf" or (own and reads_text(base))
         if not (as_table or takes_names) and (paths := as_paths(X, texts)):
             pictures = Pictures.named(os.fspath(encoder or DEFAULT_ENCODER), device)
             return cls(None, names, pictures), pictures(paths, training=True, verbose=verbose)
+        if not texts and not own and is_mixed(X):
+            frame = in_order(X, "X", None, keep_others=False)
+            if names and (kept := [name for name in names if name.lower() != "id"]):
+                frame, names = in_order(X, "X", kept, keep_others=False), kept
+            columns, features = Columns.fit(frame, encoder, device)
+            return cls(frame.shape[1], names, columns=columns, notation=notation), features
         if not texts:
             if encoder is not None:
                 raise InputError(f"encoder={encoder!r} is for texts or pictures, but X has neither")
-            features = as_features(X, "X") if base is None else _as_given(X, "X")
-            if base is None:
-                _warn_of_lost_digits(X, features)
-            return cls(features.shape[1], names, untouched=base is not None), features
+            if base is not None:
+                features = _as_given(X, "X")
+                return cls(features.shape[1], names, untouched=True), features
+            features = as_features(X, "X")
+            _warn_of_lost_digits(X, features)
+            usual = _means(features)
+            return cls(features.shape[1], names, usual=usual, notation=notation), features
         if own and reads_text(base):
             return cls(None, names, untouched=True), texts
         encode, features = fit_text_encoder(texts, encoder, device)
         return cls(None, names, encode), features
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], device: str) -> Self:
+        own = take_arrays(arrays, "texts.")
+        texts = saved["texts"] and restore_text_encoder(saved["texts"], own, device)
+        own = take_arrays(arrays, "columns.")
+        columns = Columns.restore(saved["columns"], own, device) if "columns" in saved else None
+        usual = take_arrays(arrays, "features.").get("usual")
+        if usual is not None and usual.shape != (saved["width"],):
+            raise ValueError("it has not one mean for each feature")
+        notation = Notation(*saved.get("notation", ()))
+        if not all(isinstance(habit, str | None) for habit in notation):
+            raise ValueError("its notation of numbers and dates is not text")
+        return cls(saved["width"], saved["names"], texts, False, columns, usual, notation)
+
+    def describe(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        saved: dict[str, Any] = {"width": self.width, "names": self.names, "texts": None}
+        for key, encoder in (("texts", self.texts), ("columns", self.columns)):
+            if encoder is not None:
+                saved[key], own = encoder.describe()
+                arrays.update({f"{key}.{name}": array for name, array in own.items()})
+        if self.usual is not None:
+            arrays["features.usual"] = self.usual
+        return saved | {"notation": list(self.notation)}
+
+    def expected(self, label_names: list[str], labels_named: bool = True) -> Expected:
+        """What a file must give."""
+        names, kinds = self.names, None
+        if self.columns is not None:
+            found = self.columns.columns
+            names = [column.name for column in found]
+            kinds = ["text" if column.kind == "category" else column.kind for column in found]
+        pictures = isinstance(self.texts, Pictures)
+        return Expected(
+            names, self.width, label_names, labels_named, kinds, self.usual, self.notation, pictures
+        )
 
     def __call__(self, X: Any, name: str, verbose: bool = False) -> Any:
         if isinstance(self.texts, Pictures):
@@ -59,19 +113,54 @@ class Reader:
                 raise InputError(f"{name} must be a list of pictures' paths, as in training")
             return self.texts(paths, verbose=verbose)
         if self.width is None:
-            if (texts := as_texts(in_order(X, name, self.names, keep_others=False), name)) is None:
+            X = _blanked(in_order(X, name, self.names, keep_others=False))
+            if (texts := as_texts(X, name)) is None:
                 raise InputError(f"{name} must be a list of texts, as in training")
             return texts if self.texts is None else self.texts(texts)
+        if self.columns is not None:
+            own = [column.name for column in self.columns.columns]
+            names = own if self.names or {*own} <= {*(column_names(X) or ())} else None
+            table = _as_given(in_order(X, name, names, keep_others=False), name, object)
+            return self.columns(_framed(self._checked(table, name)), name)
         if self.untouched:
-            features = _as_given(in_order(X, name, self.names, keep_others=False), name)
-        else:
-            features = as_features(X, name, self.names)
+            table = _as_given(in_order(X, name, self.names, keep_others=False), name)
+            return self._checked(table, name)
+        if self.usual is None or not is_mixed(X):
+            return self._checked(as_features(X, name, self.names), name)
+        features = self._checked(as_features(X, name, self.names, gaps=True), name)
+        names = self.names or list(map(str, X.columns))
+        return without_gaps(features, self.usual, names, lambda cause: f"{name}: {cause}")
+
+    def _checked(self, features: Any, name: str) -> Any:
         if features.shape[1] != self.width:
             raise InputError(
                 f"{name} has {features.shape[1]} features, but MultiLabelClassifier is expecting "
                 f"{self.width} features as input"
             )
         return features
+
+
+def _means(features: Any) -> NDArray[np.float32]:
+    if sparse.issparse(features):
+        sums = np.bincount(features.indices, features.data, features.shape[1])
+    else:
+        sums = features.sum(0, dtype=float)
+    return (sums / max(features.shape[0], 1)).astype(np.float32)
+
+
+def _blanked(X: Any) -> Any:
+    """A data frame of one column of texts, with an empty one for each that is missing."""
+    if is_mixed(X) and X.shape[1] == 1 and any(isinstance(x, str) for x in X.iloc[:, 0]):
+        return X.astype(object).where(X.notna(), "")
+    return X
+
+
+def _framed(table: Any) -> Any:
+    if hasattr(table, "iloc"):
+        return table
+    if sparse.issparse(table):
+        return as_frame({str(at): column for at, column in enumerate(columns_of(table))})
+    return as_frame({str(at): column for at, column in enumerate(table.T)}).infer_objects()
 
 
 def _warn_of_lost_digits(X: Any, features: Any) -> None:
@@ -87,8 +176,8 @@ def _warn_of_lost_digits(X: Any, features: Any) -> None:
             )
 
 
-def _as_given(X: Any, name: str) -> Any:
-    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X)
+def _as_given(X: Any, name: str, dtype: Any = None) -> Any:
+    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X, dtype)
     if table.ndim != 2:
         raise InputError(f"{name} must be a matrix, a row per example; got {table.ndim} axes")
     return table

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+NOTATION = "gspen.notation"
+"""The key, in a data frame's `attrs`, of how its file wrote numbers and dates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -12,7 +14,8 @@ class Dataset:
     """Examples with their labels, and the role that each column of the file was given.
 
     Attributes:
-        X: [n, features] float32; CSR if the file has sparse rows. From a CSV, n texts or paths.
+        X: [n, features] float32, CSR if the file has sparse rows; or n texts or paths; or a data
+            frame, from a table or from ARFF with missing values, strings or dates.
         y: [n, labels] of 0 and 1: int32, or float32 with NaN if some label is unknown.
         label_names: one per column of y.
         feature_names: one per column of X; a nominal column gives a `name=value` per value.
@@ -21,10 +24,10 @@ class Dataset:
         feature_columns: the file's columns that X was made from.
         ignored: the file's other columns, each with the reason.
         rules: ("implies", child, parent) for each nested label of a Mulan XML.
-        ids: the cells of a CSV's `id` column, or None.
+        ids: the cells of the `id` column, or None.
     """
 
-    X: np.ndarray | sparse.csr_array | list[Any]
+    X: Any
     y: np.ndarray
     label_names: list[str]
     feature_names: list[str]
@@ -40,3 +43,9 @@ class Dataset:
             return f"Dataset({len(self.X)} texts, {len(self.label_names)} labels)"
         examples, features = self.X.shape
         return f"Dataset({examples} examples, {features} features, {len(self.label_names)} labels)"
+
+
+def as_frame(columns: dict[str, Any]) -> Any:
+    import pandas as pd  # Slow to import, and most files do without it.
+
+    return pd.DataFrame(columns)

@@ -1,45 +1,42 @@
 """The records of a CSV file, each with its line."""
 
 import csv
-import io
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from gspen.formats.limits import LONGEST_LINE
 from gspen.formats.table import located_error
+from gspen.formats.text import TextFile
 
-_DELIMITERS = ",\t;"
-_EXCEL_HINT = re.compile(r"sep=([^\w\n\"])[,;\t]*\n", re.IGNORECASE)
-_LONGEST_CELL = 2**31 - 1
+DELIMITERS = ",\t;"
+_EXCEL_HINT = re.compile(r"sep=([^\w\n\"])[,;\t]*", re.IGNORECASE)
 
 
 class Record(NamedTuple):
     line: int  # Where it starts; a quoted cell may span lines.
     cells: list[str]
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(map(str.strip, self.cells))
 
-def records(path: Path, text: str, fits: Callable[[list[str]], bool]) -> Iterator[Record]:
-    """Every record, with no cells for a blank line.
 
-    The delimiter is that of Excel's `sep=` line, or else the one that splits the first record
-    best: into cells that pass `fits`, and then into the most.
-    """
+def declared_delimiter(source: TextFile) -> str | None:
+    """That of Excel's `sep=` line."""
+    hint = _EXCEL_HINT.fullmatch(next(source.lines(), ""))
+    return hint[1] if hint else None
+
+
+def split(source: TextFile, delimiter: str) -> Iterator[Record]:
+    """Every record, with no cells for a blank line."""
     # The limit is the whole process's, and its default of 128 KB would refuse a long document.
-    csv.field_size_limit(_LONGEST_CELL)
-    if hint := _EXCEL_HINT.match(text):
-        return _split(path, "\n" + text[hint.end() :], hint[1])
-    first = re.search(r"^.*\w.*", text, re.MULTILINE)
-
-    def merit(delimiter: str) -> tuple[bool, int]:
-        cells = next(csv.reader([first[0] if first else ""], delimiter=delimiter), [])
-        return fits([cell.strip() for cell in cells]), len(cells)
-
-    return _split(path, text, max(_DELIMITERS, key=merit))
-
-
-def _split(path: Path, text: str, delimiter: str) -> Iterator[Record]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    lines = (
+        "\n" if not at and _EXCEL_HINT.fullmatch(text) else f"{text}\n"
+        for at, text in enumerate(source.lines())
+    )
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
     line = 1
     try:
         for cells in reader:
@@ -47,7 +44,7 @@ def _split(path: Path, text: str, delimiter: str) -> Iterator[Record]:
             line = reader.line_num + 1
     except csv.Error:
         raise located_error(
-            path,
+            source.path,
             line,
             "a cell opens with a quote, but does not end with one; put the whole cell in quotes, "
             'and double each " inside it',

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from gspen.errors import InputError
 from gspen.formats.dataset import Dataset
@@ -30,7 +30,7 @@ def name_images(cells: Iterable[str]) -> bool:
 
 def with_pictures(data: Dataset, table: Path, lines: list[int]) -> Dataset:
     """With X as paths: from the table's folder or, failing that, from the working directory."""
-    paths = []
+    paths: list[Path] = []
     for name, line in zip(map(str.strip, data.X), lines, strict=True):
         places = [
             base / each
@@ -75,7 +75,7 @@ def decode_image(content: bytes, name: object, size: int) -> np.ndarray:
             image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes far faster so.
             upright = _in_colour(ImageOps.exif_transpose(image) or image)
             return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{name}: not a picture in a format that Pillow reads") from None
     except Exception as error:  # Each of Pillow's decoders raises its own kinds.
         raise InputError(f"{name}: cannot read the picture: {error}") from None

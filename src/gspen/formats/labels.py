@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from gspen.errors import InputError
 from gspen.formats.mulan import Rule, read_mulan
-from gspen.formats.table import Table
+from gspen.formats.table import Table, folded
 
 LabelSpec = str | os.PathLike[str] | Iterable[str | int]
 
 # Weka's filters append their own options to the name, as in `Remove-C2`, with no space before.
-_MEKA_OPTION = re.compile(r"""(?<![^\s:'"])-C\s*(-?\d+)(?![.\d])""")
+_MEKA_OPTION = re.compile(r"""(?<![^\s:'"])-C\s*(-?\d{1,18})(?![.\d])""")
 _NUMBERS = re.compile(r"(0|[1-9]\d*)(?:\s*-\s*(\d+))?")
 
 
@@ -50,7 +50,7 @@ def _from_xml_beside(table: Table) -> Labels | None:
     for separator in reversed(list(re.finditer(r"[-_. ]|$", name))):
         for suffix in (".xml", ".XML"):
             path = table.path.with_name(name[: separator.start()] + suffix)
-            if path.is_file():
+            if os.path.isfile(path):  # noqa: PTH113 - A name too long to exist is no error.
                 labels = _from_xml(table, path)
                 if any(label in table.positions for label in labels.names):
                     return labels
@@ -106,5 +106,7 @@ def _expand(table: Table, item: str | int, digits_are_names: bool) -> list[str]:
             raise table.error(f"labels has {item}, but columns are numbered 1 to {len(names)}")
         return names[first - 1 : last]
     if matches := [name for name in names if fnmatchcase(name, str(item))]:
+        return matches
+    if matches := [name for name in names if fnmatchcase(folded(name), folded(str(item)))]:
         return matches
     raise table.error(f"labels has {item!r}, which matches no column's name")

@@ -1,13 +1,15 @@
 """X and y from a table and their fields, with every value checked."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from gspen.formats.fields import Field
+from gspen.formats.limits import MOST_CELLS, check_labels, check_size
 from gspen.formats.table import Table
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -16,10 +18,13 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def feature_matrix(table: Table, fields: list[Field]) -> Matrix:
+    """NaN where a value is missing."""
     if not fields:
         raise table.error("no numeric or nominal column is left to be a feature")
+    if not sparse.issparse(table.cells):
+        check_size(table.path, len(table.lines) * len(fields), MOST_CELLS, "cells of features")
     matrix = _gather(table, fields)
-    if place := _first(matrix, lambda values: ~(np.abs(values) <= _LARGEST)):
+    if place := _first(matrix, lambda values: np.abs(values) > _LARGEST):
         row, field = place[0], fields[place[1]]
         raise table.error(
             f"column {table.columns[field.column].name!r} holds {_show(table, row, field)}; "
@@ -29,9 +34,41 @@ def feature_matrix(table: Table, fields: list[Field]) -> Matrix:
     return matrix.astype(np.float32)
 
 
+def has_gaps(matrix: Matrix) -> bool:
+    return _first(matrix, np.isnan) is not None
+
+
+def without_gaps(
+    matrix: Matrix, usual: np.ndarray | None, names: list[str], error: Callable[..., Any]
+) -> Matrix:
+    """For a model whose training data lacked nothing. `error` takes a cause and perhaps a row."""
+    if (place := _first(matrix, np.isnan)) is None:
+        return matrix
+    cause = f"column {names[place[1]]!r} has a missing value, but had none in training"
+    if usual is None:
+        raise error(f"{cause}; fill it in, or train the model again", place[0])
+    warnings.warn(str(error(f"{cause}; its mean there stands in")), stacklevel=1)
+    if isinstance(matrix, np.ndarray):
+        return np.where(np.isnan(matrix), usual, matrix)
+    values = np.where(np.isnan(matrix.data), usual[matrix.indices], matrix.data)
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def columns_of(matrix: Matrix) -> Iterator[Any]:
+    """For a data frame, in which sparse ones stay so."""
+    if isinstance(matrix, np.ndarray):
+        return iter(matrix.T)
+    from pandas.arrays import SparseArray
+
+    columns = matrix.tocsc()
+    dense = (columns[:, [at]].toarray().ravel() for at in range(matrix.shape[1]))
+    return (SparseArray(column, fill_value=0) for column in dense)
+
+
 def label_matrix(table: Table, fields: list[Field]) -> np.ndarray:
     if not fields:
         return np.zeros((len(table.lines), 0), dtype=np.int32)
+    check_labels(table.path, len(table.lines), len(fields))
     matrix = _gather(table, fields)
     if place := _first(matrix, lambda values: (values != 0) & (values != 1) & ~np.isnan(values)):
         row, field = place[0], fields[place[1]]
@@ -77,8 +114,6 @@ def _first(matrix: Matrix, test: Callable[[np.ndarray], np.ndarray]) -> tuple[in
 
 def _show(table: Table, row: int, field: Field) -> str:
     cell, values = float(table.cells[row, field.column]), table.columns[field.column].values
-    if np.isnan(cell):
-        return "? (missing)"
     if np.isinf(cell):
         return "a value that is not finite"
     return repr(values[int(cell)]) if values else repr(cell).removesuffix(".0")

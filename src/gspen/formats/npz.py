@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gspen.errors import InputError
+from gspen.formats.limits import check_archive
 from gspen.formats.sequence_dataset import SequenceDataset
 
 _NAMES = ("features", "lengths", "labels")
@@ -24,7 +25,7 @@ def read_npz(path: Path, *, labelled: bool = True) -> SequenceDataset:
         features = _features(arrays["features"], lengths)
         tags = _tags(arrays["labels"], lengths) if labelled else [None] * len(features)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     spans = [slice(end - size, end) for end, size in zip(lengths.cumsum(), lengths, strict=True)]
     names = sorted({tag for tag in tags if tag is not None})
     return SequenceDataset([features[at] for at in spans], [tags[at] for at in spans], names)
@@ -32,6 +33,7 @@ def read_npz(path: Path, *, labelled: bool = True) -> SequenceDataset:
 
 def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
     try:
+        check_archive(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if missing := [name for name in names if name not in archive.files]:
                 raise InputError(f"there is no array {missing[0]!r}; the file has {archive.files}")

@@ -1,13 +1,14 @@
 """A file of rules between labels."""
 
+import csv
 import os
 from pathlib import Path
 
 from gspen.errors import InputError
-from gspen.formats.delimited import records
+from gspen.formats.delimited import DELIMITERS, declared_delimiter, split
 from gspen.formats.mulan import Rule, read_mulan
 from gspen.formats.table import located_error
-from gspen.formats.text import read_text
+from gspen.formats.text import TextFile
 
 _KINDS = ("implies", "excludes")
 # Any other first row is an error: a misspelt rule must not be dropped as a header.
@@ -18,14 +19,15 @@ _FORM = "a rule is implies,a,b or excludes,a,b"
 def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     """Read a CSV of `implies,a,b` and `excludes,a,b` rows, or the hierarchy of a Mulan XML."""
     file = Path(path)
-    text = read_text(file)
+    source = TextFile(file)
+    text = source.text()
     if text.lstrip().startswith("<"):
         if rules := read_mulan(file)[1]:
             return rules
         raise InputError(f"{file}: no label is nested in another, so it gives no rules")
     stripped = (
         (line, [cell.strip() for cell in cells])
-        for line, cells in records(file, text, lambda cells: len(cells) == 3)
+        for line, cells in split(source, declared_delimiter(source) or _delimiter(text))
     )
     rows = [(line, cells) for line, cells in stripped if any(cells)]
     if rows and _is_header(rows[0][1]):
@@ -33,6 +35,13 @@ def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     if not rows:
         raise InputError(f"{file}: it holds no rules; {_FORM}")
     return [_rule(file, line, cells) for line, cells in rows]
+
+
+def _delimiter(text: str) -> str:
+    """The one that splits the first row into three cells, or else into the most."""
+    first = next((line for line in text.split("\n") if any(map(str.isalnum, line))), "")[:10_000]
+    counts = {mark: len(next(csv.reader([first], delimiter=mark), [])) for mark in DELIMITERS}
+    return max(counts, key=lambda mark: (counts[mark] == 3, counts[mark]))
 
 
 def _is_header(cells: list[str]) -> bool:

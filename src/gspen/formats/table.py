@@ -1,7 +1,9 @@
 """A file's columns and cells, before any column is a label or a feature."""
 
 import math
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +18,7 @@ class Column:
     name: str
     kind: str  # "numeric", "nominal", or the format's word for a kind that holds no numbers.
     values: tuple[str, ...] = ()  # Those of a nominal column, as declared.
+    pattern: str = ""  # That of a date.
 
     @property
     def usable(self) -> bool:
@@ -36,7 +39,7 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A cell holds a number, or the position of a nominal value; NaN if it is missing."""
+    """A cell holds a number, or the position of a nominal value or a text; NaN if missing."""
 
     path: Path
     columns: list[Column]
@@ -44,10 +47,31 @@ class Table:
     lines: list[int]  # Where in the file each row is.
     weights: np.ndarray | None = None
     title: str = ""
+    texts: list[str] = field(default_factory=list)
 
     @cached_property
     def positions(self) -> dict[str, int]:
         return {column.name: position for position, column in enumerate(self.columns)}
+
+    def find(self, name: str) -> str | None:
+        """The column of that name or else the only one that differs in case or spaces alone."""
+        return name if name in self.positions else self._spellings.get(folded(name))
+
+    def strings(self, name: str) -> list[str | None]:
+        """A column's cells as text, with None for missing."""
+        column, cells = self.columns[self.positions[name]], self.cells[:, [self.positions[name]]]
+        numbers = (cells if isinstance(cells, np.ndarray) else cells.toarray()).ravel().tolist()
+        if column.kind == "numeric":
+            return [None if x != x else repr(x).removesuffix(".0") for x in numbers]
+        words = column.values or self.texts
+        return [None if x != x else words[int(x)] or None for x in numbers]
+
+    @cached_property
+    def _spellings(self) -> dict[str, str | None]:
+        spellings: dict[str, str | None] = {}
+        for name in self.positions:
+            spellings[folded(name)] = None if folded(name) in spellings else name
+        return spellings
 
     def error(self, cause: str, row: int | None = None) -> InputError:
         return located_error(self.path, None if row is None else self.lines[row], cause)
@@ -55,6 +79,15 @@ class Table:
 
 def located_error(path: Path, line: int | None, cause: object) -> InputError:
     return InputError(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
+
+
+def folded(text: str) -> str:
+    """Without what people vary unawares: case, spaces and Unicode's form."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def excerpts(names: Sequence[str]) -> str:
+    return ", ".join([*(repr(name[:24]) for name in names[:4]), *["..."] * (len(names) > 4)])
 
 
 def parse_number(text: str) -> float | None:

@@ -5,15 +5,19 @@ import codecs
 import gzip
 import io
 import lzma
+import shutil
 import sys
+import tempfile
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from gspen.errors import InputError
+from gspen.formats.limits import LONGEST_LINE, check_expansion
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -30,7 +34,7 @@ def read_text(path: Path) -> str:
 
 
 class TextFile:
-    """Text that can be gone through many times, and is held in memory only if it is a pipe's.
+    """Text that can be gone through many times, even a pipe's, and is never held in memory.
 
     The whole file is checked before any of it is given, as its last byte may decide the encoding.
     """
@@ -52,14 +56,22 @@ class TextFile:
                     yield line[:-1]
 
     @cached_property
-    def _piped(self) -> bytes | None:
-        if str(self.path) == "-" and not self.path.exists():
-            return sys.stdin.buffer.read()
-        return None if self.path.is_file() else self.path.read_bytes()
+    def _file(self) -> Path:
+        """The file itself, or a temporary copy of what a pipe gives."""
+        if self.path.is_file():
+            return self.path
+        is_input = str(self.path) == "-" and not self.path.exists()
+        with (
+            nullcontext(sys.stdin.buffer) if is_input else self.path.open("rb") as pipe,
+            tempfile.NamedTemporaryFile(prefix="gspen-", delete=False) as copy,
+        ):
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+            shutil.copyfileobj(pipe, copy)
+        return Path(copy.name)
 
     @cached_property
     def _encoding(self) -> str:
-        with self._bytes() as stream:
+        with self._raw() as raw, self._unpacked(raw) as stream:
             start = stream.read(2)
         if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             candidates = ["utf-16"]
@@ -73,12 +85,20 @@ class TextFile:
         raise InputError(f"{self.path}: cannot decode the file; save it as UTF-8 text")
 
     def _decodes(self, encoding: str) -> bool:
-        binary = False
-        with self._reader(encoding, "") as reader:
+        binary, size, line, length = False, 0, 1, 0
+        with self._raw() as raw, self._decoded(raw, encoding, None) as reader:
             try:
                 while block := reader.read(_BLOCK):
-                    binary |= "\0" in block
-            except UnicodeDecodeError:
+                    binary, size = binary or "\0" in block, size + len(block)
+                    check_expansion(self.path, raw.tell(), size)
+                    end = block.find("\n")
+                    length += len(block) if end < 0 else end
+                    if length > LONGEST_LINE:
+                        cause = f"the line is longer than the limit of {LONGEST_LINE:,} characters"
+                        raise InputError(f"{self.path}, line {line}: {cause}")
+                    if end >= 0:
+                        line, length = line + block.count("\n"), len(block) - block.rfind("\n") - 1
+            except UnicodeError:
                 return False
         if binary:
             raise InputError(
@@ -88,30 +108,34 @@ class TextFile:
 
     @contextmanager
     def _reader(self, encoding: str, newline: str | None) -> Iterator[io.TextIOWrapper]:
-        with self._bytes() as stream:
+        with self._raw() as raw, self._decoded(raw, encoding, newline) as reader:
+            yield reader
+
+    @contextmanager
+    def _decoded(
+        self, raw: IO[bytes], encoding: str, newline: str | None
+    ) -> Iterator[io.TextIOWrapper]:
+        with self._unpacked(raw) as stream:
             if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
                 stream.seek(0)
             with io.TextIOWrapper(stream, encoding, newline=newline) as reader:
                 yield reader
 
+    def _raw(self) -> IO[bytes]:
+        try:
+            return self._file.open("rb")
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
+
     @contextmanager
-    def _bytes(self) -> Iterator[IO[bytes]]:
-        with ExitStack() as stack:
-            try:
-                stream: IO[bytes] = stack.enter_context(
-                    self.path.open("rb") if self._piped is None else io.BytesIO(self._piped)
-                )
-                start = stream.read(max(map(len, _DECOMPRESSORS)))
-                stream.seek(0)
-            except OSError as error:
-                raise InputError(f"cannot read {self.path}: {error.strerror}") from None
-            signature = next(filter(start.startswith, _DECOMPRESSORS), None)
-            if signature is None:
+    def _unpacked(self, raw: IO[bytes]) -> Iterator[IO[bytes]]:
+        start = raw.read(max(map(len, _DECOMPRESSORS)))
+        raw.seek(0)
+        if (signature := next(filter(start.startswith, _DECOMPRESSORS), None)) is None:
+            yield raw
+            return
+        try:
+            with _DECOMPRESSORS[signature](raw) as stream:
                 yield stream
-                return
-            try:
-                yield stack.enter_context(_DECOMPRESSORS[signature](stream))
-            except (OSError, EOFError, zlib.error, lzma.LZMAError):
-                raise InputError(
-                    f"{self.path}: the compressed file is damaged or cut short"
-                ) from None
+        except (OSError, EOFError, zlib.error, lzma.LZMAError):
+            raise InputError(f"{self.path}: the compressed file is damaged or cut short") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gspen.errors import InputError
 from gspen.formats.arff.syntax import QUOTED, Lines, excerpt, split_values, unquote
+from gspen.formats.limits import MOST_COLUMNS
 from gspen.formats.table import Column, located_error
 
 _DECLARATION = re.compile(r"(@[a-zA-Z]+\b|)\s*(.*)")
@@ -34,6 +35,8 @@ def read_header(path: Path, lines: Lines) -> tuple[str, list[Column]]:
                 if column.name in columns:
                     raise InputError(f"attribute {column.name!r} is declared twice")
                 columns[column.name] = column
+                if len(columns) > MOST_COLUMNS:
+                    raise InputError(f"the limit is {MOST_COLUMNS:,} attributes")
                 if column.kind == "relational":
                     _skip_nested_attributes(lines)
             elif keyword == "@data" and not rest:
@@ -64,7 +67,9 @@ def _parse_attribute(text: str) -> Column:
         return Column(name, "nominal", _parse_values(name, declared))
     for kind, pattern in _KINDS.items():
         if pattern.fullmatch(declared.lower()):
-            return Column(name, kind)
+            return Column(
+                name, kind, pattern=unquote(declared[4:].strip()) if kind == "date" else ""
+            )
     raise InputError(
         f"attribute {name!r} has the unknown type {excerpt(declared)}; use numeric, string, date "
         "or a list such as {0,1}, and quote a name that holds spaces"

@@ -25,9 +25,9 @@ from gspen.formats.table import Column, Table, located_error, parse_number
 class _Cells(dict[str, float]):
     """A column's cells by their spelling. Only nominal ones are kept: numbers seldom repeat."""
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: Column, texts: list[str]) -> None:
         super().__init__({"?": math.nan})
-        self.column = column
+        self.column, self.texts = column, texts
 
     def __missing__(self, word: str) -> float:
         column, value = self.column, unquote(word)
@@ -35,8 +35,11 @@ class _Cells(dict[str, float]):
             if (number := parse_number(value)) is None:
                 raise InputError(f"{excerpt(value)} in column {column.name!r} is not a number")
             return number
+        if column.kind == "relational":
+            return 0
         if column.kind != "nominal":
-            return 0.0
+            self.texts.append(value)
+            return len(self.texts) - 1
         if (code := column.code(value)) is None:
             raise InputError(
                 f"{excerpt(value)} is not a value of column {column.name!r}; "
@@ -47,7 +50,8 @@ class _Cells(dict[str, float]):
 
 def read_rows(path: Path, lines: Lines, relation: str, columns: list[Column]) -> Table:
     """A cell that a sparse row omits is 0, which in a nominal column is the first value."""
-    readers = [_Cells(column) for column in columns]
+    texts = [""]
+    readers = [_Cells(column, texts) for column in columns]
     values, indices, ends = array("d"), array("i"), [0]
     numbers, weights = [], []
     any_sparse = False
@@ -72,7 +76,7 @@ def read_rows(path: Path, lines: Lines, relation: str, columns: list[Column]) ->
         cells = sparse.csr_array((values, indices, array("i", ends)), shape=shape).tocsc()
     else:
         cells = np.frombuffer(values).reshape(shape)
-    return Table(path, columns, cells, numbers, _fill_weights(weights), relation)
+    return Table(path, columns, cells, numbers, _fill_weights(weights), relation, texts)
 
 
 def _split_weight(line: str) -> tuple[str, float | None]:
@@ -108,7 +112,7 @@ def _split_sparse(row: str, width: int) -> tuple[Sequence[int], list[str]]:
     split = split_words if has_quotes(row) else str.split
     for entry in split_cells(row[1:-1]) if row[1:-1].strip() else []:
         pair = split(entry)
-        if len(pair) != 2 or not pair[0].isdecimal():
+        if len(pair) != 2 or not pair[0].isdecimal() or len(pair[0]) > 30:
             raise InputError(f"expected an attribute's index and its value; found {excerpt(entry)}")
         places.append(int(pair[0]))
         words.append(pair[1])

@@ -1,7 +1,7 @@
 """ARFF's comments, separators, quotes and escapes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gspen.errors import InputError
 
@@ -19,9 +19,9 @@ _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|[nrt\\'"%])""")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-def content_lines(text: str) -> Lines:
+def content_lines(lines: Iterable[str]) -> Lines:
     """The lines that hold more than a comment, with their numbers."""
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(lines, start=1):
         if "%" in line and (content := _CONTENT.match(line)):
             line = content[0]
         if line := line.strip():
@@ -53,7 +53,10 @@ def unquote(word: str) -> str:
         return word
     if not _WHOLLY_QUOTED.fullmatch(word):
         raise InputError(f"the quotes in {excerpt(word)} do not pair up")
-    return _ESCAPE.sub(_unescape, word[1:-1])
+    text = _ESCAPE.sub(_unescape, word[1:-1])
+    if "\\u" in word:  # Java escapes each half of a surrogate pair.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def excerpt(text: str) -> str:

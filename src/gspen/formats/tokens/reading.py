@@ -10,8 +10,8 @@ from gspen.errors import InputError
 from gspen.formats.labels import LabelSpec
 from gspen.formats.npz import holds_sequences
 from gspen.formats.sequence_dataset import SequenceDataset
+from gspen.formats.sheets import is_binary, is_csv
 from gspen.formats.text import TextFile
-from gspen.formats.text_table import is_csv
 from gspen.formats.tokens import detection
 from gspen.formats.tokens.columns import DOCUMENT_START, Columns, split_cells
 from gspen.formats.tokens.conllu import Conllu
@@ -92,7 +92,8 @@ def _one_column(file: TokenFile, labels: object) -> str | int:
 
 def _check_no_table(source: TextFile) -> None:
     path = source.path
-    if holds_sequences(path) or _NAMED_TABLE.search(path.name) or detection.is_arff(source):
+    named = holds_sequences(path) or is_binary(path) or _NAMED_TABLE.search(path.name)
+    if named or detection.is_arff(source):
         raise InputError(
             f"{path}: the model tags tokens, which are read from CoNLL columns, CoNLL-U, JSON "
             "Lines or plain text"
