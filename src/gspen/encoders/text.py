@@ -1,7 +1,7 @@
 """Texts to vectors of numbers, by TF-IDF or by a pretrained model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -69,6 +69,7 @@ def restore_text_encoder(
     """A pretrained model is not loaded until the first text is encoded."""
     if description["kind"] == "tfidf":
         return Tfidf.restore(arrays)
-    if kind := {"pretrained": Pretrained, "pictures": Pictures}.get(description["kind"]):
+    kinds: dict[str, Callable[..., TextEncoder]] = {"pretrained": Pretrained, "pictures": Pictures}
+    if kind := kinds.get(description["kind"]):
         return kind(description["name"], description["folder"], arrays["fingerprint"], device)
     raise InputError(f"this release has no text encoder {description['kind']!r}; upgrade gspen")

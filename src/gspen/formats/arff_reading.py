@@ -86,7 +86,7 @@ def _features_for(table: Table, model: Expected, label_names: list[str]) -> _Fea
     kinds = dict(zip(model.names, model.kinds or ["number"] * len(model.names), strict=True))
     others = {name: kind for name, kind in kinds.items() if kind != "number"}
     if model.kinds:  # Strings may spell numbers, which the model's encoder then reads.
-        strings = (c.name for c in table.columns if c.kind == "string")
+        strings = [c.name for c in table.columns if c.kind == "string"]
         others |= {name: "text" for name in strings if name in kinds}
     for name in others:
         if name not in table.positions:
