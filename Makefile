@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test install
+.PHONY: demo test install package
 
 demo: install
 	$(BIN)/gspen demo
@@ -13,6 +13,9 @@ test: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+package:
+	PYTHON=$(PYTHON) tests/package.sh
 
 install: .venv/installed
 

@@ -39,3 +39,11 @@ def token_recipe(*, folds=0, scores=None, energy=None):
 
 def sentences_of(documents):
     return [sentence for document in documents for sentence in document]
+
+
+def write_news(path, count, seed=0):
+    blocks = []
+    for document, tags in zip(*news(count, seed), strict=True):
+        rows = ("".join(map("{} {}\n".format, *each)) for each in zip(document, tags, strict=True))
+        blocks += ["-DOCSTART- O\n", *rows]
+    path.write_text("\n".join(blocks))

@@ -1,10 +1,17 @@
+import dataclasses
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+import gspen
+from gspen.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ALL_TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
 def anchors(page):
@@ -20,10 +27,28 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-@pytest.mark.parametrize("name", ["inference", "label-sets", "sequences", "training", "../README"])
-def test_a_page_s_examples_run_in_order(name, tmp_path, monkeypatch):
-    text = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_a_page_s_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {})
+    exec("\n".join(examples(page)), {})
+
+
+@pytest.mark.parametrize("name", gspen.__all__)
+def test_the_api_page_lists_every_public_name_and_member(name):
+    text, item = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), getattr(gspen, name)
+    row = next(line for line in text.splitlines() if re.match(rf"\| [^|]*`{name}\b", line))
+    own = [each for each in getattr(item, "__mro__", ()) if each.__module__.startswith("gspen")]
+    members = {member for each in own for member in vars(each)} | set(getattr(item, "__all__", ()))
+    inherited = re.compile(r"_|set_\w+_request$|extra_repr$")
+    if not dataclasses.is_dataclass(item):
+        assert not [x for x in members if not inherited.match(x) and f"`{x}`" not in row]
+
+
+@pytest.mark.parametrize("command", re.findall(r"^gspen (.*?)(?: +#.*)?$", ALL_TEXT, re.MULTILINE))
+def test_the_commands_in_the_docs_parse(command):
+    name, *words = shlex.split(command)
+    assert get_command(app).commands[name].make_context(name, words).params

@@ -70,3 +70,10 @@ def twins(count=300, seed=0):
     y = (X + 1.5 * rng.logistic(size=X.shape) * [1, 1, 0.1, 0.1] > 0).astype(int)
     y[:, 1] = y[:, 0]
     return X, y
+
+
+def write_arff(path, X, y):
+    """With the labels first, as MEKA has them."""
+    names = [f"@attribute c{column} numeric" for column in range(y.shape[1] + X.shape[1])]
+    header = "\n".join([f"@relation 'toy: -C {y.shape[1]}'", *names, "@data"])
+    np.savetxt(path, np.hstack([y, X]), "%.9g", ",", header=header, comments="")

@@ -13,6 +13,14 @@ class InputTypeError(InputError, TypeError):
     """Where scikit-learn's conventions ask for a TypeError."""
 
 
+class DivergenceError(InputError):
+    """Training has made the parameters or the scores too large to go on."""
+
+
+class TeamError(RuntimeError):
+    """One of several processes that train together cannot reach the others."""
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(repr(choice) for choice in choices)

@@ -76,7 +76,14 @@ def sequence_metrics(
 
 
 def span_metrics(truth: Marks, predicted: Marks, weights: np.ndarray) -> dict[str, float]:
-    """Entity `f1`, `precision` and `recall` as conlleval counts them, with a weight per position.
+    """Entity `f1`, `precision` and `recall` as conlleval counts them, weighted by position."""
+    right, true, claimed = (weights[at].sum(dtype=float) for at in matched_spans(truth, predicted))
+    shares = {"f1": (true + claimed) / 2, "precision": claimed, "recall": true}
+    return {name: float(right / total) if total else 0.0 for name, total in shares.items()}
+
+
+def matched_spans(truth: Marks, predicted: Marks) -> tuple[np.ndarray, ...]:
+    """Where the spans begin that are in both, that are true, and that are predicted.
 
     A span that touches an unknown tag is skipped, since its true extent is not known.
     """
@@ -88,10 +95,8 @@ def span_metrics(truth: Marks, predicted: Marks, weights: np.ndarray) -> dict[st
         spans.append((starts[clear], stops[clear], kinds[clear]))
     (starts, stops, kinds), (found, found_stops, found_kinds) = spans
     common, own, other = np.intersect1d(starts, found, assume_unique=True, return_indices=True)
-    hits = weights[common[(stops[own] == found_stops[other]) & (kinds[own] == found_kinds[other])]]
-    right, true, claimed = (x.sum(dtype=float) for x in (hits, weights[starts], weights[found]))
-    shares = {"f1": (true + claimed) / 2, "precision": claimed, "recall": true}
-    return {name: float(right / total) if total else 0.0 for name, total in shares.items()}
+    same = (stops[own] == found_stops[other]) & (kinds[own] == found_kinds[other])
+    return common[same], starts, found
 
 
 def _compare(truth: ArrayLike, predicted: ArrayLike) -> tuple[np.ndarray, ...]:

@@ -261,3 +261,10 @@ def test_confidences_do_not_depend_on_how_a_document_is_divided(fitted, monkeypa
     assert [each["confidence"] for each in parts] == pytest.approx(
         [each["confidence"] for each in whole]
     )
+
+
+def test_an_energy_trained_on_documents_leaves_a_lone_sentence_alone(fitted):
+    alone, struct = sentences_of(X_test), tagger().fit(X, y)
+    np.testing.assert_allclose(marginals(fitted, alone), marginals(struct, alone), atol=1e-6)
+    on_sentences = tagger("gspen").fit(sentences_of(X), sentences_of(y))
+    assert any(abs(each["energy"]) > 1e-3 for each in sentences_of(on_sentences.explain(alone)))

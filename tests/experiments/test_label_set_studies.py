@@ -13,7 +13,7 @@ from gspen.cli.app import app
 from gspen.errors import InputError
 from gspen.experiments import sources, tagging
 from gspen.experiments.study import Study
-from tests.corpora import news
+from tests.corpora import write_news
 from tests.toys import MODELS, recipe, words
 
 
@@ -116,13 +116,7 @@ def test_models_that_share_their_stages_are_those_that_fit_gives():
 
 def test_the_ner_study_runs_and_refuses_an_encoder_that_has_seen_the_answers(run, tmp_path):
     for seed, name in enumerate(("eng.train", "eng.testa", "eng.testb")):
-        text = ""
-        for document, tags in zip(*news(3, seed), strict=True):
-            rows = (
-                "".join(map("{} {}\n".format, *each)) for each in zip(document, tags, strict=True)
-            )
-            text += "\n".join(["-DOCSTART- O\n", *rows, ""])
-        (tmp_path / name).write_text(text)
+        write_news(tmp_path / name, 3, seed)
     figures = json.loads(run("reproduce ner --quick --json --data .").stdout)["f1"]["lexical"]
     assert figures["gspen"]["validation"] >= figures["struct"]["validation"]
     with pytest.raises(InputError, match="already trained on entities"):

@@ -16,12 +16,12 @@ from gspen.training.cookbook import LABEL_SET_RECIPES
 from tests.toys import signs, words
 
 FITTERS = {
-    "linear": linear.fit,
-    "trees": trees.fit,
-    "similarity": similarity.fit,
-    "network": partial(
-        network.fit, stage=LABEL_SET_RECIPES["default"].stages[0], device=torch.device("cpu")
-    ),
+    "linear": lambda task: linear.start(task)(),
+    "trees": lambda task: trees.start(task)(),
+    "similarity": lambda task: similarity.start(task)(),
+    "network": lambda task: network.start(
+        task, LABEL_SET_RECIPES["default"].stages[0], torch.device("cpu")
+    )(),
     "foreign": partial(foreign.fit, base=KNeighborsClassifier(3)),
 }
 
@@ -76,7 +76,7 @@ def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch
     monkeypatch.setattr(similarity, "_RIDGES", np.array([0.5]))
     X, y = signs(30)
     task = task_of(X, y, np.linspace(0.5, 2, 30))
-    scorer, held_out = similarity.fit(task)
+    scorer, held_out = similarity.start(task)()
     peer, expected = KernelRidge(0.5, kernel="rbf", gamma=scorer.basis.sharpness), []
     for row in range(30):
         rest = np.arange(30) != row

@@ -39,7 +39,7 @@ def test_a_new_nlstruct_is_struct_and_so_is_its_hinge():
 
 
 def test_the_saddle_finds_the_best_labelling_of_a_concave_top_by_enumeration():
-    (unary, pairwise), weights = scores(1), torch.rand(3, 3).double() + 0.5
+    (unary, pairwise), weights = scores(1), 4 * torch.rand(3, 3).double() - 0.5
 
     def energy(outputs, _):
         edges = outputs.pairwise.sum((1, 2, 3)) / 2

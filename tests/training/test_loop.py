@@ -2,6 +2,7 @@ import copy
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -20,8 +21,9 @@ X, y = signs()
 NOISY = recipe(scores={"hidden": (8,), "dropout": 0.3, "averaging": 0.9, "epochs": 3})
 
 
-def probabilities(seed=0, recipe=NOISY):
-    return MultiLabelClassifier(recipe=recipe, random_state=seed).fit(X, y).predict_proba(X)
+def probabilities(seed=0, recipe=NOISY, model="gspen"):
+    classifier = MultiLabelClassifier(model=model, recipe=recipe, random_state=seed)
+    return classifier.fit(X, y).predict_proba(X)
 
 
 def scripted(stages, verdicts, energy=None):
@@ -126,6 +128,26 @@ def test_a_model_fitted_under_another_default_type_predicts_alike_without_it():
 def test_divergence_is_called_by_its_name():
     with pytest.raises(InputError, match="'scores' diverged; lower its learning_rate"):
         probabilities(recipe=recipe(scores={"hidden": (4, 4), "learning_rate": 1e30}))
+
+
+def test_a_later_stage_that_diverges_leaves_the_model_of_the_one_before():
+    wild = recipe(edges={"network": "mlp", "hidden": (4, 4), "learning_rate": 1e30})
+    with pytest.warns(UserWarning, match="'edges' diverged.*lower its learning_rate.*before this"):
+        kept = probabilities(model="struct", recipe=wild)
+    np.testing.assert_array_equal(kept, probabilities(model="unary", recipe=recipe()))
+
+
+def test_a_stage_that_diverges_late_keeps_its_best_epoch(monkeypatch):
+    expected, loss, calls = (
+        probabilities(model="unary", recipe=recipe(scores={"epochs": 2})),
+        LabelSetModel.loss,
+        count(),
+    )
+    monkeypatch.setattr(
+        LabelSetModel, "loss", lambda *x: loss(*x) * (np.nan if next(calls) > 6 else 1)
+    )
+    with pytest.warns(UserWarning, match="diverged.*at its best, in epoch"):
+        np.testing.assert_array_equal(probabilities(model="unary", recipe=recipe()), expected)
 
 
 @pytest.mark.parametrize(

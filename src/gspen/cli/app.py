@@ -1,5 +1,7 @@
 """The commands and their options. What each does is in a module of its own."""
 
+import atexit
+import gc
 import sys
 import warnings
 from pathlib import Path
@@ -8,7 +10,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from gspen import __version__
-from gspen.errors import InputError
+from gspen.errors import InputError, TeamError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     add_completion=False,
@@ -22,8 +26,8 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="ARFF, or a CSV of texts or pictures, for label sets; CoNLL, CoNLL-U, JSON Lines or "
-        ".npz for sequences. - is standard input.",
+        help="CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM for label sets; CoNLL, CoNLL-U, "
+        "JSON Lines or .npz for sequences. - is standard input.",
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
@@ -33,6 +37,13 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed rep
 InputFormat = Annotated[
     Literal["conll", "conllu", "jsonl", "text"] | None,
     typer.Option(help="What a file of tokens is, if its content misleads."),
+]
+Column = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="A table's label columns, or the column of tags if not that of training.",
+    ),
 ]
 Separator = Annotated[
     str | None,
@@ -99,6 +110,9 @@ def train(
         ),
     ] = None,
     separator: Separator = None,
+    all_columns: Annotated[
+        bool, typer.Option("--all-columns", help="Learn from an ARFF file's strings and dates too.")
+    ] = False,
     rules: Annotated[
         Path | None,
         typer.Option(
@@ -123,6 +137,12 @@ def train(
     input_format: InputFormat = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="Go on from MODEL.checkpoint; refuse if data or settings differ."
+        ),
+    ] = False,
 ) -> None:
     """Train a model, and print each stage's validation score."""
     from gspen.cli.commands import train
@@ -131,7 +151,16 @@ def train(
     optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
     layout = {"labels": labels, "separator": separator}
-    train(data, out, valid, layout, settings | given, input_format)
+    train(
+        data,
+        out,
+        valid,
+        layout,
+        settings | given,
+        input_format,
+        resume=resume,
+        all_columns=all_columns,
+    )
 
 
 @app.command()
@@ -160,13 +189,7 @@ def evaluate(
     model: ModelFile,
     data: Data,
     as_json: Json = False,
-    labels: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="A CSV's column of labels, or the column of tags if not that of training.",
-        ),
-    ] = None,
+    labels: Column = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     device: Device = "cpu",
@@ -175,6 +198,22 @@ def evaluate(
     from gspen.cli.commands import evaluate
 
     evaluate(model, data, {"labels": labels, "separator": separator}, as_json, device, input_format)
+
+
+@app.command()
+def report(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    labels: Column = None,
+    separator: Separator = None,
+    input_format: InputFormat = None,
+    device: Device = "cpu",
+) -> None:
+    """Write a page on what a model has learned, and how it does on labelled data."""
+    from gspen.cli.commands import report
+
+    report(model, data, out, {"labels": labels, "separator": separator}, device, input_format)
 
 
 @app.command()
@@ -212,11 +251,15 @@ def reproduce(
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    # Importing makes a million objects that are never garbage. Searching them again and again,
+    # and once more at exit, would take longer than a small prediction.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="gspen")
-    except InputError as error:
+    except (InputError, TeamError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 
 from gspen.cli import label_sets, sequences, tokens
 from gspen.cli.checks import Layout, check_no_input_format
+from gspen.cli.runs import checkpointed, taking_part
 from gspen.errors import InputError
 from gspen.estimators.loading import load
 from gspen.estimators.tagger import SequenceTagger
 from gspen.formats import SequenceDataset
 from gspen.formats.reading import read_for_training
 from gspen.storage import check_writable, write_atomically
+from gspen.work.team import team
 
 
 def train(
@@ -24,19 +26,32 @@ def train(
     layout: Layout,
     settings: dict[str, Any],
     input_format: str | None,
+    *,
+    resume: bool,
+    all_columns: bool,
 ) -> None:
-    _check_output(out, path, valid, settings.get("rules"))
-    data = (
-        read_for_training(path, **layout, pictures=settings.get("encoder") != "tfidf")
-        if input_format is None
-        else tokens.read_labelled(path, layout, None, input_format)
-    )
-    task: ModuleType = sequences if isinstance(data, SequenceDataset) else label_sets
-    print(f"{path}: {task.describe(data)}", file=sys.stderr)
-    estimator = task.fit(data, path, valid, layout, {**settings, "verbose": True})
-    estimator.save(out)
-    print(estimator._stage_table())
-    print(f"saved {out}", file=sys.stderr)
+    with taking_part(settings["device"]) as device:
+        team().leaders(lambda: _check_output(out, path, valid, settings.get("rules")))
+        data = (
+            read_for_training(
+                path, **layout, pictures=settings.get("encoder") != "tfidf", all_columns=all_columns
+            )
+            if input_format is None
+            else tokens.read_labelled(path, layout, None, input_format)
+        )
+        task: ModuleType = sequences if isinstance(data, SequenceDataset) else label_sets
+        print(f"{path}: {task.describe(data)}", file=sys.stderr)
+        if {"string column", "date column"} & set(
+            getattr(data, "ignored", {}).values()
+        ) and not all_columns:
+            print("  --all-columns would learn from strings and dates too", file=sys.stderr)
+        # The rules count as data, wherever their file is.
+        with checkpointed(out, {k: v for k, v in settings.items() if k != "rules"}, resume=resume):
+            own = {**settings, "device": device, "verbose": True}
+            estimator = task.fit(data, path, valid, layout, own)
+            team().leaders(lambda: estimator.save(out))
+        print(estimator._stage_table())
+        print(f"saved {out}", file=sys.stderr)
 
 
 def predict(
@@ -78,6 +93,27 @@ def evaluate(
         print(json.dumps(metrics))
     else:
         print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
+
+
+def report(
+    model: Path, path: Path, out: Path, layout: Layout, device: str, input_format: str | None
+) -> None:
+    from gspen.report import label_sets as on_label_sets  # These import matplotlib.
+    from gspen.report import sequences as on_sequences
+
+    _check_output(out, model, path)
+    estimator, title = load(model, device=device), f"{model.name} on {path.name}"
+    if isinstance(estimator, SequenceTagger):
+        data = sequences.read_labelled(estimator, path, layout, input_format)
+        page = on_sequences.report(estimator, data.X, data.y, title)
+    else:
+        check_no_input_format(input_format)
+        page = on_label_sets.report(
+            estimator, label_sets.read_labelled(estimator, path, layout), title
+        )
+    with write_atomically(out) as file:
+        file.write(page.encode(errors="replace"))
+    print(f"saved {out}", file=sys.stderr)
 
 
 def _check_output(out: Path, *inputs: Path | None) -> None:

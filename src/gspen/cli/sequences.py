@@ -47,10 +47,10 @@ def fit(
             _check_same_task(valid, held, data.label_names)
         check_enough(valid, _count_labelled(held))
         X_val, y_val = held.X, held.y
-    tagger = SequenceTagger(
-        **settings | ({"scheme": None} if settings.get("scheme") == "none" else {})
-    )
-    tagger._fit(*tagger._prepare(data.X, data.y, None, X_val, y_val))
+    if settings.get("scheme") == "none":
+        settings = {**settings, "scheme": None}
+    tagger = SequenceTagger(**settings)
+    tagger._fit(tagger._prepare(data.X, data.y, None, X_val, y_val))
     tagger._tag_column = data._tag_column
     return tagger
 
@@ -73,6 +73,13 @@ def predict(
 def evaluate(
     tagger: SequenceTagger, path: Path, layout: Layout, input_format: str | None
 ) -> dict[str, float]:
+    data = read_labelled(tagger, path, layout, input_format)
+    return tagger._metrics(data.X, data.y)
+
+
+def read_labelled(
+    tagger: SequenceTagger, path: Path, layout: Layout, input_format: str | None
+) -> SequenceDataset:
     tokens.check_takes_files(tagger)
     if tagger._takes == "tokens":
         data = tokens.read_labelled(path, layout, tagger._tag_column, input_format)
@@ -85,7 +92,7 @@ def evaluate(
         check_no_input_format(input_format)
         data = read_for_tagger(path, num_features=tagger.n_features_in_, labelled=True)
     check_enough(path, _count_labelled(data))
-    return tagger._metrics(data.X, data.y)
+    return data
 
 
 def _check_same_task(path: Path, data: SequenceDataset, known: list[Any]) -> None:

@@ -16,6 +16,7 @@ from scipy import sparse, special
 
 from gspen import matrices
 from gspen.matrices import Matrix
+from gspen.work import jobs
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -65,11 +66,12 @@ class Memory:
         """From held-out log-odds and the model's probabilities. None if it does not help."""
         search = _Search(log_odds, probabilities, sets, weights)
         options = [search.alone, *(() if places is None else search.with_neighbours(places))]
-        losses = [search.trial(option, 0.7, 0.5)[0] for option in options]
+        losses = jobs.each(None, lambda option: search.trial(option, 0.7, 0.5)[0], options)
         losses[0] *= 1 - _NEIGHBOURS_GAIN
         best = options[int(np.argmin(losses))]
-        trials = (search.trial(best, *each) for each in product((0.5, 0.7, 1.0), (0.25, 0.5, 1.0)))
-        memory = min(trials, key=lambda each: each[0])[1]
+        settings = list(product((0.5, 0.7, 1.0), (0.25, 0.5, 1.0)))
+        losses = jobs.each(None, lambda each: search.trial(best, *each)[0], settings)
+        memory = search.trial(best, *settings[int(np.argmin(losses))])[1]
         return memory if memory.share or memory.joint_share else None
 
     @cached_property

@@ -6,6 +6,7 @@ import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,6 +18,8 @@ from torch import nn
 
 from gspen.errors import InputError
 from gspen.storage.atomic import write_atomically
+from gspen.work import jobs
+from gspen.work.team import team
 
 # A file is a chunk's rows in this type, and then their CRC-32.
 _HALF = np.dtype("<f2")
@@ -59,6 +62,8 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
     """The chunks' rows in float16: with `cache`, mapped from files that are written if need be."""
     folder = _usable_folder() if cache else None
     blocks = []
+    if team().size > 1:
+        chunks = _shared_out(chunks, width, folder)
     with _progress_bar(verbose) as bar:
         task = bar.add_task("Computing features", total=sum(chunk.num_rows for chunk in chunks))
         for chunk in chunks:
@@ -75,13 +80,40 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
     return Rows(blocks or [np.empty((0, width), _HALF)])
 
 
+def _shared_out(chunks: Sequence[Chunk], width: int, folder: Path | None) -> list[Chunk]:
+    """With those that any of the processes lacks already computed, each by one of them."""
+    lacking = [
+        at
+        for at, chunk in enumerate(chunks)
+        if not folder or _mapped(folder / f"{chunk.key}.f16", (chunk.num_rows, width)) is None
+    ]
+    places = sorted(set().union(*team().gather(lacking)))
+    blocks = jobs.each(None, lambda at: chunks[at].compute().astype(_HALF), places)
+    ready = {at: partial(np.asarray, block) for at, block in zip(places, blocks, strict=True)}
+    return [each._replace(compute=ready.get(at, each.compute)) for at, each in enumerate(chunks)]
+
+
 def cached_vectors(
     keys: Sequence[str], width: int, compute: Callable[[list[int]], np.ndarray], verbose: bool
 ) -> NDArray[np.float32]:
     """A vector per key, each in a file of its own, so that any selection finds those it shares."""
-    folder, vectors, missing = _usable_folder(), np.empty((len(keys), width), np.float32), []
-    for row, key in enumerate(keys):
-        if folder and (found := _mapped(folder / f"{key}.f16", (width,))) is not None:
+    vectors = np.zeros((len(keys), width), np.float32)
+    team().fill(partial(_write_vectors, vectors, keys, compute, verbose), vectors)
+    return vectors
+
+
+def _write_vectors(
+    vectors: np.ndarray,
+    keys: Sequence[str],
+    compute: Callable[[list[int]], np.ndarray],
+    verbose: bool,
+) -> None:
+    folder, missing = _usable_folder(), []
+    for row in team().mine(range(len(keys))):
+        if (
+            folder
+            and (found := _mapped(folder / f"{keys[row]}.f16", vectors.shape[1:])) is not None
+        ):
             vectors[row] = found
         else:
             missing.append(row)
@@ -94,7 +126,6 @@ def cached_vectors(
                 if folder and not _written(folder / f"{keys[row]}.f16", vector):
                     folder = None
             bar.advance(task, len(rows))
-    return vectors
 
 
 def _progress_bar(visible: bool) -> rich.progress.Progress:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gspen.encoders.hub import TextReference
+from gspen.work import jobs
 
 _TOKENS_PER_BATCH = 4096
 _TEXTS_AT_ONCE = 8192
@@ -17,8 +18,8 @@ class Pretrained(TextReference):
         return {"kind": "pretrained", **description}, arrays
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        vectors = np.empty((len(texts), len(self.fingerprint)), np.float32)
-        for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            rows = slice(first, first + _TEXTS_AT_ONCE)
-            vectors[rows] = self.loaded().means(texts[rows], _TOKENS_PER_BATCH)
-        return vectors
+        def encode(first: int) -> np.ndarray:
+            return self.loaded().means(texts[first : first + _TEXTS_AT_ONCE], _TOKENS_PER_BATCH)
+
+        blocks = jobs.each(None, encode, range(0, len(texts), _TEXTS_AT_ONCE))
+        return np.concatenate([np.empty((0, len(self.fingerprint)), np.float32), *blocks])

@@ -19,6 +19,7 @@ from gspen.energies.gradient import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.estimators import label_inputs, predictor, stages
 from gspen.estimators.base import Estimator, check_enough, checked_device, hold_out
+from gspen.estimators.contributions import PARTS, layered, split
 from gspen.estimators.inputs import as_label_sets, as_weights
 from gspen.estimators.label_inputs import Reader, count_rows, labels_like, useful_rows
 from gspen.estimators.predictor import Prediction, padded, with_nan
@@ -34,6 +35,7 @@ from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
 from gspen.training.model import EnergyFactory
 from gspen.training.recipes import MODELS, Recipe, stages_for
+from gspen.work import jobs
 
 
 class MultiLabelClassifier(ClassifierMixin, Estimator):
@@ -114,6 +116,16 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         rounded = exact.astype(np.float32)
         # Rounding up could lift two labels that exclude each other to a sum above 1.
         return np.nextafter(rounded, np.float32(0), out=rounded, where=rounded > exact)
+
+    def explain(self, X: Any) -> dict[str, NDArray[np.float64]]:
+        """The log-odds `[n, labels]`, split into "nodes", "edges", "energy" and "whole_sets".
+
+        A part's share is the change that switching it on makes, in the order of training.
+        """
+        layers = self._by_part(*self._inputs(X), choose=False)
+        return split(
+            {part: each.probabilities for part, each in layers.items()}, (*PARTS, "whole_sets")
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The estimator's metric; the Hamming loss is negated, so that higher is better."""
@@ -201,6 +213,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
             truth = labels_like(y_val, "y_val", labels.shape[1], own_names)
             held = useful_rows(reader(X_val, "X_val", self.verbose), truth, None, "X_val", "y_val")
 
+        jobs.begin(lambda: (data, held, names, rules.listed))
         with full_precision(checked_device(self.device)):
             self._ensemble, trained = self._train(recipe, seed, data, held, shared)
         self._model, self._decoder, self.history_ = trained
@@ -269,6 +282,15 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         metric = self._metric if choose else None
         with torch.inference_mode():
             return self._decoder.predict(self._model, inputs, metric, known, self._rules, places)
+
+    @torch.inference_mode()
+    def _by_part(self, inputs: Matrix, places: Any, *, choose: bool) -> dict[str, Prediction]:
+        plain = replace(self._decoder, memory=None)
+        layers = {part: (plain, model) for part, model in layered(self._model).items()}
+        if self._decoder.memory is not None:
+            layers["whole_sets"] = self._decoder, self._model
+        options = self._metric if choose else None, None, self._rules, places
+        return {part: own.predict(model, inputs, *options) for part, (own, model) in layers.items()}
 
     def _inputs(self, X: Any) -> tuple[Matrix, Matrix | None]:
         """What the model reads and, if those are blended scores, where the rows lie."""

@@ -1,7 +1,6 @@
 """Whether the parts of a model file fit each other, so that prediction can trust them."""
 
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +22,6 @@ from gspen.metrics import METRICS
 from gspen.spans import parse
 from gspen.storage.checks import check_array, check_names, check_within, require
 from gspen.training.model import Model
-from gspen.training.recipes import Recipe
 
 _TINY = float(np.finfo(np.float32).smallest_subnormal)
 
@@ -112,7 +110,7 @@ def _check_tagger(tagger: SequenceTagger) -> None:
     require(reader.takes == takes, f"the model takes {reader.takes!r:.40}, but its encoder {takes}")
     _check_tags(tagger)
 
-    check_networks(cast(Recipe, SimpleNamespace(stages=model.stages)), takes)
+    check_networks(model.stages, takes)
     require(not isinstance(model.energy, Cooccurrence), "the energy is for label sets")
     require(takes == "tokens" or not isinstance(model.energy, Agreement), "no tokens to agree")
     nodes = model.graph.num_nodes

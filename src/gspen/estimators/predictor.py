@@ -1,6 +1,7 @@
 """From a label-set model's inputs to probabilities, and to the labels that suit a metric."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from gspen.matrices import Matrix, part
 from gspen.regions import UNKNOWN
 from gspen.training.examples import Rows
 from gspen.training.model import Model
+from gspen.work.team import team
 
 Labels = NDArray[np.int8]
 
@@ -68,8 +70,23 @@ class Decoder:
     ) -> Prediction:
         """`known` is closed under the rules. With no `metric`, no labels are chosen."""
         examples = Rows.unlabelled(inputs, model.graph.num_nodes, known)
-        out = Prediction(np.empty(examples.labels.shape), np.zeros(examples.labels.shape, np.int64))
-        for batch, result in model.results(examples.batches(_BATCH), given=known is not None):
+        out = Prediction(np.zeros(examples.labels.shape), np.zeros(examples.labels.shape, np.int64))
+        write = partial(self._write, out, model, examples, metric, known, rules, places)
+        team().fill(write, *out[: 1 if metric is None else 2])
+        return out
+
+    def _write(
+        self,
+        out: Prediction,
+        model: Model,
+        examples: Rows,
+        metric: str | None,
+        known: Labels | None,
+        rules: Rules | None,
+        places: Matrix | None,
+    ) -> None:
+        batches = map(examples.batch, team().mine(examples.groups(_BATCH)))
+        for batch, result in model.results(batches, given=known is not None):
             rows, own = batch.indices, result.unary[..., 1].cpu().numpy().astype(float).clip(0, 1)
             given = None if known is None else known[rows]
             near = None if places is None else part(places, slice(rows[0], rows[-1] + 1))
@@ -101,7 +118,6 @@ class Decoder:
             out.chosen[rows] = (
                 rules.complete(rules.eligible(chosen, probabilities)) if rules else chosen
             )
-        return out
 
 
 SAVED = (Decoder, Memory, Neighbours, Sizes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gspen.encoders.tokens import find_encoder
 from gspen.encoders.tokens.attributes import Attributes
@@ -14,9 +15,11 @@ from gspen.encoders.tokens.mentions import mentions
 from gspen.encoders.tokens.spelling import Spelling
 from gspen.errors import InputError
 from gspen.estimators.sequence_inputs import Corpus, Layout
-from gspen.estimators.tag_inputs import openings
+from gspen.estimators.tag_inputs import Truth, openings
 from gspen.regions import UNKNOWN
 from gspen.training.examples import Sequences
+
+_FEW_LONE = 0.1
 
 
 class Positions(NamedTuple):
@@ -32,6 +35,11 @@ class Positions(NamedTuple):
         return totals.astype(np.int64)
 
     @property
+    def lone(self) -> NDArray[np.bool_]:
+        """Which examples have just one sentence that is not empty."""
+        return np.bincount(self.corpus.owners, self.lengths > 0, len(self.corpus.sizes)) == 1
+
+    @property
     def text(self) -> Text:
         return Text(self.items, Extents(*(n[n > 0] for n in (self.lengths, self.example_lengths))))
 
@@ -45,6 +53,7 @@ class Reader:
     takes: str  # "arrays", "tokens" or "features"
     layout: Layout = field(default_factory=Layout)
     encoder: TokenEncoder | None = None
+    documents: bool = False  # whether training had few sentences that stood alone
 
     def checked(self, corpus: Corpus) -> tuple[Positions, Self]:
         """Also the reader with the layout that the arrays have."""
@@ -64,13 +73,22 @@ class Reader:
         if self.takes == "arrays":
             return self
         kind = kind if self.takes == "tokens" else Attributes
-        return replace(self, encoder=kind.fit(positions.text, source, device))
+        documents = bool(positions.lone.sum() < _FEW_LONE * (positions.example_lengths > 0).sum())
+        return replace(self, encoder=kind.fit(positions.text, source, device), documents=documents)
+
+    def essentials(self, data: list[tuple[Positions, Truth]]) -> object:
+        """All that tells one training's data from another's."""
+        own = [(each.items, each.lengths, each.corpus.sizes, truth) for each, truth in data]
+        return own, self.encoder and self.encoder.describe()
 
     def __call__(self, positions: Positions, **options: bool) -> Sequences:
         """Unlabelled. `options` are the encoder's."""
         features, opens, keys = positions.items, openings(positions.lengths), None
         if self.takes == "tokens":
             keys = mentions(spelling := Spelling.of(positions.items), opens)
+            if self.documents:  # An energy that has seen only documents does harm to a sentence.
+                lone = np.flatnonzero(np.repeat(positions.lone, positions.example_lengths))
+                keys[lone, :-1] = lone[:, None]  # So no token is related to another.
         if isinstance(self.encoder, Lexical):
             features = self.encoder.bags(spelling)
         elif self.encoder is not None:

@@ -12,7 +12,7 @@ from gspen.estimators.sequence_inputs import Corpus, listed
 from gspen.regions import UNKNOWN
 from gspen.schemes import SCHEMES, legal_moves
 from gspen.spans import Codes, Flags, Marks, parse, rewrite
-from gspen.tagset import Tag, Tagset, completed
+from gspen.tagset import Tag, Tagset
 
 _MOST_BROKEN = 0.2
 
@@ -76,7 +76,7 @@ class Truth:
             warnings.warn(
                 f"most tags mark spans, but {', '.join(map(repr, odd[:5]))} fit no scheme; so "
                 "predictions may be illegal, and there is no entity F1",
-                stacklevel=4,
+                stacklevel=5,
             )
         # Letters such as E and S may be tags in their own right.
         spans = with_kind or {"B", "I"} <= set(self.tags)
@@ -104,7 +104,7 @@ class Truth:
                 f"repaired {len(changed):,} tags that scheme {scheme} does not allow; the first is "
                 f"{corpus.place(sentence, name)}[{at}], from {old[first]} to {new[first]}. If "
                 "the tags mark no spans, set the scheme to None",
-                stacklevel=4,
+                stacklevel=5,
             )
         return legal
 
@@ -129,12 +129,6 @@ class Truth:
             message = f"tags unseen in training count as misses: {', '.join(unseen)}"
             warnings.warn(message, stacklevel=4)
         return truth
-
-
-def tagset_for(truth: Truth, legal: Truth, scheme: str | None, *, expand: bool) -> Tagset:
-    if scheme is None:
-        return Tagset(tuple(truth.tags))
-    return Tagset(tuple(sorted(completed({*truth.tags, *legal.tags}, scheme))), scheme, expand)
 
 
 def _sentences(y: Any, name: str, corpus: Corpus) -> list[Any]:

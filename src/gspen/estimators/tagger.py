@@ -1,7 +1,9 @@
 """Sequences, with scikit-learn's conventions."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,16 +17,18 @@ from gspen.encoders.tokens.bags import LIGHT
 from gspen.errors import InputError
 from gspen.estimators import tagging
 from gspen.estimators.base import Estimator, checked_device, hold_out, take_arrays
+from gspen.estimators.contributions import PARTS, layered, split
 from gspen.estimators.inputs import as_weights
 from gspen.estimators.sequence_inputs import Corpus, Layout
 from gspen.estimators.sequence_reader import Positions, Reader
-from gspen.estimators.tag_inputs import Truth, tagset_for
+from gspen.estimators.tag_inputs import Truth
 from gspen.estimators.tagger_training import (
     Course,
     Labelled,
-    check_networks,
+    check_model,
     empty_model,
     judge_for,
+    learnable,
 )
 from gspen.graph import Graph
 from gspen.tagset import Tag, Tagset
@@ -35,6 +39,7 @@ from gspen.training.model import EnergyFactory
 from gspen.training.recipes import Recipe, stages_for
 from gspen.training.sequences import SequenceModel
 from gspen.training.token_recipes import token_recipe
+from gspen.work import jobs
 
 
 class SequenceTagger(Estimator):
@@ -96,7 +101,7 @@ class SequenceTagger(Estimator):
 
         Unless `X_val` and `y_val` are given, the recipe sets some examples aside to validate.
         """
-        return self._fit(*self._prepare(X, y, sample_weight, X_val, y_val))._report()
+        return self._fit(self._prepare(X, y, sample_weight, X_val, y_val))._report()
 
     def predict(self, X: Any) -> list[Any]:
         """The best tags for each sequence."""
@@ -121,6 +126,25 @@ class SequenceTagger(Estimator):
         corpus = Corpus.of(X, "X")
         return corpus.nested(entities for _, entities in self._annotate(corpus))
 
+    def explain(self, X: Any) -> list[Any]:
+        """For each position a dict of its predicted `tag`, and of that tag's log-odds in parts.
+
+        `nodes`, `edges` and `energy` are each the change that switching the part on makes.
+        """
+        positions, examples = self._examples(X)
+        models = layered(self._model)
+        layers = {
+            part: tagging.tag(each, examples, marginals=True) for part, each in models.items()
+        }
+        codes = list(layers.values())[-1].codes
+        chosen = {
+            part: each.marginals[np.arange(len(codes)), codes] for part, each in layers.items()
+        }
+        columns = [each.tolist() for each in split(chosen, PARTS).values()]
+        rows = zip(map(self._tags.__getitem__, codes), *columns, strict=True)
+        records = [dict(zip(("tag", *PARTS), row, strict=True)) for row in rows]
+        return positions.corpus.nested(positions.per_sentence(records))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The entity F1 for spans of tokens or features; otherwise the share of tags right."""
         return self._metrics(X, y, sample_weight)[self._metric]
@@ -140,11 +164,14 @@ class SequenceTagger(Estimator):
     def _takes(self) -> str:
         return self._reader.takes
 
-    def _tagged(self, X: Any, **wanted: bool) -> tuple[Positions, Sequences, tagging.Tagging]:
+    def _examples(self, X: Any) -> tuple[Positions, Sequences]:
         check_is_fitted(self)
         positions = self._reader.checked(X if isinstance(X, Corpus) else Corpus.of(X, "X"))[0]
-        with torch.inference_mode(self.energy is None):
-            examples = self._reader(positions)
+        return positions, self._reader(positions)
+
+    def _tagged(self, X: Any, **wanted: bool) -> tuple[Positions, Sequences, tagging.Tagging]:
+        positions, examples = self._examples(X)
+        with torch.inference_mode() if self.energy is None else nullcontext():
             return positions, examples, tagging.tag(self._model, examples, **wanted)
 
     def _tag_lists(self, positions: Positions, found: tagging.Tagging) -> list[list[Tag]]:
@@ -168,56 +195,42 @@ class SequenceTagger(Estimator):
         examples = replace(examples, weights=as_weights(sample_weight, len(examples)))
         return tagging.measure(self._tagset, examples, truth, found.codes)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> tuple[Course]:
-        if self.model == "dvn":
-            raise InputError("model 'dvn' is for label sets, as it learns their F1")
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Course:
         recipe, seed = find_recipe(self.recipe, SEQUENCE_RECIPES), self._seed()
         self._check_settings(recipe, X_val, y_val)
         corpus = Corpus.of(X, "X")
         positions, reader = Reader(corpus.takes()).checked(corpus)
-        if self.model == "nlstruct" and reader.takes != "arrays":
-            raise InputError("model 'nlstruct' is for label sets and for sequences of arrays")
-        is_default = self.recipe == "default" and reader.takes != "arrays"
-        if not is_default:
-            check_networks(recipe, reader.takes)
-        given = Truth.of(y, "y", corpus, positions.lengths)
-        if not given.tags:
-            raise InputError("y has no known tag")
-        scheme = given.scheme(self.scheme, wary=reader.takes == "arrays")
-        weights = as_weights(sample_weight, len(corpus.sizes))
-        truth = given.repaired(scheme, "y", corpus) if scheme else given
+        check_model(self.model, recipe, reader.takes)
         # A caller's energy, or a recipe of fixed size, knows the tags by their place in classes_.
-        tagset = tagset_for(
-            given, truth, scheme, expand=reader.takes != "arrays" and not self.energy
-        )
+        expand = reader.takes != "arrays" and self.energy is None
+        tagset, truth = learnable(y, positions, self.scheme, reader.takes, expand=expand)
+        weights, held = as_weights(sample_weight, len(corpus.sizes)), None
         if X_val is not None:
-            held = reader.checked(Corpus.of(X_val, "X_val"))[0]
-            held_truth = Truth.of(y_val, "y_val", held.corpus, held.lengths).like(tagset)
+            own = reader.checked(Corpus.of(X_val, "X_val"))[0]
+            held = own, Truth.of(y_val, "y_val", own.corpus, own.lengths).like(tagset)
 
-        reader, options = reader.fitted(positions, self.encoder, self.device), {"cache": True}
-        options["verbose"] = bool(self.verbose)
-        examples = reader(positions, **options)
-        labels = tagset.labels(truth.recoded(tagset.tags), examples.opens)
-        everything = Labelled(replace(examples, labels=labels, weights=weights), truth).useful("y")
-        if is_default:
-            recipe = self._recipe(reader, int(everything.examples.opens.sum()))
-        if X_val is None:
+        reader = reader.fitted(positions, self.encoder, self.device)
+        known = [(positions, truth), *([held] if held else [])]
+        jobs.begin(lambda: (weights, reader.essentials(known)))
+        encode = partial(reader, cache=True, verbose=bool(self.verbose))
+        everything = Labelled.of(encode(positions), truth, tagset, weights).useful("y")
+        recipe = self._recipe(reader, int(everything.examples.opens.sum()))
+        if held is None:
             training, validation = hold_out(
                 everything.divisible(recipe.validation_share), recipe, seed
             )
         else:
-            training, validation = everything, Labelled(reader(held, **options), held_truth)
-            validation = validation.useful("y_val")
+            training, validation = everything, Labelled(encode(held[0]), held[1]).useful("y_val")
 
         empty = empty_model(reader, tagset, recipe, training.examples, validation.examples)
         empty.to(checked_device(self.device))
         lessons = Lessons(training.examples, empty, seed, self.energy, bool(self.verbose))
-        metric = "f1" if scheme and reader.takes != "arrays" else "accuracy"
+        metric = "f1" if tagset.scheme and reader.takes != "arrays" else "accuracy"
         judge = judge_for(lessons, validation, metric)
         trainer = replace(self._trainer(recipe, training.examples, judge, seed), lessons=lessons)
-        again = X_val is None and is_default and reader.encoder and reader.encoder.kind in LIGHT
-        all_lessons = Lessons(everything.examples, empty, seed) if again else None
-        return (Course(reader, metric, lessons, trainer, all_lessons),)
+        is_light = self.recipe == "default" and reader.encoder and reader.encoder.kind in LIGHT
+        again = Lessons(everything.examples, empty, seed) if is_light and held is None else None
+        return Course(reader, metric, lessons, trainer, again)
 
     def _recipe(self, reader: Reader, sentences: int) -> Recipe:
         if self.recipe == "default" and reader.encoder is not None:
@@ -247,7 +260,7 @@ class SequenceTagger(Estimator):
             arrays.update({f"encoder.{name}": array for name, array in own.items()})
             encoder = {"kind": self._reader.encoder.kind, "own": description}
         more = {"scheme": self.scheme_, "expanded": self._tagset.expanded, "takes": self._takes}
-        return {"tagging": {**more, "encoder": encoder}}
+        return {"tagging": {**more, "documents": self._reader.documents, "encoder": encoder}}
 
     def _restore_more(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         # The first taggers took arrays, and had no scheme.
@@ -256,7 +269,9 @@ class SequenceTagger(Estimator):
             own["encoder"], take_arrays(arrays, "encoder."), self.device
         )
         layout = Layout(fitted.get("n_features_in_"), fitted["_feature_names"])
-        self._reader = Reader(own.get("takes", "arrays"), layout, encoder)
+        self._reader = Reader(
+            own.get("takes", "arrays"), layout, encoder, bool(own.get("documents"))
+        )
         self._tagset = Tagset(tuple(fitted["_tags"]), own.get("scheme"), own.get("expanded", False))
 
     def _empty_model(self, scaler: Scaler, graph: Graph, num_states: int) -> SequenceModel:

@@ -1,5 +1,6 @@
 """A tagger's way from X and y to a trained model."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,10 +9,10 @@ import numpy as np
 from gspen.encoders.features import Scaler
 from gspen.errors import InputError
 from gspen.estimators import tagging
-from gspen.estimators.sequence_reader import Reader
+from gspen.estimators.sequence_reader import Positions, Reader
 from gspen.estimators.tag_inputs import Truth
 from gspen.graph import Graph
-from gspen.tagset import Tagset
+from gspen.tagset import Tagset, completed
 from gspen.training.examples import Indices, Sequences
 from gspen.training.lessons import Lessons
 from gspen.training.loop import Trainer, Verdict
@@ -25,6 +26,11 @@ from gspen.training.sequences import SequenceModel
 class Labelled:
     examples: Sequences
     truth: Truth
+
+    @classmethod
+    def of(cls, examples: Sequences, truth: Truth, tagset: Tagset, weights: Any) -> Self:
+        labels = tagset.labels(truth.recoded(tagset.tags), examples.opens)
+        return cls(replace(examples, labels=labels, weights=weights), truth)
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -72,8 +78,24 @@ class Course:
         return model, records
 
 
-def judge_for(lessons: Lessons, validation: Labelled, metric: str) -> Any:
-    def judge(model: SequenceModel) -> Verdict:
+def learnable(
+    y: Any, positions: Positions, wanted: str | None, takes: str, *, expand: bool
+) -> tuple[Tagset, Truth]:
+    """The tags that a model will have, and y made legal."""
+    given = Truth.of(y, "y", positions.corpus, positions.lengths)
+    if not given.tags:
+        raise InputError("y has no known tag")
+    if (scheme := given.scheme(wanted, wary=takes == "arrays")) is None:
+        return Tagset(tuple(given.tags)), given
+    legal = given.repaired(scheme, "y", positions.corpus)
+    return Tagset(
+        tuple(sorted(completed({*given.tags, *legal.tags}, scheme))), scheme, expand
+    ), legal
+
+
+def judge_for(lessons: Lessons, validation: Labelled, metric: str) -> Callable[[Model], Verdict]:
+    def judge(model: Model) -> Verdict:
+        assert isinstance(model, SequenceModel)
         examples = lessons.scored(model, validation.examples)
         return tagging.judge(model, examples, validation.truth, metric)
 
@@ -90,8 +112,16 @@ def empty_model(
     return SequenceModel(scaler, Graph.chain(longest), tagset, None)
 
 
-def check_networks(recipe: Recipe, takes: str) -> None:
-    for stage in recipe.stages:
+def check_model(model: str, recipe: Recipe, takes: str) -> None:
+    if model == "dvn":
+        raise InputError("model 'dvn' is for label sets, as it learns their F1")
+    if model == "nlstruct" and takes != "arrays":
+        raise InputError("model 'nlstruct' is for label sets and for sequences of arrays")
+    check_networks(recipe.stages, takes)
+
+
+def check_networks(stages: Iterable[Stage], takes: str) -> None:
+    for stage in stages:
         if stage.network in FOR_LABEL_SETS:
             raise InputError(f"the recipe's network {stage.network!r} is for label sets only")
         if stage.network == "document" and takes != "tokens":

@@ -18,6 +18,7 @@ from gspen.tagset import Tagset
 from gspen.training.examples import Sequences
 from gspen.training.loop import Verdict
 from gspen.training.sequences import SequenceModel, chain_of
+from gspen.work.team import team
 
 _POSITIONS = 1 << 13
 _PAIR_ENTRIES = 1 << 22
@@ -36,15 +37,24 @@ def tag(
 ) -> Tagging:
     tagset, count = model.tagset, len(examples.labels)
     out = Tagging(
-        np.empty(count, np.int64),
-        np.empty((count * marginals, len(tagset.tags)), np.float32),
+        np.zeros(count, np.int64),
+        np.zeros((count * marginals, len(tagset.tags)), np.float32),
         np.zeros(count * entities),
     )
+    team().fill(lambda: _write(model, examples, out, marginals, entities), *out)
+    return out
+
+
+def _write(
+    model: SequenceModel, examples: Sequences, out: Tagging, marginals: bool, entities: bool
+) -> None:
+    tagset = model.tagset
     with_pairs = entities or (marginals and tagset.expanded and tagset.scheme == "IOB1")
     if model.energy is None and not (model.encoder and model.encoder.reads_documents):
         # Then a sentence needs no other, and like lengths are easier to find. Errors name examples.
         examples = examples if model.encoder is None else examples.split(1)
-    for batch, result in model.results(examples.batches(_POSITIONS, most_positions=_POSITIONS)):
+    groups = team().mine(examples.groups(_POSITIONS, most_positions=_POSITIONS))
+    for batch, result in model.results(map(examples.batch, groups)):
         assert batch.mask is not None
         rows, places = examples.rows(batch.indices), batch.mask.numpy().nonzero()
         opens, best = examples.opens[rows], result.labels if model.encoder is None else result._mode
@@ -61,7 +71,6 @@ def tag(
                 marks = Marks.of(out.codes[rows[part]], tagset.tags, opens[part])
                 confidences = span_probabilities(tagset, marks, own[0], pairs, own[2])
                 out.confidences[rows[part][marks.begins]] = confidences
-    return out
 
 
 def _edge_beliefs(

@@ -19,7 +19,7 @@ def fit_together(
     """Fit each in turn, as its own `fit` would. They may differ only in `model` and in stages."""
     prepared = next(iter(taggers.values()))._prepare(X, y, None, X_val, y_val)
     for name, tagger in taggers.items():
-        yield name, tagger._fit(*prepared)
+        yield name, tagger._fit(prepared)
 
 
 def accuracies(tagger: SequenceTagger, X: Any, y: Any) -> dict[str, float]:

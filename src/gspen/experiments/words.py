@@ -144,7 +144,7 @@ def _objectives(
     tagger: SequenceTagger, words: Words, solver: str, temperature: float, steps: tuple[int, ...]
 ) -> list[float]:
     """The mean objective of one batch, under one model, after each number of steps."""
-    examples = tagger._tagged(words.images)[1]
+    examples = tagger._examples(words.images)[1]
     objective = tagger._model.objective(next(examples.batches(64)))
     settings = replace(objective.settings, solver=solver, temperature=temperature, tol=0.0)
     return [

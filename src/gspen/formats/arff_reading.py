@@ -22,7 +22,7 @@ class _Features(NamedTuple):
     others: dict[str, str]  # The kind of each column of texts or dates.
 
 
-def read_arff_data(source: TextFile, labels: LabelSpec | None) -> Dataset:
+def read_arff_data(source: TextFile, labels: LabelSpec | None, all_columns: bool) -> Dataset:
     table = read_arff(source)
     found = find_labels(table, labels)
     _check_present(table, found)
@@ -31,7 +31,11 @@ def read_arff_data(source: TextFile, labels: LabelSpec | None) -> Dataset:
         for column in table.columns
         if column.name not in found.names and _tells_something(table, column)
     }
-    return _assemble(table, _Features(own_features(table, set(found.names)), others), found, None)
+    numbers = own_features(table, set(found.names))
+    if all_columns or not numbers:
+        return _assemble(table, _Features(numbers, others), found, None)
+    # Programs rely on X being a matrix for such a file, so these must be asked for.
+    return _assemble(table, _Features(numbers, {}), found, None)
 
 
 def read_arff_for_model(source: TextFile, model: Expected, labels: LabelSpec | None) -> Dataset:

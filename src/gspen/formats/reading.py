@@ -26,7 +26,11 @@ _OF_TOKENS = re.compile(r'"tokens"\s*:(?!\s*\d)|"(ner_)?tags"\s*:\s*\[("O", ?)*"
 
 
 def read(
-    path: str | os.PathLike[str], *, labels: LabelSpec | None = None, separator: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    labels: LabelSpec | None = None,
+    separator: str | None = None,
+    all_columns: bool = False,
 ) -> Dataset | SequenceDataset:
     """Read label sets from a table, ARFF or LIBSVM, or sequences from CoNLL, JSON Lines or `.npz`.
 
@@ -40,14 +44,20 @@ def read(
             column or MISC key, or a key of JSON Lines.
         separator: the character between the labels in a table's cell. By default it is whichever
             of `|`, `;` and `,` the column holds.
+        all_columns: whether an ARFF file's strings and dates are features beside its others.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name; got a {type(path).__name__}")
-    return read_for_training(Path(path), labels, separator)
+    return read_for_training(Path(path), labels, separator, all_columns=all_columns)
 
 
 def read_for_training(
-    path: Path, labels: LabelSpec | None, separator: str | None, *, pictures: bool = True
+    path: Path,
+    labels: LabelSpec | None,
+    separator: str | None,
+    *,
+    pictures: bool = True,
+    all_columns: bool = False,
 ) -> Dataset | SequenceDataset:
     source = TextFile(path)
     form = _format(source)
@@ -59,7 +69,7 @@ def read_for_training(
     if form == "libsvm":
         return libsvm.read_libsvm(source)
     if form == "arff":
-        return arff_reading.read_arff_data(source, labels)
+        return arff_reading.read_arff_data(source, labels, all_columns)
     return sheet_reading.read_sheet(source, labels, separator, pictures)
 
 

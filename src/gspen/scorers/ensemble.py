@@ -12,7 +12,7 @@ from scipy import sparse
 from gspen.matrices import Floats, Matrix, directions
 from gspen.scorers import calibration, foreign, linear, network, similarity, trees
 from gspen.scorers.scaling import Compressed, Standardised, scaling_for
-from gspen.scorers.task import Fitted, Scorer, Task
+from gspen.scorers.task import Pending, Scorer, Task
 from gspen.training.progress import waiting
 from gspen.training.recipes import Stage
 
@@ -50,6 +50,11 @@ SAVED = (
 """What a model file can hold."""
 
 
+def _start_foreign(task: Task, base: Any) -> Pending:
+    fitted = foreign.fit(task, base)
+    return lambda: fitted
+
+
 def fit_ensemble(
     data: tuple[Any, np.ndarray, Floats],
     stage: Stage,
@@ -61,22 +66,23 @@ def fit_ensemble(
     """From features, labels and weights: the ensemble, and every row's held-out scores."""
     folds = np.random.default_rng([seed, _FOLDS]).permutation(len(data[1])) % _FOLDS
     task, scaling = Task(*data, folds, seed), None
-    fitters: dict[str, Callable[[Task], Fitted]] = {"base": partial(foreign.fit, base=base)}
+    fitters: dict[str, Callable[[Task], Pending]] = {"base": partial(_start_foreign, base=base)}
     if base is None:
         scaling = scaling_for(task.features)
         task, fitters = replace(task, features=scaling(task.features)), {}
         dense = not sparse.issparse(task.features)
         if not dense or task.features.size <= _MOST_DENSE_FOR_LINEAR:
-            fitters["linear"] = linear.fit
+            fitters["linear"] = linear.start
         if dense:
-            fitters["trees"] = trees.fit
-        fitters["similarity"] = similarity.fit
-        fitters["network"] = partial(network.fit, stage=stage, device=device)
+            fitters["trees"] = trees.start
+        fitters["similarity"] = similarity.start
+        fitters["network"] = partial(network.start, stage=stage, device=device)
 
-    fitted = []
-    for name, fit in fitters.items():
+    pending = []
+    for name, start in fitters.items():
         with waiting(f"scorer: {name}", visible=verbose):
-            fitted.append(fit(task))
+            pending.append(start(task))
+    fitted = [finish() for finish in pending]
     weights, bias = calibration.blend(task, [scores for _, scores in fitted])
     used = [index for index, row in enumerate(weights) if row.any()] or [0]
     held_out = sum((fitted[index][1] * weights[index] for index in used), bias)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from gspen.kernels.blocks import aligned
 from gspen.kernels.vector import LANES
 from gspen.matrices import Floats, Matrix, product
 from gspen.regions import UNKNOWN
-from gspen.scorers.task import Fitted, Task, log_losses, log_odds
+from gspen.scorers.task import Fitted, Pending, Task, log_losses, log_odds
+from gspen.work import jobs
 
 _STRENGTHS = 2.0 ** np.arange(3, -5, -1)
 _RIDGE = 0.5  # The L2 penalty, as a share of the L1 penalty.
@@ -54,32 +56,41 @@ class _Group:
         return scores[held, : len(self.labels)]
 
 
-def fit(task: Task) -> Fitted:
+def start(task: Task) -> Pending:
     matrix = sparse.csc_array(task.features)
     # The penalty means the same whether features are counts, or shares of a row's length.
     unit = np.float32(np.sqrt(np.mean(np.square(matrix.data))) if matrix.nnz else 1)
     columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data / unit
     order = np.argsort(task.prior, kind="stable")  # Labels that are alike use the same columns.
     tried = order[:: -(-len(order) // _MOST_TRIED)]
-    scores, bias = np.empty(task.labels.shape, np.float32), np.empty_like(task.prior)
 
     def groups(labels: np.ndarray) -> list[_Group]:
         return [
             _Group(task, columns, labels[at : at + LANES]) for at in range(0, len(labels), LANES)
         ]
 
-    def cross_validate(group: _Group) -> sparse.csc_array:
-        total, splits = np.zeros_like(group.start()), list(task.splits())
+    def cross_validate(group: _Group) -> list[Any]:
+        total, splits, count = np.zeros_like(group.start()), list(task.splits()), len(group.labels)
+        scores = np.empty((len(task.labels), count), np.float32)
         for held in splits:
-            scores[np.ix_(held, group.labels)] = group.fit(held, strength, weights := group.start())
+            scores[held] = group.fit(held, strength, weights := group.start())
             total += weights / len(splits)
-        bias[group.labels] = total[-1, : len(group.labels)]
-        return sparse.csc_array(total[:-1, : len(group.labels)] / unit)
+        return [sparse.csr_array(total[:-1, :count].T / unit), total[-1, :count], scores]
 
+    def job(first: int) -> list[list[Any]]:
+        return list(pool.map(cross_validate, groups(order[first : first + size])))
+
+    size = LANES * torch.get_num_threads()
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        strength = _best_strength(task, groups(tried), pool)
-        weights = sparse.hstack(list(pool.map(cross_validate, groups(order))), format="csc")
-    return Linear(sparse.csr_array(weights[:, np.argsort(order)]), bias), scores
+        (strength,) = jobs.each("penalty", lambda _: _best_strength(task, groups(tried), pool), [0])
+        finish = jobs.start(("linear", size), job, range(0, len(order), size))
+    return lambda: _joined([each for part in finish() for each in part], np.argsort(order))
+
+
+def _joined(groups: list[list[Any]], places: np.ndarray) -> Fitted:
+    weights, biases, scores = zip(*groups, strict=True)
+    matrix = sparse.csr_array(sparse.vstack(weights, format="csr")[places].T)
+    return Linear(matrix, np.concatenate(biases)[places]), np.hstack(scores).take(places, 1)
 
 
 def _best_strength(task: Task, groups: list[_Group], pool: ThreadPoolExecutor) -> float:
@@ -94,4 +105,4 @@ def _best_strength(task: Task, groups: list[_Group], pool: ThreadPoolExecutor) -
         if loss >= best[0]:
             break
         best = loss, strength
-    return best[1]
+    return float(best[1])

@@ -1,6 +1,7 @@
 """A network with one hidden layer, which shares what it learns between the labels."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ from scipy import sparse
 from gspen.encoders.features import Scaler
 from gspen.graph import Graph
 from gspen.matrices import Floats, Matrix, chunks, part, product
-from gspen.scorers.task import Fitted, Task, log_odds
+from gspen.scorers.task import Fitted, Pending, Task, log_odds
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
 from gspen.training.loop import Trainer, Verdict
 from gspen.training.model import Model
 from gspen.training.recipes import Stage
+from gspen.work import jobs
 
 _MOST_FEATURES = 4096  # Each step updates every weight. Rare features are the linear scorer's.
 _STEPS_PER_EPOCH = 64
@@ -41,24 +43,35 @@ class Network:
         return np.concatenate([product(each, self.second) for each in hidden]) + self.second_bias
 
 
-def fit(task: Task, stage: Stage, device: torch.device) -> Fitted:
+def start(task: Task, stage: Stage, device: torch.device) -> Pending:
     columns = _informative(task)
     examples = Rows(task.features[:, columns], task.labels, task.weights)
     size = int(np.clip(len(examples) // _STEPS_PER_EPOCH, stage.batch_size, 512))
     stage = replace(stage, network="mlp", batch_size=size, models=None)
-    networks, scores = [], np.empty(task.labels.shape, np.float32)
-    for fold, held in enumerate(task.splits()):
+    splits = list(task.splits())
+
+    def train(fold: int) -> list[Any]:
+        held = splits[fold]
         features = examples.features[held]
 
-        def judge(model: Model, held: np.ndarray = held, features: Matrix = features) -> Verdict:
+        def judge(model: Model) -> Verdict:
             likelihood = -task.loss(_as_network(model)(features), held)
             return Verdict(likelihood, likelihood)
 
         scaler = Scaler(len(columns), is_sparse=sparse.issparse(task.features))
         empty = LabelSetModel(scaler, Graph(len(task.prior)), 2, bias=log_odds(task.prior))
         trainer = Trainer(examples.subset(np.flatnonzero(~held)), judge, task.seed + fold, False)
-        networks.append(_as_network(trainer.train(empty.to(device), [stage])[0]))
-        scores[held] = networks[-1](features)
+        network = _as_network(trainer.train(empty.to(device), [stage])[0])
+        return [network, network(features)]
+
+    finish = jobs.start("network", train, range(len(splits)), (Network,))
+    return lambda: _joined(task, columns, finish())
+
+
+def _joined(task: Task, columns: NDArray[np.int64], folds: list[list[Any]]) -> Fitted:
+    networks, scores = [network for network, _ in folds], np.empty(task.labels.shape, np.float32)
+    for held, (_, own) in zip(task.splits(), folds, strict=True):
+        scores[held] = own
     joined = Network(
         columns,
         np.hstack([each.first for each in networks]),

@@ -5,7 +5,7 @@ Its leave-one-out predictions have a closed form, so it needs no folds.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -23,7 +23,8 @@ from gspen.matrices import (
     squared_lengths,
     transposed,
 )
-from gspen.scorers.task import Fitted, Task
+from gspen.scorers.task import Fitted, Pending, Task
+from gspen.work import jobs
 
 _MOST_EXACT = 6000  # With up to this many rows, each is a landmark.
 _MOST_LANDMARKS = 2048
@@ -81,7 +82,12 @@ class _Regression(NamedTuple):
     error: float = 0.0
 
 
-def fit(task: Task) -> Fitted:
+def start(task: Task) -> Pending:
+    finish = jobs.start("similarity", lambda _: list(_fit(task)), [None], (Basis, Similarity))
+    return lambda: cast(Fitted, tuple(finish()[0]))
+
+
+def _fit(task: Task) -> Fitted:
     order = np.random.default_rng(task.seed).permutation(len(task.labels))
     trial, ridge = _best_settings(task, order[:_TRIAL_ROWS])
     trained, others = order[:_MOST_ROWS], order[_MOST_ROWS:]

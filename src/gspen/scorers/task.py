@@ -19,6 +19,9 @@ Scorer = Callable[[Matrix], Floats]
 Fitted = tuple[Scorer, Floats]
 """A scorer that has seen all rows, and each row's scores from one that has not seen it."""
 
+Pending = Callable[[], Fitted]
+"""Waits for the other processes' share of a fit."""
+
 
 @dataclass(frozen=True)
 class Task:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gspen.graph import Graph
 from gspen.regions import Energy
+from gspen.solvers.display import result_html
 from gspen.solvers.inputs import admit
 from gspen.solvers.linear import wants_edges
 from gspen.solvers.objective import Objective
@@ -89,6 +90,10 @@ class Result:
             raise RuntimeError(
                 f"pairwise was changed in place after inference; read .{field} first"
             )
+
+    def _repr_html_(self) -> str:
+        figures = self.value, self.gap, self.iterations
+        return result_html(repr(self), self.unary, self.labels, *figures)
 
     def __repr__(self) -> str:
         batch, nodes, states = self.unary.shape

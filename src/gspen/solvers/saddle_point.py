@@ -30,10 +30,8 @@ class Saddle(NamedTuple):
 
 def weighted(scores: Scores, weights: Beliefs, *, edges: bool) -> Scores:
     """θ⊙p."""
-    with_edges = edges and scores.pairwise is not None
-    return Scores(
-        scores.unary * weights.unary, scores.pairwise * weights.pairwise if with_edges else None
-    )
+    tables = scores.pairwise * weights.pairwise if edges and scores.pairwise is not None else None
+    return Scores(scores.unary * weights.unary, tables)
 
 
 def as_beliefs(outputs: Scores, objective: Objective) -> Beliefs:

@@ -90,11 +90,12 @@ _BIBTEX = Recipe(
             dropout=0.5,
             input_dropout=0.5,
             flip=0.01,
-            learning_rate=2e-3,
+            learning_rate=3e-3,
+            schedule="linear",
+            weight_decay=0.05,
             averaging=0.99,
             batch_size=128,
-            epochs=200,
-            patience=25,
+            epochs=160,
         ),
         replace(_BIBTEX_EDGES, models=("struct", "nlstruct")),
         Stage(
@@ -103,10 +104,11 @@ _BIBTEX = Recipe(
             temperature=0.1,
             entropy="regions",
             max_iter=10,
-            learning_rate=1e-2,
+            learning_rate=3e-2,
+            schedule="linear",
             averaging=0.98,
             batch_size=128,
-            patience=15,
+            epochs=40,
         ),
         replace(_BIBTEX_EDGES, models=("gspen",), temperature=0.1, max_iter=10),
         _NLSTRUCT(hidden=(64,), entropy="regions", sweeps=5, batch_size=128, epochs=20),
@@ -121,7 +123,12 @@ _BIBTEX = Recipe(
 _BOOKMARKS = replace(
     _BIBTEX,
     stages=tuple(
-        replace(stage, input_dropout=0.0, hidden=(15,) if stage.hidden == (16,) else stage.hidden)
+        replace(
+            stage,
+            input_dropout=0.0,
+            hidden=(15,) if stage.hidden == (16,) else stage.hidden,
+            epochs=stage.epochs // 4,  # Each has thirteen times as many steps.
+        )
         for stage in _BIBTEX.stages
     ),
     validation_share=0.2,
@@ -133,7 +140,14 @@ _TAGGING_STAGE = partial(
 
 _TAGGING = Recipe(
     stages=(
-        Stage(part="scores", learning_rate=5e-4, weight_decay=1.0, averaging=0.98),
+        Stage(
+            part="scores",
+            hidden=(256,),
+            learning_rate=5e-4,
+            weight_decay=0.1,
+            averaging=0.9,
+            patience=3,
+        ),
         _TAGGING_STAGE(part="edges", network="table", learning_rate=3e-3),
         _TAGGING_STAGE(
             part="energy",
@@ -153,18 +167,19 @@ _TAGGING = Recipe(
 
 # Value regression undoes what cross-entropy has taught, so a DVN's network starts untrained.
 _DVN_STAGES = (
-    Stage(part="scores", hidden=(150,), input_dropout=0.1, epochs=0),
+    Stage(part="scores", hidden=(150,), input_dropout=0.2, epochs=0),
     Stage(
         part="energy",
         models=("dvn",),
         hidden=(16,),
         optimizer="sgd",
-        learning_rate=0.02,
+        learning_rate=0.06,
         schedule="linear",
         weight_decay=1e-3,
         clip=10.0,
-        averaging=0.99,
-        epochs=120,
+        averaging=0.998,
+        batch_size=128,
+        epochs=150,
     ),
 )
 

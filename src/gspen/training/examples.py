@@ -42,7 +42,14 @@ class Examples(ABC):
     def subset(self, indices: Indices) -> Self: ...
 
     @abstractmethod
-    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]: ...
+    def groups(self, size: int, *, shuffle: bool = False) -> list[Indices]:
+        """The examples of each batch."""
+
+    @abstractmethod
+    def batch(self, indices: Indices) -> Batch: ...
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        return map(self.batch, self.groups(size, shuffle=shuffle))
 
     def _order(self, shuffle: bool) -> Indices:
         return torch.randperm(len(self)).numpy() if shuffle else np.arange(len(self))
@@ -66,13 +73,13 @@ class Rows(Examples):
         places = None if self.places is None else self.places[indices]
         return type(self)(*self._take(indices), places)
 
-    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+    def groups(self, size: int, *, shuffle: bool = False) -> list[Indices]:
         order = self._order(shuffle)
-        for start in range(0, len(self), size):
-            features, labels, weights = self._take(indices := order[start : start + size])
-            yield Batch(
-                indices, features, torch.from_numpy(labels).long(), torch.from_numpy(weights)
-            )
+        return [order[start : start + size] for start in range(0, len(self), size)]
+
+    def batch(self, indices: Indices) -> Batch:
+        features, labels, weights = self._take(indices)
+        return Batch(indices, features, torch.from_numpy(labels).long(), torch.from_numpy(weights))
 
     def _take(self, indices: Indices) -> tuple[Matrix, NDArray[Any], NDArray[np.float32]]:
         return self.features[indices], self.labels[indices], self.weights[indices]
@@ -118,9 +125,9 @@ class Sequences(Examples):
         lengths = np.diff(starts[firsts], append=len(self.opens))
         return replace(self, lengths=lengths, weights=self.weights[owners[firsts]])
 
-    def batches(
+    def groups(
         self, size: int, *, shuffle: bool = False, most_positions: int = _MOST_POSITIONS
-    ) -> Iterator[Batch]:
+    ) -> list[Indices]:
         """Of `size` sentences, or one document that has more. Empty examples are skipped.
 
         Like lengths go together, so that little is padding.
@@ -143,13 +150,15 @@ class Sequences(Examples):
             )
             groups.append(order[start : start + count])
             start += count
-        for group in torch.randperm(len(groups)).tolist() if shuffle else range(len(groups)):
-            part = self.subset(groups[group])
-            mask = np.arange(part.lengths.max()) < part.lengths[:, None]
-            padded = np.full(mask.shape, UNKNOWN)
-            padded[mask] = part.labels
-            labels, weights, present = map(torch.from_numpy, (padded, part.weights, mask))
-            yield Batch(groups[group], part.features, labels, weights, present, part)
+        return [groups[at] for at in torch.randperm(len(groups)).tolist()] if shuffle else groups
+
+    def batch(self, indices: Indices) -> Batch:
+        part = self.subset(indices)
+        mask = np.arange(part.lengths.max()) < part.lengths[:, None]
+        padded = np.full(mask.shape, UNKNOWN)
+        padded[mask] = part.labels
+        labels, weights, present = map(torch.from_numpy, (padded, part.weights, mask))
+        return Batch(indices, part.features, labels, weights, present, part)
 
     @cached_property
     def _ends(self) -> Indices:

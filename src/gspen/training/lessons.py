@@ -13,6 +13,8 @@ from gspen.training.progress import waiting
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 from gspen.training.sequences import SequenceModel
+from gspen.work import jobs
+from gspen.work.team import team
 
 Scores = NDArray[np.float32]
 
@@ -73,20 +75,26 @@ class Lessons:
         examples = examples if len(examples) >= 2 * folds else examples.split(1)
         # Neighbouring documents share their names and topics, which new ones will not.
         owners = np.arange(len(examples)) * folds // len(examples)
-        scores = np.empty((len(examples.labels), model.num_states), np.float32)
-        for fold in range(folds):
+
+        def held_out(fold: int) -> Scores:
             held, rest = np.flatnonzero(owners == fold), np.flatnonzero(owners != fold)
             others = Lessons(examples.subset(rest), self.empty, self.seed + fold + 1, self.energy)
             with waiting(f"scores for fold {fold + 1} of {folds}", visible=self.verbose):
-                copy = others.trainer().train(self.empty, stages)[0]
-                scores[examples.rows(held)] = _scores(copy, examples.subset(held))
-        return scores
+                return _scores(others.trainer().train(self.empty, stages)[0], examples.subset(held))
+
+        return np.concatenate(jobs.each((self.seed, stages, folds), held_out, range(folds)))
 
 
 @torch.no_grad()
 def _scores(model: Model, examples: Sequences) -> Scores:
     assert isinstance(model, SequenceModel)
-    scores = np.empty((len(examples.labels), model.num_states), np.float32)
-    for batch in examples.batches(_SENTENCES_AT_ONCE):
-        scores[examples.rows(batch.indices)] = model.position_scores(batch.part).cpu().numpy()
+    scores = np.zeros((len(examples.labels), model.num_states), np.float32)
+
+    def write() -> None:
+        for group in team().mine(examples.groups(_SENTENCES_AT_ONCE)):
+            scores[examples.rows(group)] = (
+                model.position_scores(examples.subset(group)).cpu().numpy()
+            )
+
+    team().fill(write, scores)
     return scores

@@ -2,23 +2,25 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
 
 from gspen.energies.gradient import full_precision
-from gspen.errors import InputError
-from gspen.training.examples import Examples
+from gspen.errors import DivergenceError, InputError
+from gspen.training.examples import Examples, Indices
+from gspen.training.learner import SAVED, Learner, Position
 from gspen.training.model import EnergyFactory, Model
 from gspen.training.progress import Progress
-from gspen.training.randomness import seeded
+from gspen.training.randomness import rewind, seeded, streams
 from gspen.training.recipes import RIVALS, Stage
+from gspen.work.journal import journal
+from gspen.work.team import team
 
-_WARM_UP = 0.05
 _LEAST_GAIN = 0.01
 """A smaller relative gain in the validation log-likelihood is no reason to go on."""
 
@@ -71,7 +73,7 @@ class Trainer:
                     torch.enable_grad(),
                     full_precision(empty.device),
                 ):
-                    self._finished[done] = self._run_stage(outcome, done[-1])
+                    self._finished[done] = self._run_stage(outcome, done)
             outcome = self._finished[done]
         return outcome.model, outcome.records
 
@@ -79,120 +81,95 @@ class Trainer:
         """After `train`: the model that each stage made, whether it was kept or not."""
         return self._finished[tuple(stages)].tried
 
-    def _run_stage(self, before: _Outcome, stage: Stage) -> _Outcome:
-        model = copy.deepcopy(before.model)
-        # What the caller froze in an energy of their own stays frozen, in every stage.
-        parameters = [p for p in model.grow(stage, self.energy) if p.requires_grad and p.numel()]
-        trained = set(parameters)
-        resting = [
-            each for each in model.parameters() if each.requires_grad and each not in trained
-        ]
-        for each in resting:
-            each.requires_grad_(False)
-        examples = self.lessons(model) if self.lessons else self.examples
-        step = _stepper(stage, parameters, len(examples))
-        average = _Average(parameters, stage.averaging)
-        best, best_epoch, best_state = Verdict(-math.inf, -math.inf), 0, {}
-        likeliest, last_gain, losses, scores = -math.inf, 0, [], []
+    def _run_stage(self, before: _Outcome, stages: tuple[Stage, ...]) -> _Outcome:
+        model, stage = copy.deepcopy(before.model), stages[-1]
+        learner = Learner(model, stage, model.grow(stage, self.energy))
+        key = self.seed, len(self.examples), self.judge is None, stages
+        at = team().leaders(lambda: journal().get(key, SAVED)) or Position()
+        learner.restore(at)
+        if not at.finished:
+            try:
+                self._run_epochs(learner, at, key)
+            except InputError as error:
+                if not (isinstance(error, DivergenceError) or learner.has_exploded):
+                    raise
+                _report_divergence(stage, at, has_fallback=bool(before.records))
+            journal().put(key, at := at.concluded())
+        learner.finish(at)
 
-        with Progress(model.name, stage.epochs, visible=self.verbose and bool(trained)) as progress:
-            for epoch in range(1, (max(1, stage.epochs) if parameters else 1) + 1):
+        best = Verdict(*at.best) if at.best_epoch else before.verdict
+        # The caller's own energy may read the edges. One without parameters is not a guess.
+        needed = not learner.parameters or (stage.part == "edges" and self.energy is not None)
+        needed |= model.name in RIVALS  # Without it, the baseline would be another model.
+        kept = at.best_epoch > 0 and (
+            needed or not self.selective or best.score >= before.verdict.score
+        )
+        curves = at.losses, at.scores
+        record = StageRecord(model.name, stage.part, best.score, at.best_epoch, kept, *curves)
+        tried = model if at.best_epoch else before.model
+        outcome = _Outcome(model, best, [*before.records, record], [*before.tried, tried])
+        return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
+
+    def _run_epochs(self, learner: Learner, at: Position, key: object) -> None:
+        model, stage, device = learner.model, learner.stage, learner.model.device
+        examples = self.lessons(model) if self.lessons else self.examples
+        epochs = max(1, stage.epochs) if learner.parameters else 1
+        visible = self.verbose and bool(learner.parameters)
+        with Progress(model.name, epochs, len(at.scores), visible=visible) as progress:
+            for epoch in range(len(at.scores) + 1, epochs + 1):
+                if at.batches_done:  # Draw the interrupted epoch's batches again.
+                    rewind(at.epoch_streams, device)
+                at.epoch_streams = streams(device)
+                groups = examples.groups(stage.batch_size, shuffle=True) if stage.epochs else []
+                if at.batches_done:
+                    rewind(at.streams, device)
                 # Frozen parts keep their dropout: scores that have memorised the examples would
                 # leave a new part nothing to learn.
                 model.train()
-                total, seen = 0.0, 0
-                for batch in (
-                    examples.batches(stage.batch_size, shuffle=True) if stage.epochs else ()
-                ):
-                    loss = (model.loss(batch) * batch.weights.to(model.device)).sum()
-                    done = epoch - 1 + (seen + len(batch.indices) / 2) / len(examples)
-                    step(loss / stage.batch_size, done / stage.epochs)
-                    seen += len(batch.indices)
-                    average.update()
-                    total += loss.item()
-                with average.in_place():
-                    verdict = self.judge(model.eval()) if self.judge else Verdict(epoch, 0)
-                    if verdict > best:
-                        best, best_epoch, last_gain = verdict, epoch, epoch
-                        best_state = copy.deepcopy(model.state_dict())
-                # A metric can stay flat for long, early on or on few examples.
-                if verdict.log_likelihood > likeliest * (1 - _LEAST_GAIN):
-                    likeliest, last_gain = verdict.log_likelihood, epoch
-                losses.append(total / len(examples))
-                scores.append(verdict.score)
-                progress.advance(losses[-1], best.score)
-                if epoch - last_gain >= stage.patience and stage.schedule == "constant":
+                seen = sum(map(len, groups[: at.batches_done]))
+                for group in groups[at.batches_done :]:
+                    done = (epoch - 1 + (seen + len(group) / 2) / len(examples)) / stage.epochs
+                    at.total += self._step(learner, examples, group, done)
+                    at.batches_done, seen = at.batches_done + 1, seen + len(group)
+                    if journal().due:
+                        journal().put(key, learner.snapshot(at, streams(device)))
+                self._close_epoch(learner, at, epoch, len(examples))
+                progress.advance(at.losses[-1], at.best[0])
+                if epoch - at.last_gain >= stage.patience and stage.schedule == "constant":
                     break
 
-        model.eval().load_state_dict(best_state)
-        model.zero_grad()
-        for each in resting:
-            each.requires_grad_(True)
-        # The caller's own energy may read the edges. One without parameters is not a guess.
-        needed = not parameters or (stage.part == "edges" and self.energy is not None)
-        needed |= model.name in RIVALS  # Without it, the baseline would be another model.
-        kept = needed or not self.selective or best.score >= before.verdict.score
-        record = StageRecord(model.name, stage.part, best.score, best_epoch, kept, losses, scores)
-        outcome = _Outcome(model, best, [*before.records, record], [*before.tried, model])
-        return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
+    def _step(self, learner: Learner, examples: Examples, group: Indices, done: float) -> float:
+        """Each process takes a part of the batch, so their number changes only the dropout."""
+        crew, model = team(), learner.model
+        own = group[crew.rank :: crew.size]
+        # All must draw the same batches, so what they draw apart comes from other streams.
+        apart = self.seed, len(model.stages), learner.steps, crew.rank
+        with seeded(*apart, device=model.device) if crew.size > 1 else nullcontext():
+            return learner.step(examples.batch(own) if len(own) else None, len(examples), done)
+
+    def _close_epoch(self, learner: Learner, at: Position, epoch: int, count: int) -> None:
+        with learner.averaged():
+            own = self.judge(learner.model.eval()) if self.judge else Verdict(epoch, 0)
+            verdict = team().gather(own)[0]  # Unlike processors may round differently.
+            if not math.isfinite(verdict.score) or learner.has_overflowed:
+                raise DivergenceError("the parameters overflow")
+            if verdict > tuple(at.best):
+                at.best, at.best_epoch, at.last_gain = list(verdict), epoch, epoch
+                at.best_state = learner.state()
+        # A metric can stay flat for long, early on or on few examples.
+        if verdict.log_likelihood > at.likeliest * (1 - _LEAST_GAIN):
+            at.likeliest, at.last_gain = verdict.log_likelihood, epoch
+        at.losses.append(at.total / count)
+        at.scores.append(verdict.score)
+        at.batches_done, at.total = 0, 0.0
 
 
-def _stepper(
-    stage: Stage, parameters: list[nn.Parameter], count: int
-) -> Callable[[Tensor, float], None]:
-    """A function that takes one step down the mean loss of a batch from `count` examples.
-
-    It is also told what share of the stage's epochs is done.
-    """
-    if not parameters:
-        return lambda loss, done: None
-    rates: dict[str, Any] = {"lr": stage.learning_rate, "weight_decay": stage.weight_decay}
-    optimizer: torch.optim.Optimizer
-    if stage.optimizer == "sgd":
-        optimizer = torch.optim.SGD(parameters, momentum=0.9, fused=True, **rates)
-    else:
-        optimizer = torch.optim.AdamW(parameters, fused=True, **rates)
-
-    def step(loss: Tensor, done: float) -> None:
-        if not loss.isfinite():
-            raise InputError(f"training {stage.part!r} diverged; lower its learning_rate")
-        if not loss.requires_grad:  # As when edges are trained on a batch that has none.
-            return
-        optimizer.zero_grad()
-        loss.backward()
-        for each in parameters if stage.ridge else ():
-            if each.grad is not None:
-                each.grad.add_(each.detach(), alpha=2 * stage.ridge / count)
-        if stage.clip:
-            nn.utils.clip_grad_norm_(parameters, stage.clip)
-        if stage.schedule == "linear":
-            share = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            optimizer.param_groups[0]["lr"] = stage.learning_rate * share
-        optimizer.step()
-
-    return step
-
-
-class _Average:
-    """An exponential moving average of the parameters, with `decay` per step."""
-
-    def __init__(self, parameters: list[nn.Parameter], decay: float) -> None:
-        self._pairs = [(each, each.detach().clone()) for each in parameters] if decay else []
-        self._decay, self._steps = decay, 0
-
-    @torch.no_grad()
-    def update(self) -> None:
-        self._steps += 1
-        for parameter, average in self._pairs:
-            average.lerp_(parameter, max(1 - self._decay, 9 / (self._steps + 8)))
-
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        own = [parameter.data for parameter, _ in self._pairs]
-        for parameter, average in self._pairs:
-            parameter.data = average
-        try:
-            yield
-        finally:
-            for (parameter, _), data in zip(self._pairs, own, strict=True):
-                parameter.data = data
+def _report_divergence(stage: Stage, at: Position, *, has_fallback: bool) -> None:
+    advice = (
+        f"training {stage.part!r} diverged; lower its learning_rate, set its clip, or scale the "
+        "features down"
+    )
+    if not (at.best_epoch or has_fallback):
+        raise DivergenceError(advice) from None
+    when = f"at its best, in epoch {at.best_epoch}" if at.best_epoch else "before this stage"
+    warnings.warn(f"{advice}. The model is kept as it was {when}", stacklevel=2)

@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from gspen import energies
 from gspen.encoders.features import Perceptron, Scaler
 from gspen.energies.gradient import full_precision
-from gspen.errors import InputError
+from gspen.errors import DivergenceError, InputError
 from gspen.graph import Graph
 from gspen.losses import Loss, admit_labels
 from gspen.regions import Energy
@@ -81,8 +82,23 @@ class Model(nn.Module, ABC):
 
     def with_scores(self, scores: nn.Module | None) -> Self:
         """A copy with other scores. Its other parts are shared."""
+        model = self._shallow_copy()
+        model.scores = scores
+        return model
+
+    def only(self, *parts: str) -> Self:
+        """A copy with its scores and these parts. Without the energy, its beliefs are soft."""
+        model, last = self._shallow_copy(), self.stages[-1]
+        for part in {"edges", "energy"}.difference(parts):
+            setattr(model, part, None)
+        if model.energy is None:
+            soft = last.temperature or 1.0
+            model.stages = [replace(last, solver="auto", max_iter=None, tol=None, temperature=soft)]
+        return model
+
+    def _shallow_copy(self) -> Self:
         model = copy.copy(self)
-        model._modules = {**self._modules, "scores": scores}
+        model._modules = dict(self._modules)
         return model
 
     def loss(self, batch: Batch) -> Tensor:
@@ -124,10 +140,7 @@ class Model(nn.Module, ABC):
         if (finite := unary.isfinite().flatten(1).all(1)).all():
             return
         if self.training:
-            raise InputError(
-                f"training {self.stages[-1].part!r} diverged; lower its learning_rate, or scale "
-                "the features down"
-            )
+            raise DivergenceError("the scores overflow")
         raise InputError(
             f"the scores of example {batch.indices[~finite.cpu().numpy()].min()} overflow: its "
             "features are far larger than those in training, or training diverged"

@@ -23,7 +23,7 @@ def waiting(what: str, *, visible: bool) -> Iterator[None]:
 class Progress:
     """A bar on a terminal or in a notebook, and a line now and then in a log."""
 
-    def __init__(self, name: str, epochs: int, *, visible: bool) -> None:
+    def __init__(self, name: str, epochs: int, done: int = 0, *, visible: bool) -> None:
         self._console = Console(stderr=True, quiet=not visible, highlight=False, soft_wrap=True)
         self._live = visible and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = rich.progress.Progress(
@@ -34,8 +34,8 @@ class Progress:
             console=self._console,
             transient=True,
         )
-        self._task = self._bar.add_task("starting", total=epochs)
-        self._name, self._epoch, self._status = name, 0, ""
+        self._task = self._bar.add_task("starting", total=epochs, completed=done)
+        self._name, self._epoch, self._status = name, done, ""
         self._started = self._printed = time.monotonic()
 
     def __enter__(self) -> Self:

@@ -24,3 +24,17 @@ def seeded(*key: int, device: torch.device = _CPU) -> Iterator[None]:
             state = torch.Generator(other).manual_seed(seed).get_state()
             torch.get_device_module(other).set_rng_state(state, other)
         yield
+
+
+def streams(device: torch.device) -> list[np.ndarray]:
+    """Where the random streams that a model on this device draws from stand now."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return [state.numpy() for state in states]
+
+
+def rewind(states: list[np.ndarray], device: torch.device) -> None:
+    torch.set_rng_state(torch.from_numpy(states[0]))
+    for state in states[1:]:
+        torch.get_device_module(device).set_rng_state(torch.from_numpy(state), device)

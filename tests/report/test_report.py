@@ -1,0 +1,173 @@
+import csv
+import json
+from html.parser import HTMLParser
+from itertools import product
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from scipy import special
+from seqeval.metrics import classification_report
+from sklearn.metrics import f1_score
+from typer.testing import CliRunner
+
+import gspen
+from gspen import Graph, MultiLabelClassifier, SequenceTagger
+from gspen.cli.app import app
+from gspen.report import sections
+from tests.corpora import news, sentences_of, token_recipe, write_news
+from tests.toys import chain_recipe, recipe, sentences, twins, write_arff
+
+NASTY = ["<script>alert(1)</script>", '"><img src=x onerror=y>', "$a^$ & \\b", "東京"]
+SECTIONS = 8
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.addresses, self.rows, self.text, self._cell = [], [], [], "", False
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+        self.rows += [[]] * (tag == "tr")
+        if tag in ("td", "th"):
+            self.rows[-1].append("")
+            self._cell = True
+
+    def handle_endtag(self, tag):
+        self._cell &= tag not in ("td", "th")
+
+    def handle_data(self, data):
+        self.text += data
+        if self._cell:
+            self.rows[-1][-1] += data
+
+    def row(self, first):
+        return next(row for row in self.rows if row[0] == first)
+
+
+def reported(estimator, data):
+    estimator.save(model := data.with_name("model"))
+    words = ["report", str(model), str(data), "--out", str(out := data.with_name("page.html"))]
+    CliRunner().invoke(app, words, catch_exceptions=False)
+    page = Page(out.read_text(encoding="utf-8"))
+    assert page.tags.count("section") == SECTIONS
+    assert all(each.startswith(("#", "data:image/")) for each in page.addresses)
+    return page
+
+
+def test_a_classifiers_figures_are_right_and_its_users_text_stays_text(tmp_path):
+    X, y = twins(200)
+    texts = [" ".join([*(f"w{n}" for n in np.flatnonzero(row > 0)), NASTY[0]]) for row in X]
+    sets = [np.compress(row, NASTY).tolist() for row in y]
+    with (data := tmp_path / "data.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [("text", "labels"), *zip(texts, map(json.dumps, sets), strict=True)]
+        )
+    own = recipe(edges={"epochs": 10})
+    fitted = MultiLabelClassifier(recipe=own, random_state=0).fit(texts, sets)
+    page, predicted = reported(fitted, data), fitted.predict(texts)
+
+    assert "script" not in page.tags
+    for column, name in enumerate(fitted.label_names_):
+        expected = f1_score([name in each for each in sets], predicted[:, column])
+        assert page.row(name)[-1] == f"{expected:.3f}"
+    assert page.row("+ energy")[1].startswith(f"{fitted.score(texts, sets):.4f}")
+    strongest = page.rows[page.rows.index(["first", "second", "strength"]) + 1]
+    assert set(strongest[:2]) == set(NASTY[:2])  # The twins.
+
+
+def test_a_taggers_figures_are_seqevals(tmp_path):
+    fitted, (X, y) = SequenceTagger(recipe=token_recipe(), random_state=0).fit(*news()), news(20, 1)
+    write_news(tmp_path / "data.conll", 20, 1)
+    page = reported(fitted, tmp_path / "data.conll")
+    expected = classification_report(*map(sentences_of, (y, fitted.predict(X))), output_dict=True)
+    for kind in ("LOC", "PER"):
+        shares = [f"{expected[kind][name]:.3f}" for name in ("precision", "recall", "f1-score")]
+        assert page.row(kind) == [kind, str(expected[kind]["support"]), *shares]
+    assert "mark" in page.tags
+
+
+@pytest.mark.parametrize("model", ["unary", "nlstruct", "dvn"])
+def test_other_models_have_a_report_even_with_unknown_labels(model, tmp_path):
+    X, y = twins(40)
+    own = recipe(graph="complete", edges={"entropy": "bethe"}, energy={"learning_rate": 0.01})
+    fitted = MultiLabelClassifier(model=model, recipe=own, random_state=0).fit(X, y)
+    write_arff(data := tmp_path / "data.arff", X, np.where(X > 1, np.nan, y))
+    data.write_text(data.read_text().replace("nan", "?"))
+    assert f"A {model} model" in reported(fitted, data).text
+
+
+def test_a_tagger_of_arrays_has_a_report(tmp_path):
+    X, y = sentences(30)
+    np.savez(
+        data := tmp_path / "data.npz",
+        features=np.concatenate(X),
+        labels=np.concatenate(y),
+        lengths=list(map(len, y)),
+    )
+    page = reported(SequenceTagger(recipe=chain_recipe(), random_state=0).fit(X, y), data)
+    assert page.row("a")[1] == str(np.concatenate(y).tolist().count("a"))
+
+
+def test_a_group_is_a_set_of_labels_that_all_attract_each_other():
+    coupling = np.zeros((6, 6))
+    coupling[np.ix_([0, 2, 4], [0, 2, 4])], coupling[0, 1], coupling[3, 5] = 2, 2, -4
+    rows = Page(sections.groups("abcdef", coupling, "")).rows
+    assert [(set(names), strength) for names, strength in rows if names] == [
+        (set("ace"), "+2.00"),
+        (set("df"), "-2.00"),
+    ]
+
+
+def test_a_classifiers_parts_are_those_of_enumeration_and_add_up():
+    X, y = twins(100)
+    fitted = MultiLabelClassifier(recipe=recipe(), graph=Graph.chain(4), random_state=0).fit(X, y)
+    parts, tables = fitted.explain(X), fitted._model.edges.tables.detach().numpy()
+    np.testing.assert_allclose(
+        special.expit(sum(parts.values())), fitted.predict_proba(X), atol=1e-5
+    )
+    sets = np.array(list(product((0, 1), repeat=4)))
+    scores = parts["nodes"] @ sets.T + tables[range(3), sets[:, :-1], sets[:, 1:]].sum(1)
+    expected = special.softmax(scores, 1) @ sets
+    np.testing.assert_allclose(special.expit(parts["nodes"] + parts["edges"]), expected, atol=1e-4)
+    assert np.abs(parts["energy"]).max() > 0.01
+    assert not parts["whole_sets"].any()
+
+
+def test_a_taggers_parts_add_up_and_begin_with_the_unary_model():
+    (X, y), document = news(), news(1, 1)[0]
+    whole, unary = (
+        SequenceTagger(model=m, recipe=token_recipe(), random_state=0).fit(X, y)
+        for m in ("gspen", "unary")
+    )
+    flat = (
+        sentences_of(each[0])
+        for each in (
+            whole.explain(document),
+            whole.predict_marginals(document),
+            unary.predict_marginals(document),
+        )
+    )
+    for parts, final, first in zip(*flat, strict=True):
+        tag = parts.pop("tag")
+        assert special.expit(sum(parts.values())) == pytest.approx(final[tag], abs=1e-5)
+        assert special.expit(parts["nodes"]) == pytest.approx(first[tag], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "graph", [Graph(1), Graph(5), Graph.grid(3, 4), Graph.chain(10_000)], ids=repr
+)
+def test_a_graph_is_drawn_in_a_notebook_with_its_nodes_apart(graph):
+    picture = ElementTree.fromstring(graph._repr_html_())
+    places = {(each.get("cx"), each.get("cy")) for each in picture.iter("circle")}
+    assert len(places) == min(graph.num_nodes, 144)
+    assert len(list(picture.iter("line"))) == min(graph.num_edges, 143)
+
+
+def test_a_result_shows_its_labels_in_a_notebook():
+    unary, mask = torch.eye(3)[None, [2, 0, 1]].requires_grad_(), torch.tensor([[1, 1, 0]])
+    assert Page(gspen.infer(Graph(3), unary, mask=mask)._repr_html_()).rows[1][:2] == ["0", "20"]
