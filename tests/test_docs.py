@@ -12,6 +12,7 @@ from gspen.cli.app import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ALL_TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+SHELL = "\n".join(re.findall(r"```sh\n(.*?)```", ALL_TEXT, re.DOTALL))
 
 
 def anchors(page):
@@ -48,7 +49,7 @@ def test_the_api_page_lists_every_public_name_and_member(name):
         assert not [x for x in members if not inherited.match(x) and f"`{x}`" not in row]
 
 
-@pytest.mark.parametrize("command", re.findall(r"^gspen (.*?)(?: +#.*)?$", ALL_TEXT, re.MULTILINE))
+@pytest.mark.parametrize("command", re.findall(r"^gspen (.*?)(?: +#.*)?$", SHELL, re.MULTILINE))
 def test_the_commands_in_the_docs_parse(command):
     name, *words = shlex.split(command)
     assert get_command(app).commands[name].make_context(name, words).params

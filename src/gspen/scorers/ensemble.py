@@ -78,12 +78,11 @@ def fit_ensemble(
         fitters["similarity"] = similarity.start
         fitters["network"] = partial(network.start, stage=stage, device=device)
 
-    pending = {}
-    # While one process has the similarity to itself, another chooses the linear scorer's penalty.
-    for name in sorted(fitters, key=lambda name: name != "similarity"):
+    pending = []
+    for name, start in fitters.items():
         with waiting(f"scorer: {name}", visible=verbose):
-            pending[name] = fitters[name](task)
-    fitted = [pending[name]() for name in fitters]
+            pending.append(start(task))
+    fitted = [finish() for finish in pending]
     weights, bias = calibration.blend(task, [scores for _, scores in fitted])
     used = [index for index, row in enumerate(weights) if row.any()] or [0]
     held_out = sum((fitted[index][1] * weights[index] for index in used), bias)

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,7 @@ from gspen.training.recipes import RIVALS, Stage
 from gspen.work.journal import journal
 from gspen.work.team import team
 
+_LEAST_SHARED_STEPS = 32
 _LEAST_GAIN = 0.01
 """A smaller relative gain in the validation log-likelihood is no reason to go on."""
 
@@ -83,7 +84,7 @@ class Trainer:
 
     def _run_stage(self, before: _Outcome, stages: tuple[Stage, ...]) -> _Outcome:
         model, stage = copy.deepcopy(before.model), stages[-1]
-        learner = Learner(model, stage, model.grow(stage, self.energy))
+        learner = Learner(model, self._for_team(stage), model.grow(stage, self.energy))
         key = self.seed, len(self.examples), self.judge is None, stages
         at = team().leaders(lambda: journal().get(key, SAVED)) or Position()
         learner.restore(at)
@@ -109,6 +110,19 @@ class Trainer:
         tried = model if at.best_epoch else before.model
         outcome = _Outcome(model, best, [*before.records, record], [*before.tried, tried])
         return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
+
+    def _for_team(self, stage: Stage) -> Stage:
+        """With a whole batch for each process, as far as that leaves an epoch enough steps.
+
+        Much of a step's cost, the exchange above all, does not shrink with its batch.
+        """
+        if team().size == 1:
+            return stage
+        steps = len(self.examples.groups(stage.batch_size))
+        factor = max(1, min(team().size, steps // _LEAST_SHARED_STEPS))
+        return replace(
+            stage, batch_size=stage.batch_size * factor, averaging=stage.averaging**factor
+        )
 
     def _run_epochs(self, learner: Learner, at: Position, key: object) -> None:
         model, stage, device = learner.model, learner.stage, learner.model.device
@@ -139,7 +153,7 @@ class Trainer:
                     break
 
     def _step(self, learner: Learner, examples: Examples, group: Indices, done: float) -> float:
-        """Each process takes a part of the batch, so their number changes only the dropout."""
+        """Each process takes a part of the batch."""
         crew, model = team(), learner.model
         own = group[crew.rank :: crew.size]
         # All must draw the same batches, so what they draw apart comes from other streams.
