@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gspen import energies
     from gspen.documents import Document
-    from gspen.estimators.classifier import MultiLabelClassifier
-    from gspen.estimators.loading import load
-    from gspen.estimators.tagger import SequenceTagger
+    from gspen.estimators.public import MultiLabelClassifier, SequenceTagger, load
     from gspen.formats import read
     from gspen.graph import Graph
     from gspen.layers.crf import CRF
@@ -42,12 +40,12 @@ _HOMES = {
     "GSPEN": "layers.gspen",
     "Document": "documents",
     "Graph": "graph",
-    "MultiLabelClassifier": "estimators.classifier",
+    "MultiLabelClassifier": "estimators.public",
     "Recipe": "training.recipes",
-    "SequenceTagger": "estimators.tagger",
+    "SequenceTagger": "estimators.public",
     "Stage": "training.recipes",
     "infer": "solvers.infer",
-    "load": "estimators.loading",
+    "load": "estimators.public",
     "read": "formats",
 }
 

@@ -66,3 +66,10 @@ def directions(matrix: Matrix, emphasis: Floats | None = None) -> Matrix:
 def _row_sums(matrix: sparse.csr_array, values: Floats) -> Floats:
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     return np.bincount(rows, values, matrix.shape[0]).astype(np.float32)
+
+
+def taken(table: Any, indices: Any, axis: int = 0) -> Any:
+    """Rows or a column of whatever scikit-learn can index: also a list, or a data frame."""
+    from sklearn.utils import _safe_indexing  # Slow to import.
+
+    return _safe_indexing(table, indices, axis=axis)

@@ -11,12 +11,15 @@ from gspen.cli import label_sets, sequences, tokens
 from gspen.cli.checks import Layout, check_no_input_format
 from gspen.cli.runs import checkpointed, taking_part
 from gspen.errors import InputError
-from gspen.estimators.loading import load
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.classifier import Classifier
+from gspen.estimators.loading import load_as
+from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset
 from gspen.formats.reading import read_for_training
 from gspen.storage import check_writable, write_atomically
 from gspen.work.team import team
+
+_KINDS = Classifier, Tagger
 
 
 def train(
@@ -65,8 +68,8 @@ def predict(
 ) -> None:
     if out is not None:
         _check_output(out, model, path)
-    estimator = load(model, device=device)
-    if isinstance(estimator, SequenceTagger):
+    estimator = load_as(_KINDS, model, device)
+    if isinstance(estimator, Tagger):
         lines = sequences.predict(estimator, path, form, top, input_format)
     elif form == "conll":
         raise InputError(
@@ -83,8 +86,8 @@ def predict(
 def evaluate(
     model: Path, path: Path, layout: Layout, as_json: bool, device: str, input_format: str | None
 ) -> None:
-    estimator = load(model, device=device)
-    if isinstance(estimator, SequenceTagger):
+    estimator = load_as(_KINDS, model, device)
+    if isinstance(estimator, Tagger):
         metrics = sequences.evaluate(estimator, path, layout, input_format)
     else:
         check_no_input_format(input_format)
@@ -102,8 +105,8 @@ def report(
     from gspen.report import sequences as on_sequences
 
     _check_output(out, model, path)
-    estimator, title = load(model, device=device), f"{model.name} on {path.name}"
-    if isinstance(estimator, SequenceTagger):
+    estimator, title = load_as(_KINDS, model, device), f"{model.name} on {path.name}"
+    if isinstance(estimator, Tagger):
         data = sequences.read_labelled(estimator, path, layout, input_format)
         page = on_sequences.report(estimator, data.X, data.y, title)
     else:

@@ -17,7 +17,7 @@ from gspen.cli.checks import Layout, check_enough
 from gspen.decoding.rules import Rules
 from gspen.encoders.columns import column_kinds
 from gspen.errors import InputError
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.classifier import Classifier
 from gspen.formats import Dataset, Expected, read_for_model, read_rules, stream_for_model
 from gspen.formats.dataset import NOTATION
 from gspen.formats.notation import Notation
@@ -55,7 +55,7 @@ def describe(data: Dataset) -> str:
 
 def fit(
     data: Dataset, path: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
-) -> MultiLabelClassifier:
+) -> Classifier:
     if "scheme" in settings:
         raise InputError(f"--scheme is for sequences, but {path} holds label sets")
     has_texts = isinstance(data.X, list) or "text" in column_kinds(data.X).values()
@@ -72,7 +72,7 @@ def fit(
             message = f"{valid}: labels unseen in training are ignored: {', '.join(unseen)}"
             warnings.warn(message, stacklevel=1)
         X_val, y_val = held.X, held.y[:, : len(data.label_names)]
-    return MultiLabelClassifier(**settings)._fit(
+    return Classifier(**settings)._fit(
         data.X,
         data.y,
         data.weights,
@@ -83,13 +83,11 @@ def fit(
     )
 
 
-def predict(
-    classifier: MultiLabelClassifier, path: Path, form: str, top: int | None
-) -> Iterator[str]:
+def predict(classifier: Classifier, path: Path, form: str, top: int | None) -> Iterator[str]:
     if form == "csv" and top is not None:
         raise InputError("--top goes with --format jsonl; a CSV has a column for every label")
     model = _expected(classifier)
-    classifier.set_params(verbose=model.pictures)
+    classifier.verbose = model.pictures
     for batch, data in enumerate(stream_for_model(path, model)):
         probabilities, chosen = classifier._predict(data.X)
         if form == "csv" and not batch:
@@ -99,7 +97,7 @@ def predict(
         yield from _lines(data.ids, model.label_names, probabilities, chosen, form, top)
 
 
-def read_labelled(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> Dataset:
+def read_labelled(classifier: Classifier, path: Path, layout: Layout) -> Dataset:
     """X as the classifier takes it. y has its labels, and then any others of the file."""
     data = read_for_model(path, _expected(classifier), **layout)
     unseen = data.label_names[len(classifier.label_names_) :]
@@ -133,15 +131,15 @@ def _lines(
             yield json.dumps(record, ensure_ascii=False) + "\n"
 
 
-def evaluate(classifier: MultiLabelClassifier, path: Path, layout: Layout) -> dict[str, float]:
-    data = read_labelled(classifier, path, layout)
+def evaluate(classifier: Classifier, path: Path, layout: Layout) -> dict[str, float]:
+    data, classifier.verbose = read_labelled(classifier, path, layout), True
     if unseen := data.label_names[len(classifier.label_names_) :]:
         warnings.warn(
             f"labels unseen in training count as misses: {', '.join(unseen)}", stacklevel=1
         )
     return label_set_metrics(
         data.y,
-        np.pad(classifier.set_params(verbose=True).predict(data.X), [(0, 0), (0, len(unseen))]),
+        np.pad(classifier.predict(data.X), [(0, 0), (0, len(unseen))]),
     )
 
 
@@ -162,7 +160,7 @@ def _rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
     return rules
 
 
-def _expected(classifier: MultiLabelClassifier) -> Expected:
+def _expected(classifier: Classifier) -> Expected:
     return classifier._reader.expected(classifier.label_names_, classifier._labels_named)
 
 

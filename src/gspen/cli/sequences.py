@@ -11,7 +11,7 @@ from typing import Any
 from gspen.cli import tokens
 from gspen.cli.checks import Layout, check_enough, check_no_input_format, check_no_layout
 from gspen.errors import InputError
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset, read_for_tagger
 from gspen.formats.npz import holds_sequences
 
@@ -27,7 +27,7 @@ def describe(data: SequenceDataset) -> str:
 
 def fit(
     data: SequenceDataset, path: Path, valid: Path | None, layout: Layout, settings: dict[str, Any]
-) -> SequenceTagger:
+) -> Tagger:
     if "metric" in settings:
         raise InputError(
             "--metric is for label sets; a model of sequences aims for accuracy, or for entity F1"
@@ -49,14 +49,14 @@ def fit(
         X_val, y_val = held.X, held.y
     if settings.get("scheme") == "none":
         settings = {**settings, "scheme": None}
-    tagger = SequenceTagger(**settings)
+    tagger = Tagger(**settings)
     tagger._fit(tagger._prepare(data.X, data.y, None, X_val, y_val))
     tagger._tag_column = data._tag_column
     return tagger
 
 
 def predict(
-    tagger: SequenceTagger, path: Path, form: str, top: int | None, input_format: str | None
+    tagger: Tagger, path: Path, form: str, top: int | None, input_format: str | None
 ) -> Iterator[str]:
     if form == "csv" or top is not None:
         raise InputError("--format csv and --top are for label sets, but this model tags sequences")
@@ -71,14 +71,14 @@ def predict(
 
 
 def evaluate(
-    tagger: SequenceTagger, path: Path, layout: Layout, input_format: str | None
+    tagger: Tagger, path: Path, layout: Layout, input_format: str | None
 ) -> dict[str, float]:
     data = read_labelled(tagger, path, layout, input_format)
     return tagger._metrics(data.X, data.y)
 
 
 def read_labelled(
-    tagger: SequenceTagger, path: Path, layout: Layout, input_format: str | None
+    tagger: Tagger, path: Path, layout: Layout, input_format: str | None
 ) -> SequenceDataset:
     tokens.check_takes_files(tagger)
     if tagger._takes == "tokens":

@@ -8,7 +8,7 @@ from typing import Any
 
 from gspen.cli.checks import Layout, check_no_separator
 from gspen.errors import InputError
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset
 from gspen.formats.text import TextFile
 from gspen.formats.tokens import (
@@ -48,9 +48,7 @@ def read_labelled(
     return read_tokens(open_tokens(TextFile(path), input_format), layout["labels"], usual)
 
 
-def predict(
-    tagger: SequenceTagger, path: Path, form: str, input_format: str | None
-) -> Iterator[str]:
+def predict(tagger: Tagger, path: Path, form: str, input_format: str | None) -> Iterator[str]:
     names = tagger.classes_.tolist()
     file = open_for_tagging(TextFile(path), input_format, names)
     hint = "; --input-format overrides this" if input_format is None else ""
@@ -62,7 +60,7 @@ def predict(
     return (json.dumps(_record(*each), ensure_ascii=False) + "\n" for each in annotated)
 
 
-def check_takes_files(tagger: SequenceTagger) -> None:
+def check_takes_files(tagger: Tagger) -> None:
     if tagger._takes == "features":
         raise InputError(
             "the model was trained on features that your own code made, which no file holds; "
@@ -71,7 +69,7 @@ def check_takes_files(tagger: SequenceTagger) -> None:
 
 
 def _annotated(
-    tagger: SequenceTagger, file: TokenFile, *, with_entities: bool
+    tagger: Tagger, file: TokenFile, *, with_entities: bool
 ) -> Iterator[tuple[Sentence, list[Any], _Entities]]:
     for chunk in _chunks(file.documents()):
         sentences = [sentence for document in chunk for sentence in document]

@@ -10,9 +10,6 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from gspen.encoders.features import Scaler
 from gspen.errors import InputError
@@ -36,7 +33,9 @@ class _Divisible(Protocol):
 Some = TypeVar("Some", bound=_Divisible)
 
 
-class Estimator(BaseEstimator):
+class Estimator:
+    """It imports scikit-learn only to train; see `estimators.public`."""
+
     model: str
     recipe: str | Recipe
     energy: EnergyFactory | None
@@ -47,6 +46,8 @@ class Estimator(BaseEstimator):
     _model: Model
     history_: list[dict[str, Any]]
 
+    _KIND: ClassVar[str]
+    """Its name in a model file."""
     _SIZE: ClassVar[tuple[str, ...]]
     """What `energy` is called with."""
     _SAVED: ClassVar[tuple[str, ...]]
@@ -54,11 +55,11 @@ class Estimator(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, atomically. `gspen.load` reads it."""
-        check_is_fitted(self)
+        self._check_fitted()
         model, arrays = saving.describe(self._model)
         fitted = {name: getattr(self, name) for name in self._SAVED if hasattr(self, name)}
         description = {
-            "estimator": self._kind(),
+            "estimator": self._KIND,
             "parameters": {name: _to_json(name, value) for name, value in self._settings().items()},
             "fitted": {name: _plain(value) for name, value in fitted.items()},
             "model": model,
@@ -82,19 +83,26 @@ class Estimator(BaseEstimator):
     ) -> Self:
         parameters = description["parameters"].items()
         estimator = cls(**{name: _from_json(name, value) for name, value in parameters})
-        estimator.set_params(device=device)._restore_more(description, arrays)
+        estimator.device = device
+        estimator._restore_more(description, arrays)
         estimator._model = saving.restore(estimator._empty_model, description["model"], arrays)
         for name in cls._SAVED:
             if name in description["fitted"]:
                 setattr(estimator, name, description["fitted"][name])
         return estimator
 
-    @classmethod
-    def _kind(cls) -> str:
-        return next(base.__name__ for base in cls.__mro__ if "_SAVED" in vars(base))
+    def __sklearn_is_fitted__(self) -> bool:
+        raise NotImplementedError
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            from sklearn.utils.validation import check_is_fitted
+
+            check_is_fitted(self)
 
     def _settings(self) -> dict[str, Any]:
-        settings = self.get_params(deep=False)
+        names = sorted(inspect.signature(type(self)).parameters)
+        settings = {name: getattr(self, name) for name in names if hasattr(self, name)}
         if self.energy is not None:
             energy = self._model.energy
             if energy is None:  # Its stage was dropped, but a new fit would build it again.
@@ -104,6 +112,8 @@ class Estimator(BaseEstimator):
         return {name: settings[name] for name in settings if name not in ("device", "verbose")}
 
     def _seed(self) -> int:
+        from sklearn.utils import check_random_state
+
         try:
             return int(check_random_state(self.random_state).randint(2**31))
         except ValueError as error:

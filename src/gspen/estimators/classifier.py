@@ -9,8 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gspen.decoding.rules import Rules
 from gspen.encoders.features import Scaler
@@ -28,7 +26,6 @@ from gspen.graph import Graph
 from gspen.matrices import Matrix
 from gspen.metrics import METRICS, label_set_score
 from gspen.scorers import copies, ensemble
-from gspen.scorers.foreign import check_base, takes_weights
 from gspen.storage.records import flatten, rebuild
 from gspen.training.cookbook import label_set_recipe
 from gspen.training.examples import Rows
@@ -38,7 +35,7 @@ from gspen.training.recipes import MODELS, Recipe, stages_for
 from gspen.work import jobs
 
 
-class MultiLabelClassifier(ClassifierMixin, Estimator):
+class Classifier(Estimator):
     """Predicts a set of labels for each row of features, or for each text or picture.
 
     Args:
@@ -63,6 +60,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         history_: A dict per stage, with its validation `score` and its curves.
     """
 
+    _KIND = "MultiLabelClassifier"
     _SIZE = ("num_labels", "num_states")
     _SAVED = ("label_names_", "history_", "_labels_named", "_metric")
 
@@ -162,13 +160,6 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "label_names_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
-        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
-        return tags
-
     @property
     def _feature_names(self) -> list[str] | None:
         return self._reader.names
@@ -194,6 +185,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         shared: dict[Any, Any] | None = None,
     ) -> Self:
         """Fits that differ only in `model` and are given one `shared` dict share their stages."""
+        from gspen.scorers.foreign import takes_weights  # It imports scikit-learn.
+
         recipe, seed = label_set_recipe(self.recipe, self.model), self._seed()
         self._check(recipe, X_val, y_val)
         reader, features = Reader.fitted(X, self.encoder, self.base, self.device, self.verbose)
@@ -230,6 +223,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
         if any(stage.network == "document" for stage in recipe.stages):
             raise InputError("the recipe's network 'document' is for sequences of tokens only")
         if self.base is not None:
+            from gspen.scorers.foreign import check_base
+
             check_base(self.base)
             if stages_for(recipe, self.model)[0].network != "blend":
                 raise InputError("base needs a recipe whose scores are a 'blend', as the default's")
@@ -294,7 +289,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator):
 
     def _inputs(self, X: Any) -> tuple[Matrix, Matrix | None]:
         """What the model reads and, if those are blended scores, where the rows lie."""
-        check_is_fitted(self)
+        self._check_fitted()
         features = self._reader(X, "X", self.verbose)
         if self._ensemble is None:
             return features, None

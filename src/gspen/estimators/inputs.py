@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import check_array
 
 from gspen.errors import InputError, InputTypeError
 from gspen.matrices import Matrix
@@ -117,6 +116,8 @@ def _as_float32(table: Any) -> Matrix:
     with np.errstate(over="ignore"):
         if plain and table.ndim == 2 and table.shape[1] and table.dtype.kind in "biuf":
             return table.astype(np.float32, copy=False)  # The general way is slow for one row.
+        from sklearn.utils import check_array
+
         return check_array(
             _unmasked(table),
             accept_sparse="csr",

@@ -13,9 +13,9 @@ from gspen.encoders.tokens.lexical import Lexical
 from gspen.encoders.tokens.word_vectors import Composed, Listed
 from gspen.energies.documents import Agreement
 from gspen.energies.labels import Cooccurrence
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.classifier import Classifier
 from gspen.estimators.integrity_blend import check_decoder, check_ensemble
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.tagger import Tagger
 from gspen.estimators.tagger_training import check_networks
 from gspen.graph import Graph
 from gspen.metrics import METRICS
@@ -49,17 +49,17 @@ def check_arrays(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         check_within("encoder.scales", arrays["encoder.scales"], _TINY)
 
 
-def check_estimator(estimator: MultiLabelClassifier | SequenceTagger) -> None:
+def check_estimator(estimator: Classifier | Tagger) -> None:
     history = estimator.history_
     is_history = isinstance(history, list) and all(isinstance(each, dict) for each in history)
     require(is_history, "the history is not a list of stages")
-    if isinstance(estimator, SequenceTagger):
+    if isinstance(estimator, Tagger):
         _check_tagger(estimator)
     else:
         _check_classifier(estimator)
 
 
-def _check_classifier(classifier: MultiLabelClassifier) -> None:
+def _check_classifier(classifier: Classifier) -> None:
     model, reader, ensemble = classifier._model, classifier._reader, classifier._ensemble
     labels, width = model.graph.num_nodes, _width(classifier)
     require(model.num_states == 2, f"a label has 2 states, and not {model.num_states!r:.40}")
@@ -78,7 +78,7 @@ def _check_classifier(classifier: MultiLabelClassifier) -> None:
     check_decoder(classifier._decoder, scaled_width, labels)
 
 
-def _width(classifier: MultiLabelClassifier) -> int:
+def _width(classifier: Classifier) -> int:
     """Of the features that the reader gives."""
     width, texts = classifier._reader.width, classifier._reader.texts
     if (columns := classifier._reader.columns) is not None:
@@ -101,7 +101,7 @@ def _text_width(texts: Any) -> int:
     return len(texts.idf)
 
 
-def _check_tagger(tagger: SequenceTagger) -> None:
+def _check_tagger(tagger: Tagger) -> None:
     model, reader, encoder = tagger._model, tagger._reader, tagger._reader.encoder
     require(tagger._metric in ("accuracy", "f1"), f"the metric is {tagger._metric!r:.40}")
     require(isinstance(tagger._tag_column, str | int | None), "the tags' column is not a name")
@@ -138,7 +138,7 @@ def _check_vectors(vectors: Listed | Composed) -> None:
         require(fits, "the word vectors' projection does not fit their centre")
 
 
-def _check_tags(tagger: SequenceTagger) -> None:
+def _check_tags(tagger: Tagger) -> None:
     tags, tagset = tagger._tags, tagger._tagset
     check_names("tags", tags, None, str | int)
     require(tags and len(set(tags)) == len(tags), "the tags are not distinct")

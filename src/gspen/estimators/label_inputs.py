@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from gspen.decoding.rules import Rules
 from gspen.encoders.columns import Columns, is_mixed
@@ -21,8 +20,8 @@ from gspen.formats import Expected, read_rules
 from gspen.formats.dataset import NOTATION, as_frame
 from gspen.formats.matrices import columns_of, without_gaps
 from gspen.formats.notation import Notation
+from gspen.matrices import taken
 from gspen.regions import UNKNOWN
-from gspen.scorers.foreign import reads_columns, reads_text
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,8 @@ class Reader:
     def fitted(
         cls, X: Any, encoder: Any, base: Any, device: str, verbose: bool
     ) -> tuple[Self, Any]:
+        from gspen.scorers.foreign import reads_columns, reads_text  # It imports scikit-learn.
+
         names, own = column_names(X), base is not None and encoder is None
         as_table = own and hasattr(X, "columns") and reads_columns(base)
         notation = Notation(*getattr(X, "attrs", {}).get(NOTATION, ()))
@@ -168,7 +169,7 @@ def _warn_of_lost_digits(X: Any, features: Any) -> None:
         return
     low, high = features.min(0), features.max(0)
     for column in np.flatnonzero(high <= low + 4 * np.spacing(np.abs(low))):
-        if np.ptp(given := np.asarray(_safe_indexing(_as_given(X, "X"), column, axis=1), float)):
+        if np.ptp(given := np.asarray(taken(_as_given(X, "X"), column, axis=1), float)):
             warnings.warn(
                 f"X's column {column} varies by {np.ptp(given):g} around {given[0]:g}, which "
                 "float32 cannot resolve; subtract its mean",
@@ -231,7 +232,7 @@ def useful_rows(
         raise InputError(f"{y} has no known label, in {len(labels)} sample(s)")
     if useful.all():
         return features, labels, weights
-    return _safe_indexing(features, np.flatnonzero(useful)), labels[useful], weights[useful]
+    return taken(features, np.flatnonzero(useful)), labels[useful], weights[useful]
 
 
 def learnable(labels: NDArray[np.int8], names: list[str], rules: Rules) -> NDArray[np.int8]:

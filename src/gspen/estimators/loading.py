@@ -1,19 +1,15 @@
 """From a model file back to its estimator."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from gspen.errors import InputError
-from gspen.estimators.base import checked_device
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.base import Estimator, checked_device
 from gspen.estimators.integrity import check_arrays, check_estimator
-from gspen.estimators.tagger import SequenceTagger
 from gspen.storage import read_model
 from gspen.storage.checks import InconsistentError
 
-_ESTIMATORS = {
-    estimator.__name__: estimator for estimator in (MultiLabelClassifier, SequenceTagger)
-}
 _UNBUILDABLE = (
     ArithmeticError,
     AssertionError,
@@ -25,11 +21,10 @@ _UNBUILDABLE = (
 )
 
 
-def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
-    """The fitted estimator that `save` or `gspen train` wrote. Nothing is unpickled."""
+def load_as(kinds: Iterable[type[Estimator]], path: str | os.PathLike[str], device: str) -> Any:
     description, arrays = read_model(path)
     try:
-        kind = _ESTIMATORS[description["estimator"]]
+        kind = {each._KIND: each for each in kinds}[description["estimator"]]
         check_arrays(description, arrays)
         check_estimator(estimator := kind._restore(description, arrays, device))
     except InconsistentError as error:

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens import restore_encoder
@@ -42,7 +41,7 @@ from gspen.training.token_recipes import token_recipe
 from gspen.work import jobs
 
 
-class SequenceTagger(Estimator):
+class Tagger(Estimator):
     """Predicts a tag for each position of a sequence.
 
     A sequence is a list of tokens, a list of features in python-crfsuite's forms, or an
@@ -67,6 +66,7 @@ class SequenceTagger(Estimator):
         history_: A dict per stage, with its validation `score` and its curves.
     """
 
+    _KIND = "SequenceTagger"
     _SIZE = ("num_tags",)
     _SAVED = ("n_features_in_", "history_", "_feature_names", "_tags", "_metric", "_tag_column")
     _model: SequenceModel
@@ -120,7 +120,7 @@ class SequenceTagger(Estimator):
         Each is a dict of `type`, `start`, `end` (as in a slice) and `confidence`: the probability
         that all three are right.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if self.scheme_ is None:
             raise InputError("this tagger's tags mark no spans: its scheme_ is None")
         corpus = Corpus.of(X, "X")
@@ -165,7 +165,7 @@ class SequenceTagger(Estimator):
         return self._reader.takes
 
     def _examples(self, X: Any) -> tuple[Positions, Sequences]:
-        check_is_fitted(self)
+        self._check_fitted()
         positions = self._reader.checked(X if isinstance(X, Corpus) else Corpus.of(X, "X"))[0]
         return positions, self._reader(positions)
 

@@ -53,7 +53,9 @@ def _write(
     if model.energy is None and not (model.encoder and model.encoder.reads_documents):
         # Then a sentence needs no other, and like lengths are easier to find. Errors name examples.
         examples = examples if model.encoder is None else examples.split(1)
-    groups = team().mine(examples.groups(_POSITIONS, most_positions=_POSITIONS))
+    # Each thread's part should fit its cache; but all of a team must form the same groups.
+    most = _POSITIONS * (min(torch.get_num_threads(), 4) if team().size == 1 else 1)
+    groups = team().mine(examples.groups(most, most_positions=most))
     for batch, result in model.results(map(examples.batch, groups)):
         assert batch.mask is not None
         rows, places = examples.rows(batch.indices), batch.mask.numpy().nonzero()

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.public import MultiLabelClassifier
 from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.tables import table
 from gspen.training.cookbook import label_set_recipe

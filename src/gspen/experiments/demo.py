@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.public import SequenceTagger
 from gspen.experiments.family import accuracies, fit_together, four_models
 from gspen.experiments.letters import SIDE, Words, draw_words
 from gspen.experiments.plots import png

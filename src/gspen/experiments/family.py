@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.public import SequenceTagger
 from gspen.training.recipes import FAMILY, Recipe
 
 Name = TypeVar("Name")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gspen.encoders.tokens import find_encoder
 from gspen.errors import InputError
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.public import SequenceTagger
 from gspen.experiments.comparison import checksum
 from gspen.experiments.family import fit_together
 from gspen.experiments.study import Figures, Findings, Study, percent

@@ -8,7 +8,7 @@ import numpy as np
 
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures
 from gspen.errors import InputError
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.public import MultiLabelClassifier
 from gspen.estimators.validation import summary
 from gspen.experiments.comparison import Split, checksum, compare
 from gspen.experiments.study import Figures, Findings, Study, mean_and_spread

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.public import SequenceTagger
 from gspen.experiments import plots
 from gspen.experiments.family import accuracies, fit_together, four_models
 from gspen.experiments.letters import Words, draw_words

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gspen.drawing import Html, joined, shortened
-from gspen.estimators.classifier import MultiLabelClassifier
+from gspen.estimators.classifier import Classifier
 from gspen.estimators.contributions import split
 from gspen.estimators.predictor import Prediction, padded
 from gspen.formats import Dataset
@@ -23,7 +23,7 @@ _SAMPLE = 128
 _EXCERPT = 200
 
 
-def report(classifier: MultiLabelClassifier, data: Dataset, title: str) -> str:
+def report(classifier: Classifier, data: Dataset, title: str) -> str:
     own = _Report(classifier, data)
     lead = (
         f"A {classifier._model.name} model of {len(own.names):,} labels, which aims for "
@@ -44,7 +44,7 @@ def report(classifier: MultiLabelClassifier, data: Dataset, title: str) -> str:
 
 @dataclass
 class _Report:
-    classifier: MultiLabelClassifier
+    classifier: Classifier
     data: Dataset
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from gspen.drawing import Html, element, joined, shortened
 from gspen.estimators import tagging
 from gspen.estimators.contributions import layered, split
 from gspen.estimators.tag_inputs import Truth
-from gspen.estimators.tagger import SequenceTagger
+from gspen.estimators.tagger import Tagger
 from gspen.metrics import matched_spans
 from gspen.regions import Beliefs
 from gspen.report import sections
@@ -26,7 +26,7 @@ _PROBES = 4
 _SELF_ATTRACTIONS = 8
 
 
-def report(tagger: SequenceTagger, X: Any, y: Any, title: str) -> str:
+def report(tagger: Tagger, X: Any, y: Any, title: str) -> str:
     own = _Report(tagger, X, y)
     scheme = f", in scheme {tagger.scheme_}" if tagger.scheme_ else ""
     lead = (
@@ -49,7 +49,7 @@ def report(tagger: SequenceTagger, X: Any, y: Any, title: str) -> str:
 
 @dataclass
 class _Report:
-    tagger: SequenceTagger
+    tagger: Tagger
     X: Any
     y: Any
 

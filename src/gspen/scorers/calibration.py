@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import optimize
 from torch.nn import functional
 
 from gspen.matrices import Floats, chunks
@@ -23,6 +22,8 @@ def blend(task: Task, scores: list[Floats]) -> tuple[Floats, Floats]:
 
 def _shared(task: Task, scores: list[Floats]) -> tuple[Floats, Floats]:
     """A logistic regression over all labels at once, on the scores and the label's frequency."""
+    from scipy import optimize  # Slow to import, and prediction needs none.
+
     rows, prior = slice(None, None, -(-task.labels.size // _MOST_ENTRIES)), log_odds(task.prior)
     labels = task.labels[rows]
     columns = [*(each[rows] for each in scores), prior, np.ones_like(prior)]

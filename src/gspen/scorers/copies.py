@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
-from gspen.matrices import Floats
+from gspen.matrices import Floats, taken
 
 # With fewer distinct rows, or more repeats of each, new rows are likely to be repeats too.
 _LEAST_DISTINCT, _MOST_REPEATS = 50, 4
@@ -27,7 +26,7 @@ def merged(features: Any, labels: NDArray[np.int8], weights: Floats) -> tuple[An
     by_chance = np.bincount(first, (labels != labels[first]).any(1))[first] > 0
     kept, owners = np.unique(np.where(by_chance, np.arange(len(first)), first), return_inverse=True)
     totals = np.bincount(owners, weights)
-    return _safe_indexing(features, kept), labels[kept], (totals / totals.mean()).astype(np.float32)
+    return taken(features, kept), labels[kept], (totals / totals.mean()).astype(np.float32)
 
 
 def _keys(features: Any) -> Iterable[Hashable]:

@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 
 from gspen.matrices import Floats, Matrix, directions
-from gspen.scorers import calibration, foreign, linear, network, similarity, trees
+from gspen.scorers import calibration, linear, network, similarity, trees
 from gspen.scorers.scaling import Compressed, Standardised, scaling_for
 from gspen.scorers.task import Pending, Scorer, Task
 from gspen.training.progress import waiting
@@ -51,6 +51,8 @@ SAVED = (
 
 
 def _start_foreign(task: Task, base: Any) -> Pending:
+    from gspen.scorers import foreign  # It imports scikit-learn.
+
     fitted = foreign.fit(task, base)
     return lambda: fitted
 

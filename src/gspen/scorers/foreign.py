@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -47,8 +48,6 @@ def reads_text(base: Any) -> bool:
 
 def reads_columns(base: Any) -> bool:
     """Whether a data frame's one column of strings is, for `base`, a column and not texts."""
-    from sklearn.compose import ColumnTransformer  # Slow to import.
-
     return any(
         isinstance(part, ColumnTransformer) or get_tags(part).input_tags.categorical
         for part in _parts(base)

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RELEASED = Path(__file__).parents[1] / "storage" / "released"
+
+
+def imported_by(*words):
+    command = [sys.executable, "-X", "importtime", "-m", "gspen", *map(str, words)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines}
+
+
+@pytest.mark.parametrize("option", ["--help", "--version"])
+def test_help_and_version_do_not_import_torch(option):
+    assert "typer" in (imported := imported_by(option))
+    assert not {"torch", "numpy"} & imported
+
+
+def test_prediction_does_not_import_what_only_training_needs(tmp_path):
+    (data := tmp_path / "data.txt").write_text("Mr Abcdef said so.")
+    assert "torch" in (imported := imported_by("predict", RELEASED / "v1-documents.gspen", data))
+    assert not {"sklearn", "pandas", "matplotlib", "transformers"} & imported
