@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from gspen.errors import InputError
-from gspen.estimators.base import Estimator, checked_device
+from gspen.estimators.base import checked_device
+from gspen.estimators.classifier import Classifier
 from gspen.estimators.integrity import check_arrays, check_estimator
+from gspen.estimators.tagger import Tagger
 from gspen.storage import read_model
 from gspen.storage.checks import InconsistentError
 
@@ -21,7 +23,9 @@ _UNBUILDABLE = (
 )
 
 
-def load_as(kinds: Iterable[type[Estimator]], path: str | os.PathLike[str], device: str) -> Any:
+def load_as(
+    kinds: Iterable[type[Classifier | Tagger]], path: str | os.PathLike[str], device: str
+) -> Any:
     description, arrays = read_model(path)
     try:
         kind = {each._KIND: each for each in kinds}[description["estimator"]]
