@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from itertools import count
 
@@ -94,7 +95,7 @@ def test_a_damaged_part_is_done_again_and_no_other_file_is_removed(tmp_path, mon
     largest = max(tmp_path.glob("model.checkpoint/*"), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:-9])
     (notes := tmp_path / "model.checkpoint" / "notes.txt").write_text("mine")
-    with pytest.warns(UserWarning, match="cut short.*done again"):
+    with pytest.warns(UserWarning, match="damaged.*done again"):
         train("news.conll", "--model", "unary", "--resume")
     assert (tmp_path / "model").read_bytes() == expected
     assert list(notes.parent.iterdir()) == [notes]
@@ -105,3 +106,22 @@ def test_training_goes_on_where_no_checkpoint_can_be_written(tmp_path):
     with pytest.warns(UserWarning, match="without a new checkpoint") as warned:
         assert train("news.conll", "--model", "unary").exit_code == 0
     assert len(warned) == 1
+
+
+def test_a_checkpoint_whose_run_is_unknown_is_refused_and_kept(tmp_path, monkeypatch):
+    interrupt_after(monkeypatch, 3)
+    train("news.conll")
+    saved = sorted(tmp_path.glob("model.checkpoint/*"))
+    Journal(tmp_path / "model.checkpoint")._path("run").write_text("")
+    with (
+        pytest.warns(UserWarning, match="damaged"),
+        pytest.raises(InputError, match="cannot resume"),
+    ):
+        train("news.conll", "--resume")
+    assert sorted(tmp_path.glob("model.checkpoint/*")) == saved
+
+
+def test_a_model_that_is_written_to_a_stream_has_it_to_itself(tmp_path):
+    words = ["train", "news.conll", "--model", "unary", "--out", os.devnull]
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert (result.stdout, "| unary" in result.stderr) == ("", True)

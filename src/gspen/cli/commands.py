@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,7 @@ from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset
 from gspen.formats.reading import read_for_training
 from gspen.storage import check_writable, write_atomically
+from gspen.storage.atomic import is_stream
 from gspen.work.team import team
 
 _KINDS = Classifier, Tagger
@@ -53,7 +55,7 @@ def train(
             own = {**settings, "device": device, "verbose": True}
             estimator = task.fit(data, path, valid, layout, own)
             team().leaders(lambda: estimator.save(out))
-        print(estimator._stage_table())
+        print(estimator._stage_table(), file=sys.stderr if is_stream(out) else sys.stdout)
         print(f"saved {out}", file=sys.stderr)
 
 
@@ -68,6 +70,8 @@ def predict(
 ) -> None:
     if out is not None:
         _check_output(out, model, path)
+        if (named := out.suffix.lower()[1:]) in ("csv", "conll") and named != form:
+            warnings.warn(f"{out} is written as {form}; add --format {named}", stacklevel=1)
     estimator = load_as(_KINDS, model, device)
     if isinstance(estimator, Tagger):
         lines = sequences.predict(estimator, path, form, top, input_format)

@@ -11,6 +11,7 @@ import torch
 
 from gspen import __version__
 from gspen.errors import DivergenceError, TeamError
+from gspen.storage.atomic import is_stream
 from gspen.work.journal import Journal, keeping
 from gspen.work.team import joined, team
 
@@ -34,11 +35,8 @@ def checkpointed(out: Path, settings: dict[str, Any], *, resume: bool) -> Iterat
     run = {f"--{name.replace('random_state', 'seed')}": str(x) for name, x in settings.items()}
     run["gspen's version"], run["the number of processes"] = __version__, str(team().size)
     run["the number of threads"] = str(torch.get_num_threads())
-    is_stream = out.exists() and (
-        not out.is_file() or out.parts[:2] in (("/", "dev"), ("/", "proc"))
-    )
     folder = out.with_name(f"{out.name}.checkpoint")
-    journal = Journal(None if team().rank or is_stream else folder, run, insist=resume)
+    journal = Journal(None if team().rank or is_stream(out) else folder, run, insist=resume)
     try:
         with keeping(journal):
             yield

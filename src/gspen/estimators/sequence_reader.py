@@ -18,6 +18,7 @@ from gspen.estimators.sequence_inputs import Corpus, Layout
 from gspen.estimators.tag_inputs import Truth, openings
 from gspen.regions import UNKNOWN
 from gspen.training.examples import Sequences
+from gspen.work.team import team
 
 _FEW_LONE = 0.1
 
@@ -79,7 +80,8 @@ class Reader:
     def essentials(self, data: list[tuple[Positions, Truth]]) -> object:
         """All that tells one training's data from another's."""
         own = [(each.items, each.lengths, each.corpus.sizes, truth) for each, truth in data]
-        return own, self.encoder and self.encoder.describe()
+        # A pretrained model's folder, and the rounding in its fingerprint, differ by machine.
+        return own, self.encoder.describe() if self.encoder and team().size == 1 else None
 
     def __call__(self, positions: Positions, **options: bool) -> Sequences:
         """Unlabelled. `options` are the encoder's."""

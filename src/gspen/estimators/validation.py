@@ -98,7 +98,8 @@ def report(history: list[dict[str, Any]], metric: str) -> str:
 
     def change(stage: dict[str, Any], name: str) -> str:
         mean, *bounds = np.multiply(stage["changes"][name], sign if name == "score" else 1).round(4)
-        return f"{mean + 0:+.4f} ± {abs(bounds[1] - bounds[0]) / 2:.4f}"
+        nearer = min(bounds) if mean > 0 else max(bounds)  # It decides whether 0 is excluded.
+        return f"{mean + 0:+.4f} ± {abs(nearer - mean):.4f}"
 
     first, *later = history
     rows = [[first["model"], first["part"], *(f"{abs(first[name]):.4f}" for name in titles), "yes"]]

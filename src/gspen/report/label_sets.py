@@ -1,7 +1,6 @@
 """The report on a classifier."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from gspen.report import sections
 from gspen.report.page import chips, note, page, signed, table
 from gspen.solvers.gradient_ascent import as_beliefs
 from gspen.solvers.objective import Objective
-from gspen.training.examples import Batch, Rows
+from gspen.training.examples import Rows
 
 _SAMPLE = 128
 _EXCERPT = 200
@@ -29,21 +28,13 @@ def report(classifier: Classifier, data: Dataset, title: str) -> str:
         f"A {classifier._model.name} model of {len(own.names):,} labels, which aims for "
         f"{classifier._metric}, on {len(data.y):,} examples."
     )
-    parts = {
-        "What each stage added": own.stages(),
-        "Scores per label": own.per_label(),
-        "Calibration": own.calibration(),
-        "Worst mistakes": own.mistakes(),
-        "The graph": own.graph(),
-        "The energy": own.energy(),
-        "Where structure changed the answer": own.changes(),
-        "Convergence": sections.convergence(classifier._model, own.sample),
-    }
-    return page(title, lead, label_set_metrics(data.y, padded(own.final.chosen, data.y)), parts)
+    return page(
+        title, lead, label_set_metrics(data.y, padded(own.final.chosen, data.y)), own.parts()
+    )
 
 
 @dataclass
-class _Report:
+class _Report(sections.Report):
     classifier: Classifier
     data: Dataset
 
@@ -54,11 +45,8 @@ class _Report:
         self.final: Prediction = list(self.layers.values())[-1]
         self.truth = self.data.y[:, : len(self.names)]
         self.known = ~np.isnan(self.truth)
-
-    @cached_property
-    def sample(self) -> Batch:
         rows = np.unique(np.linspace(0, len(self.truth) - 1, _SAMPLE).astype(np.int64))
-        return Rows.unlabelled(self.inputs, len(self.names)).batch(rows)
+        self.sample = Rows.unlabelled(self.inputs, len(self.names)).batch(rows)
 
     def stages(self) -> Html:
         metric, measures = self.classifier._metric, {}
@@ -108,8 +96,6 @@ class _Report:
 
     @torch.no_grad()
     def energy(self) -> Html:
-        if nothing := sections.without_groups(self.model):
-            return nothing
         objective = self.model.objective(self.sample)
         usual = self.final.probabilities.mean(0)
         rows = []

@@ -72,7 +72,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], left: int =
     return element("div", html_table(headings, rows, left), class_=kind)
 
 
-def chips(names: Iterable[str], most: int = 12) -> Html:
+def chips(names: Iterable[str], most: int = 8) -> Html:
     listed = list(names)
     shown = (element("span", name, class_="chip") for name in listed[:most])
     return joined([*shown, f" and {len(listed) - most:,} more" * (len(listed) > most)])

@@ -1,5 +1,6 @@
 """The sections that label sets and sequences share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,9 +22,48 @@ Ratio = tuple[np.ndarray, np.ndarray]
 SHOWN = 12
 _RESAMPLES = 1000
 _BINS = 10
-_EDGES_DRAWN = 30
 _GROUPS, _LARGEST_GROUP = 8, 8
 _TITLES = {"nodes": "node scores alone", "whole_sets": "+ memory of whole sets"}
+
+
+class Report(ABC):
+    """What a kind of model must supply."""
+
+    model: Model
+    sample: Batch
+
+    def parts(self) -> dict[str, Html]:
+        return {
+            "What each stage added": self.stages(),
+            "Scores per label": self.per_label(),
+            "Calibration": self.calibration(),
+            "Worst mistakes": self.mistakes(),
+            "The graph": self.graph(),
+            "The energy": _without_groups(self.model) or self.energy(),
+            "Where structure changed the answer": self.changes(),
+            "Convergence": _convergence(self.model, self.sample),
+        }
+
+    @abstractmethod
+    def stages(self) -> Html: ...
+
+    @abstractmethod
+    def per_label(self) -> Html: ...
+
+    @abstractmethod
+    def calibration(self) -> Html: ...
+
+    @abstractmethod
+    def mistakes(self) -> Html: ...
+
+    @abstractmethod
+    def graph(self) -> Html: ...
+
+    @abstractmethod
+    def energy(self) -> Html: ...
+
+    @abstractmethod
+    def changes(self) -> Html: ...
 
 
 def stages(measures: Mapping[str, Mapping[str, Ratio]], history: list[Any], judged_by: str) -> Html:
@@ -35,7 +75,8 @@ def stages(measures: Mapping[str, Mapping[str, Ratio]], history: list[Any], judg
         rows.append([_TITLES.get(part, f"+ {part}"), *cells])
         before = own
     dropped = [stage["part"] for stage in history if not stage["kept"]]
-    trained = [stage for stage in history if stage["losses"]]
+    trained = [stage for stage in history if stage["losses"] and stage["model"] != "untrained"]
+    together = "A DVN's scores are trained with its energy, so alone they are no baseline."
     return joined(
         [
             note(
@@ -43,6 +84,7 @@ def stages(measures: Mapping[str, Mapping[str, Ratio]], history: list[Any], judg
                 "from the row above, with a 95% bootstrap interval: in bold where that excludes 0."
             ),
             table(["", *next(iter(measures.values()))], rows),
+            note(together) if any(stage["model"] == "dvn" for stage in history) else "",
             *[
                 note(f"Training dropped the {part}, for doing harm on validation data.")
                 for part in dropped
@@ -106,11 +148,10 @@ def calibration(probabilities: np.ndarray, outcomes: np.ndarray, of: str) -> Htm
 
 def graph(names: Sequence[str], edges: np.ndarray, strengths: np.ndarray, meaning: str) -> Html:
     strongest = np.argsort(-np.abs(strengths), kind="stable")
-    drawn = [at for at in strongest if edges[at, 0] != edges[at, 1]][:_EDGES_DRAWN]
+    pairs = strongest[edges[strongest, 0] != edges[strongest, 1]]
+    drawn = [*pairs[strengths[pairs] >= 0][:SHOWN], *pairs[strengths[pairs] < 0][: SHOWN // 2]]
     nodes, ends = np.unique(edges[drawn], return_inverse=True)
-    parts = [
-        note(f"{meaning} Drawn: the {len(drawn)} strongest of {len(edges):,}; dashed ones repel.")
-    ]
+    parts = [note(f"{meaning} Drawn: {len(drawn)} strong ones of {len(edges):,}; dashes repel.")]
     if drawn:
         parts.append(graph_svg([names[n] for n in nodes], ends.reshape(-1, 2), strengths[drawn]))
     lists = []
@@ -152,7 +193,7 @@ def groups(names: Sequence[str], coupling: np.ndarray, meaning: str, *more: Html
     return joined([note(meaning), beside(*more, *tables)])
 
 
-def without_groups(model: Model) -> Html | None:
+def _without_groups(model: Model) -> Html | None:
     if model.energy is None:
         return note("This model has no energy.")
     if model.name == "nlstruct":
@@ -161,7 +202,7 @@ def without_groups(model: Model) -> Html | None:
 
 
 @torch.no_grad()
-def convergence(model: Model, batch: Batch) -> Html:
+def _convergence(model: Model, batch: Batch) -> Html:
     objective = model.objective(batch)
     if objective.energy is None and not objective.oracle.iterates:
         return note(

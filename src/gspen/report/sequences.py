@@ -1,7 +1,6 @@
 """The report on a tagger."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from gspen.report import sections
 from gspen.report.page import chips, note, page, signed, table, titled
 from gspen.solvers.solve import solve
 from gspen.spans import Marks
-from gspen.training.examples import Batch
 
 _SAMPLE, _LONGEST_SAMPLED = 32, 512
 _CONTEXT = 7
@@ -33,22 +31,12 @@ def report(tagger: Tagger, X: Any, y: Any, title: str) -> str:
         f"A {tagger._model.name} model of {len(own.tags):,} tags{scheme}, on "
         f"{own.examples.opens.sum():,} sequences with {len(own.codes):,} positions."
     )
-    parts = {
-        "What each stage added": own.stages(),
-        "Scores per label": own.per_label(),
-        "Calibration": own.calibration(),
-        "Worst mistakes": own.mistakes(),
-        "The graph": own.graph(),
-        "The energy": own.energy(),
-        "Where structure changed the answer": own.changes(),
-        "Convergence": sections.convergence(tagger._model, own.sample),
-    }
     metrics = tagging.measure(tagger._tagset, own.examples, own.truth, own.final.codes)
-    return page(title, lead, metrics, parts)
+    return page(title, lead, metrics, own.parts())
 
 
 @dataclass
-class _Report:
+class _Report(sections.Report):
     tagger: Tagger
     X: Any
     y: Any
@@ -67,11 +55,10 @@ class _Report:
         }
         self.final = list(self.layers.values())[-1]
         self.sureness = self.final.marginals[np.arange(len(self.codes)), self.final.codes]
-
-    @cached_property
-    def sample(self) -> Batch:
         parts = self.examples.split(_LONGEST_SAMPLED)
-        return parts.batch(np.unique(np.linspace(0, len(parts) - 1, _SAMPLE).astype(np.int64)))
+        self.sample = parts.batch(
+            np.unique(np.linspace(0, len(parts) - 1, _SAMPLE).astype(np.int64))
+        )
 
     def stages(self) -> Html:
         owners, measures = np.repeat(np.arange(len(self.examples)), self.examples.lengths), {}
@@ -145,8 +132,6 @@ class _Report:
     @torch.no_grad()
     def energy(self) -> Html:
         """Set one position of each example to each state in turn, and see which other responds."""
-        if nothing := sections.without_groups(self.model):
-            return nothing
         objective, count = self.model.objective(self.sample), len(self.states)
         assert objective.energy is not None
         found, random = solve(objective).beliefs, np.random.default_rng(0)

@@ -22,7 +22,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def _refuse_obstacle(path: str | os.PathLike[str], *, with_trial: bool) -> None:
     try:
         obstacle = _obstacle(path)
-        if with_trial and not obstacle and not _is_stream(path):
+        if with_trial and not obstacle and not is_stream(path):
             # Permissions do not tell of a full disk, a quota or a file system that takes no files.
             with tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent) as file:
                 file.write(b"\0")
@@ -43,7 +43,7 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     # Not derived from the target's name, which may already be as long as a name can be.
     temporary = target.parent / f".gspen-{secrets.token_hex(8)}.tmp"
     try:
-        with Path(path).open("ab") if _is_stream(path) else _replacing(target, temporary) as file:
+        with Path(path).open("ab") if is_stream(path) else _replacing(target, temporary) as file:
             yield file
     except OSError as error:
         ours = error.errno and error.filename in (None, str(temporary), str(Path(path)))
@@ -66,7 +66,7 @@ def _replacing(target: Path, temporary: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def _is_stream(path: str | os.PathLike[str]) -> bool:
+def is_stream(path: str | os.PathLike[str]) -> bool:
     # After `>> log`, /dev/stdout leads to a regular file, which must still not be replaced.
     named = Path(path)
     return named.exists() and (not named.is_file() or str(named).startswith(_DESCRIPTORS))
@@ -78,7 +78,7 @@ def _obstacle(path: str | os.PathLike[str]) -> str | None:
         return "it is a folder; give a file name"
     if Path(path).exists() and not os.access(path, os.W_OK):
         return "no permission to change it"
-    if _is_stream(path):
+    if is_stream(path):
         return None
     if not target.parent.is_dir():
         return f"there is no folder {target.parent}"

@@ -106,7 +106,8 @@ class Trainer:
             needed or not self.selective or best.score >= before.verdict.score
         )
         curves = at.losses, at.scores
-        record = StageRecord(model.name, stage.part, best.score, at.best_epoch, kept, *curves)
+        name = model.name if stage.epochs else "untrained"
+        record = StageRecord(name, stage.part, best.score, at.best_epoch, kept, *curves)
         tried = model if at.best_epoch else before.model
         outcome = _Outcome(model, best, [*before.records, record], [*before.tried, tried])
         return outcome if kept else outcome._replace(model=before.model, verdict=before.verdict)
@@ -128,7 +129,7 @@ class Trainer:
         model, stage, device = learner.model, learner.stage, learner.model.device
         examples = self.lessons(model) if self.lessons else self.examples
         epochs = max(1, stage.epochs) if learner.parameters else 1
-        visible = self.verbose and bool(learner.parameters)
+        visible = self.verbose and bool(learner.parameters and stage.epochs)
         with Progress(model.name, epochs, len(at.scores), visible=visible) as progress:
             for epoch in range(len(at.scores) + 1, epochs + 1):
                 if at.batches_done:  # Draw the interrupted epoch's batches again.

@@ -35,14 +35,25 @@ def start(
     if name is not None and crew.resumed:  # Only then, as asking makes all wait for the slowest.
         saved = crew.gather(saved)[0]
     own: dict[int, Outcome] = {}
-    with alone():
-        for at in crew.deal([at for at in places if at not in saved]):
-            own[at] = job(items[at])
-            book.put((name, at), own[at])
+    fault = None
+    try:
+        with alone():
+            for at in crew.deal([at for at in places if at not in saved]):
+                own[at] = job(items[at])
+                book.put((name, at), own[at])
+    except InputError as error:
+        if crew.size == 1:
+            raise
+        fault = error  # All must hear of it, at their next meeting.
+
+    def report() -> dict[int, Outcome]:
+        if fault is not None:
+            raise fault
+        return own
 
     def finish() -> list[Outcome]:
         outcomes = dict(saved)
-        for part in crew.gather(own):
+        for part in crew.agree(report):
             outcomes |= part
         for at in outcomes.keys() - saved.keys() - own.keys():
             book.put((name, at), outcomes[at])

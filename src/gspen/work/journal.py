@@ -41,6 +41,11 @@ class Journal:
             return False
         run = {**self._settings, "the data": data}
         if (found := self.get(_RUN)) is None:
+            if self._insist and self.exists:
+                raise InputError(
+                    f"cannot resume: the record of which run {self.folder} belongs to is damaged; "
+                    "leave out --resume to start anew"
+                )
             if self._insist:
                 print(f"no checkpoint in {self.folder}; starting anew", file=sys.stderr)
         elif changed := [
@@ -64,8 +69,8 @@ class Journal:
             return None
         try:
             description, arrays = read_model(path)
-        except InputError as error:
-            warnings.warn(f"{error}; that part of the work is done again", stacklevel=2)
+        except InputError:
+            warnings.warn(f"{path} is damaged, so its work must be done again", stacklevel=2)
             return None
         return rebuild(description["entry"], arrays, kinds)
 
