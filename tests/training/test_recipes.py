@@ -51,7 +51,7 @@ def test_numpy_settings_from_a_search_can_be_hashed_and_saved():
         {"models": "gspen"},
         {"models": ()},
         {"dropout": 1.0},
-        {"epochs": 0},
+        {"epochs": -1},
         {"learning_rate": None},
         {"learning_rate": float("nan")},
         {"optimizer": "lbfgs"},

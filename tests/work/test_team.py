@@ -54,8 +54,9 @@ def test_two_processes_train_as_one_does_and_survive_a_death(tmp_path):
         env=environment(),
         capture_output=True,
         timeout=300,
-        check=True,
+        check=False,
     )
+    assert printed.returncode == 0, printed.stderr.decode()
     assert printed.stderr.count(b"saved whole") == printed.stdout.count(b"| unary") == 1
     for rank in range(2):
         found = np.load(tmp_path / f"gradients-{rank}.npy")

@@ -63,6 +63,10 @@ def read_for_training(
     form = _format(source)
     if form == "other" and separator is None and holds_tokens(source, labels):
         return read_tokens(open_tokens(source), labels)
+    if form == "other" and not is_csv(path) and holds_tokens(source, labels):
+        raise InputError(
+            f"{path}: a separator is for a table's cells of labels, but this holds tokens"
+        )
     _check_options(path, form, labels, separator)
     if form == "npz":
         return read_npz(path)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -96,6 +97,9 @@ def joined(device: str) -> Iterator[str]:
     if device == "cuda" and torch.cuda.is_available():
         torch.cuda.set_device(device := f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     on_gpu = device.startswith("cuda") and torch.cuda.is_available()
+    # Optimisers import this. Imported later, it would hold on to the group, whose threads would
+    # then outlive the interpreter and could abort the process as it exits.
+    import_module("torch._dynamo")
     with _talking():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     token = _TEAM.set(Team(distributed.get_rank(), distributed.get_world_size()))
