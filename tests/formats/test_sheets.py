@@ -179,3 +179,13 @@ def test_rows_are_given_before_later_ones_are_parsed(tmp_path, name, content):
     assert next(parts).X.shape == (1024, 1)
     with pytest.raises(InputError, match="line 300"):
         list(parts)
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [(",", "|"), (",", ";"), (";", ","), ("\t", "|")])
+@pytest.mark.parametrize("heading", ["tags", "topics"])
+def test_a_cell_that_lists_the_models_labels_is_no_header(table, delimiter, mark, heading):
+    rows = [["text", heading], ["one", mark.join("abcde")], ["a", "b"], ["three", ""]]
+    path, model = table(*map(delimiter.join, rows)), Expected(["text"], None, list("abcde"))
+    data = read_for_model(path, model)
+    assert (data.X, data.y.sum(1).tolist()) == (["one", "a", "three"], [5, 1, 0])
+    assert next(stream_for_model(path, model)).X == data.X

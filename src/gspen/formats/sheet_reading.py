@@ -54,7 +54,8 @@ def read_sheet(
 def read_sheet_for_model(
     source: TextFile, model: Expected, labels: LabelSpec | None, separator: str | None
 ) -> Dataset:
-    sheet = _open(source, labels, [*(model.names or ()), *model.label_names])
+    # The labels' names are no sign of the header: a cell that lists several would outvote it.
+    sheet = _open(source, labels, model.names or ())
     rows = sheet.whole()
     features = _Features(sheet, rows, model, labels)
     taken = list(rows.columns.keys() - _spare(rows, features.columns))
