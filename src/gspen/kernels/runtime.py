@@ -1,8 +1,14 @@
 """How kernels are compiled and cached."""
 
+import ast
+import hashlib
+import inspect
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,8 +23,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _CACHE_FAULTS = (EOFError, OSError, pickle.UnpicklingError)
 
 
-class _OptionalCache(FunctionCache):
-    """Numba's own cache fails the call if the disk is full, or a file of its is unreadable."""
+class _KernelCache(FunctionCache):
+    """Numba's cache, with two changes.
+
+    Numba watches only the file that defines a kernel, although the machine code also holds what
+    that file imports. And it fails the call if the disk is full or a cache file is unreadable.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _source_digest(function.__module__)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -35,11 +49,41 @@ class _OptionalCache(FunctionCache):
                 Path(self._cache_file._index_path).unlink()
 
 
+@cache
+def _source_digest(module: str) -> str:
+    """Hash the source of a module and of the gspen modules that it imports, directly or not."""
+    sources: dict[str, str] = {}
+    pending = [module]
+    while pending:
+        name = pending.pop()
+        if name not in sources:
+            sources[name], imports = _source_and_imports(name)
+            pending.extend(imports)
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+@cache
+def _source_and_imports(name: str) -> tuple[str, list[str]]:
+    """Return an imported module's source, and the gspen modules that its top level imports."""
+    module = sys.modules[name]
+    source = inspect.getsource(module)
+    names = []
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            written = "." * statement.level + (statement.module or "")
+            parent = resolve_name(written, module.__package__)
+            # What is taken from a package may itself be a module.
+            names += [parent, *(f"{parent}.{alias.name}" for alias in statement.names)]
+    return source, [name for name in names if name.startswith("gspen.") and name in sys.modules]
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and keep the machine code on disk where possible."""
     compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # No folder is writable.
-        compiled._cache = _OptionalCache(function)
+    with suppress(OSError, RuntimeError):  # There is no source, or no folder is writable.
+        compiled._cache = _KernelCache(function)
     return compiled
 
 
