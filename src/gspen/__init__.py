@@ -7,6 +7,8 @@ line can answer `--help` without loading torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gspen import forks  # noqa: F401 (it must see whether torch was imported before gspen)
+
 if TYPE_CHECKING:
     from gspen import energies
     from gspen.documents import Document

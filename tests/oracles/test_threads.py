@@ -1,7 +1,10 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -78,3 +81,34 @@ def test_a_forked_child_may_infer_after_its_parent(splittable):
     finally:
         child.kill()
         child.join()
+
+
+FORK = """
+import os, signal, sys, torch
+
+def load():
+    import gspen
+    return gspen.load(sys.argv[1])
+
+torch.set_num_threads(2)
+torch.ones(10**6).exp()
+if sys.argv[2] == "parent":
+    load()
+if os.fork() == 0:
+    signal.alarm(120)  # A hang must not outlive the test.
+    model = load()
+    print(len(model.predict(torch.ones(5000, model.n_features_in_).numpy())), flush=True)
+    os._exit(0)
+os.wait()
+load()
+print(torch.get_num_threads())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and GNU OpenMP")
+@pytest.mark.parametrize("first_user", ["parent", "child"])
+def test_a_forked_child_predicts_after_torch_ran_threads_and_its_parent_keeps_them(first_user):
+    model = Path(__file__).parents[1] / "storage" / "released" / "v1-sparse.gspen"
+    command = [sys.executable, "-c", FORK, model, first_user]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.split() == ["5000", "2"], done.stderr

@@ -3,6 +3,9 @@
 After each of torch's own operations, its OpenMP threads spin for milliseconds, and would take the
 cores from any other threads. So the work goes to those very threads, where that is possible.
 Numba's `parallel=True` is not used: it breaks under `fork` or concurrent callers.
+
+A forked child has lost OpenMP's threads, and would wait for them for ever, in torch's operations
+too. So it gives torch one thread, as the workers of a `DataLoader` do.
 """
 
 import ctypes
@@ -15,6 +18,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from gspen.forks import inherited_torch
 from gspen.kernels.vector import LANES
 
 Outcome = TypeVar("Outcome")
@@ -22,7 +26,20 @@ Outcome = TypeVar("Outcome")
 # Starting a thread's part takes tens of microseconds: about as long as this many table entries do.
 _LEAST_WORK_PER_THREAD = 200_000
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_IMPORTED_IN = os.getpid()
+
+_has_lost_threads = False
+
+
+def _leave_openmp() -> None:
+    global _has_lost_threads
+    _has_lost_threads = True
+    torch.set_num_threads(1)
+
+
+if inherited_torch():
+    _leave_openmp()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_openmp)
 
 
 def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> list[Outcome]:
@@ -45,8 +62,7 @@ def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> li
         except BaseException as error:  # It cannot pass through OpenMP.
             failures.append(error)
 
-    # A forked child has lost OpenMP's threads, and would wait for them for ever.
-    if (in_team := _openmp()) is not None and os.getpid() == _IMPORTED_IN:
+    if (in_team := _openmp()) is not None and not _has_lost_threads:
         in_team(_Callback(work_through), None, threads, 0)
     else:
         others = [_pool(os.getpid()).submit(work_through) for _ in range(parts - 1)]
