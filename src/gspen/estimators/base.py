@@ -174,10 +174,18 @@ class Estimator:
 
 
 def checked_device(name: Any) -> torch.device:
+    """Return the torch device of this name, or raise if it cannot do what the models need."""
     try:
-        return torch.empty(0, device=name).device
+        # Some devices, such as "mps", have no float64; "meta" holds no numbers at all.
+        probe = torch.ones(1, dtype=torch.float64, device=name)
+        probe.item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        raise InputError(f"device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"device {name!r} cannot be used; give 'cpu', or a device that is present and has "
+            f"float64, such as 'cuda' but not 'mps'. Torch says: {cause:.140}"
+        ) from None
+    return probe.device
 
 
 def check_enough(count: int) -> None:

@@ -54,7 +54,7 @@ class Classifier(Estimator):
         verbose: Whether to show progress, and the table of stages, on standard error.
 
     Attributes:
-        classes_: `arange(num_labels)`.
+        classes_: `arange(num_labels)`; of dtype object if there are only one or two.
         label_names_: The labels' names, or their numbers as text.
         graph_: The graph that the model uses; it has no edges if the model has none.
         history_: A dict per stage, with its validation `score` and its curves.
@@ -137,8 +137,11 @@ class Classifier(Estimator):
         )
 
     @property
-    def classes_(self) -> NDArray[np.int64]:
-        return np.arange(len(self.label_names_))
+    def classes_(self) -> NDArray[Any]:
+        count = len(self.label_names_)
+        # scikit-learn's scorers take one or two integers for the classes of a single binary
+        # target, and then keep only a column of `predict_proba`. They pass over objects.
+        return np.arange(count, dtype=np.int64 if count > 2 else object)
 
     @property
     def n_features_in_(self) -> int:

@@ -26,6 +26,7 @@ _UNBUILDABLE = (
 def load_as(
     kinds: Iterable[type[Classifier | Tagger]], path: str | os.PathLike[str], device: str
 ) -> Any:
+    torch_device = checked_device(device)
     description, arrays = read_model(path)
     try:
         kind = {each._KIND: each for each in kinds}[description["estimator"]]
@@ -41,5 +42,5 @@ def load_as(
             f"{path}: this release cannot build the model that the file describes "
             f"({error!r:.400}); if a newer release saved it, upgrade gspen"
         ) from None
-    estimator._model.to(checked_device(device))
+    estimator._model.to(torch_device)
     return estimator
