@@ -13,6 +13,8 @@ from gspen.formats.sheets.sheet import as_cells
 from gspen.formats.table import located_error
 
 _MOST_ROWS = 2**20  # Excel's own limit.
+# What openpyxl says about styles, print areas and properties, none of which is read here.
+_HARMLESS = "Workbook contains no|Print area cannot|Defined names for sheet|Unknown type for"
 
 
 def records(path: Path) -> Iterator[Record]:
@@ -49,8 +51,9 @@ def _rows(path: Path, *, results: bool) -> Iterator[tuple[int, Any]]:
     from openpyxl import load_workbook
 
     with path.open("rb") as file:
-        with warnings.catch_warnings(action="ignore"):  # Of styles, which do not matter here.
-            book = load_workbook(file, read_only=True, data_only=results, keep_links=False)
+        # A lasting filter, as `catch_warnings` is not safe when several threads use it.
+        warnings.filterwarnings("ignore", _HARMLESS, UserWarning, r"openpyxl\.")
+        book = load_workbook(file, read_only=True, data_only=results, keep_links=False)
         with closing(book):
             sheet, *others = (each for each in book.worksheets if each.sheet_state == "visible")
             if others:
