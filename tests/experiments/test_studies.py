@@ -44,6 +44,18 @@ def test_models_fitted_together_are_those_that_fit_gives():
         np.testing.assert_array_equal(marginals(tagger, X), marginals(alone[name].fit(X, y), X))
 
 
+def test_the_demo_s_picture_has_the_format_of_its_name_or_goes_to_standard_output(run, monkeypatch):
+    stages = tuple(replace(stage, epochs=1) for stage in demo._RECIPE.stages)
+    monkeypatch.setattr(demo, "_RECIPE", replace(demo._RECIPE, stages=stages))
+    monkeypatch.setattr(demo, "draw_words", lambda _, *rest: letters.draw_words(60, *rest))
+    run("demo --out words.JPG")
+    with Image.open("words.JPG") as picture:
+        assert picture.format == "JPEG"
+    piped = run("demo --out -")
+    assert piped.stdout_bytes.startswith(b"\x89PNG")
+    assert "letters right" in piped.stderr
+
+
 def test_the_demo_reports_four_models_and_saves_a_picture(run, monkeypatch):
     stages = tuple(replace(stage, epochs=min(stage.epochs, 4)) for stage in demo._RECIPE.stages)
     monkeypatch.setattr(demo, "_RECIPE", replace(demo._RECIPE, stages=stages))

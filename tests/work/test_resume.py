@@ -1,13 +1,17 @@
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
+import gspen
 from gspen.cli.app import app
-from gspen.errors import InputError
+from gspen.errors import DivergenceError, InputError
 from gspen.estimators import tagger
 from gspen.scorers import network, trees
 from gspen.training import cookbook
@@ -112,13 +116,101 @@ def test_a_checkpoint_whose_run_is_unknown_is_refused_and_kept(tmp_path, monkeyp
     interrupt_after(monkeypatch, 3)
     train("news.conll")
     saved = sorted(tmp_path.glob("model.checkpoint/*"))
-    Journal(tmp_path / "model.checkpoint")._path("run").write_text("")
-    with (
-        pytest.warns(UserWarning, match="damaged"),
-        pytest.raises(InputError, match="cannot resume"),
-    ):
-        train("news.conll", "--resume")
+    for part in saved:
+        part.write_text("")
+    with pytest.raises(InputError, match="cannot resume"):
+        train("news.conll", "--resume", "--seed", "1")
     assert sorted(tmp_path.glob("model.checkpoint/*")) == saved
+
+
+def test_a_checkpoint_outlives_other_runs_until_a_model_is_saved(tmp_path, monkeypatch):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.glob("model.checkpoint/*")}
+
+    def diverge(*_):
+        raise DivergenceError("diverged")
+
+    with monkeypatch.context() as patch:
+        interrupt_after(patch, 3)
+        train("news.conll")
+        first = contents()
+        patch.setattr(torch, "get_num_threads", lambda: 77)
+        assert "the number of threads changed" in train("news.conll").stderr
+    assert contents().items() > first.items()
+    with monkeypatch.context() as patch:
+        patch.setattr(tagger.Tagger, "_fit", diverge)
+        both = contents()
+        with pytest.raises(DivergenceError):
+            train("news.conll", "--seed", "1")
+    assert contents() == both
+    assert "resuming" in train("news.conll", "--resume").stderr
+    assert not (tmp_path / "model.checkpoint").exists()
+
+
+def test_parts_of_a_run_on_other_data_are_never_loaded(tmp_path, monkeypatch):
+    X, y = twins(60)
+    write_arff(tmp_path / "opposite.arff", X, 1 - y)
+    train("sets.arff")
+    expected = (tmp_path / "model").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "discard", lambda *_, **__: None)
+        train("opposite.arff")
+        others = {path: path.read_bytes() for path in tmp_path.glob("model.checkpoint/*")}
+    begin = Journal.begin
+
+    def begin_beside_another_run(*arguments):
+        resuming = begin(*arguments)
+        for path, content in others.items():
+            path.write_bytes(content)
+        return resuming
+
+    monkeypatch.setattr(Journal, "begin", begin_beside_another_run)
+    train("sets.arff")
+    assert (tmp_path / "model").read_bytes() == expected
+
+
+def test_a_second_run_is_refused_while_the_first_trains(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to("model")
+    begin, refusals = Journal.begin, []
+
+    def begin_and_start_another(*arguments):
+        for out in ("model", "link", str(tmp_path / "model")):
+            with pytest.raises(InputError, match="another run is working on") as refusal:
+                app(["train", "sets.arff", "--out", out], standalone_mode=False)
+            refusals.append(refusal)
+        return begin(*arguments)
+
+    monkeypatch.setattr(Journal, "begin", begin_and_start_another)
+    assert train("news.conll", "--model", "unary").exit_code == 0
+    assert len(refusals) == 3
+    assert isinstance(gspen.load("model"), gspen.SequenceTagger)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "link",
+        "model",
+        "news.conll",
+        "sets.arff",
+    ]
+
+
+HOLD = """
+import sys, pathlib
+from gspen.work.locks import lock_output
+with lock_output(pathlib.Path("model")), lock_output(pathlib.Path("words.json")):
+    print("locked", flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_another_process_keeps_an_output_only_until_it_is_killed(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLD], **pipes) as other:
+        assert other.stdout.readline().strip() == b"locked"
+        with pytest.raises(InputError, match="another run is working on model"):
+            train("news.conll")
+        with pytest.raises(InputError, match="another run is working on words"):
+            CliRunner().invoke(app, ["reproduce", "words", "--out", "."], catch_exceptions=False)
+        other.kill()
+    assert train("news.conll", "--model", "unary").exit_code == 0
 
 
 def test_a_model_that_is_written_to_a_stream_has_it_to_itself(tmp_path):

@@ -10,7 +10,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from gspen import __version__
+from gspen.cli.signals import unwind_on_termination
 from gspen.errors import InputError, TeamError
+from gspen.streams import as_path
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -26,13 +28,16 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
+        parser=as_path,
         help="CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM for label sets; CoNLL, CoNLL-U, "
         "JSON Lines or .npz for sequences. - is standard input.",
     ),
 ]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `gspen train`.")]
+ModelFile = Annotated[
+    Path, typer.Argument(metavar="MODEL", parser=as_path, help="A file from `gspen train`.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Device = Annotated[str, typer.Option(help="Where torch computes.")]
+Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
 InputFormat = Annotated[
     Literal["conll", "conllu", "jsonl", "text"] | None,
@@ -70,7 +75,9 @@ def _root(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("gspen-demo.png"),
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", parser=as_path, help="Where to save the picture.")
+    ] = Path("gspen-demo.png"),
     blend: Annotated[
         float, typer.Option(min=0, max=1, help="The letters' share of each image; less is harder.")
     ] = 0.5,
@@ -86,9 +93,14 @@ def demo(
 @app.command()
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="MODEL", parser=as_path, help="The model file to write.")
+    ],
     valid: Annotated[
-        Path | None, typer.Option(metavar="DATA", help="Validate on this, not on a part of DATA.")
+        Path | None,
+        typer.Option(
+            metavar="DATA", parser=as_path, help="Validate on this, not on a part of DATA."
+        ),
     ] = None,
     model: Literal["unary", "struct", "spen", "gspen", "nlstruct", "dvn"] = "gspen",
     recipe: Annotated[
@@ -117,6 +129,7 @@ def train(
         Path | None,
         typer.Option(
             metavar="FILE",
+            parser=as_path,
             help="Rules that predictions never break: a CSV of implies,a,b and excludes,a,b rows, "
             "or a Mulan XML hierarchy.",
         ),
@@ -167,11 +180,20 @@ def train(
 def predict(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            parser=as_path,
+            help="Where to write; - is standard output. With .gz, .bz2 or .xz it is compressed.",
+        ),
+    ] = Path("-"),
     form: Annotated[
-        Literal["jsonl", "csv", "conll"],
-        typer.Option("--format", help="csv is for label sets, and conll for tokens."),
-    ] = "jsonl",
+        Literal["jsonl", "csv", "tsv", "conll"] | None,
+        typer.Option(
+            "--format", help="conll is for tokens.  [default: by --out's suffix, or jsonl]"
+        ),
+    ] = None,
     top: Annotated[
         int | None, typer.Option(min=0, help="Give only this many probabilities, the highest.")
     ] = None,
@@ -204,7 +226,9 @@ def evaluate(
 def report(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.html", parser=as_path, help="The page to write.")
+    ],
     labels: Column = None,
     separator: Separator = None,
     input_format: InputFormat = None,
@@ -221,14 +245,19 @@ def reproduce(
     experiment: Literal["bibtex", "bookmarks", "tagging", "ner", "words", "handwriting"],
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", envvar="GSPEN_DATA", help="Where the data sets are."),
+        typer.Option(
+            metavar="FOLDER", parser=as_path, envvar="GSPEN_DATA", help="Where the data sets are."
+        ),
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many times to repeat each run.")] = 1,
     quick: Annotated[
         bool, typer.Option("--quick", help="A smoke run, whose figures mean nothing.")
     ] = False,
     out: Annotated[
-        Path, typer.Option(metavar="FOLDER", help="Where figures, plots and finished runs go.")
+        Path,
+        typer.Option(
+            metavar="FOLDER", parser=as_path, help="Where figures, plots and finished runs go."
+        ),
     ] = Path("results"),
     encoders: Annotated[
         list[str] | None,
@@ -256,7 +285,8 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="gspen")
+        with unwind_on_termination():
+            app(prog_name="gspen")
     except (InputError, TeamError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,9 +1,6 @@
 """The commands' work on label sets."""
 
-import csv
-import io
 import json
-import re
 import sys
 import warnings
 from collections import Counter
@@ -14,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gspen.cli.checks import Layout, check_enough
+from gspen.cli.delimited import DELIMITERS, table_line
 from gspen.decoding.rules import Rules
 from gspen.encoders.columns import column_kinds
 from gspen.errors import InputError
@@ -25,8 +23,6 @@ from gspen.metrics import label_set_metrics
 
 _DECIMALS = 6
 _ROLES = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
-# How a cell that a spreadsheet would run begins. A signed number is only a number.
-_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 
 def describe(data: Dataset) -> str:
@@ -84,16 +80,16 @@ def fit(
 
 
 def predict(classifier: Classifier, path: Path, form: str, top: int | None) -> Iterator[str]:
-    if form == "csv" and top is not None:
-        raise InputError("--top goes with --format jsonl; a CSV has a column for every label")
+    if form in DELIMITERS and top is not None:
+        raise InputError("--top goes with --format jsonl; a table has a column for every label")
     model = _expected(classifier)
     classifier.verbose = model.pictures
     for batch, data in enumerate(stream_for_model(path, model)):
         probabilities, chosen = classifier._predict(data.X)
-        if form == "csv" and not batch:
+        if form in DELIMITERS and not batch:
             # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
             headings = (f"p({name})" for name in model.label_names)
-            yield _csv_line([*(["id"] if data.ids else []), "labels", *headings])
+            yield table_line([*(["id"] if data.ids else []), "labels", *headings], form)
         yield from _lines(data.ids, model.label_names, probabilities, chosen, form, top)
 
 
@@ -120,10 +116,10 @@ def _lines(
     names = np.array(label_names, dtype=object)
     for index, (on, row) in enumerate(zip(chosen == 1, probabilities, strict=True)):
         key = {"id": ids[index]} if ids else {}
-        if form == "csv":
+        if form in DELIMITERS:
             labels = json.dumps(names[on].tolist(), ensure_ascii=False)
             figures = (f"{belief:.{_DECIMALS}f}" for belief in row)
-            yield _csv_line([*map(_inert, key.values()), labels, *figures])
+            yield table_line([*key.values(), labels, *figures], form)
         else:
             shown = slice(None) if top is None else np.argsort(-row, kind="stable")[:top]
             beliefs = dict(zip(names[shown], row[shown].round(_DECIMALS).tolist(), strict=True))
@@ -190,12 +186,3 @@ def _has_pictures(data: Dataset) -> bool:
 def _some(names: list[str], unit: str) -> str:
     shown = names if len(names) <= 6 else [*names[:3], "...", *names[-2:]]
     return f"{', '.join(shown)} ({len(names):,} {unit})"
-
-
-def _inert(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def _csv_line(cells: list[str]) -> str:
-    csv.writer(line := io.StringIO()).writerow(cells)
-    return line.getvalue()

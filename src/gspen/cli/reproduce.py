@@ -7,16 +7,26 @@ from importlib import import_module
 from gspen.errors import InputError
 from gspen.experiments.study import Study
 from gspen.storage import check_writable, write_atomically
+from gspen.streams import is_dash
+from gspen.work.locks import lock_output
 
 
 def reproduce(experiment: str, study: Study, as_json: bool) -> None:
+    for option, folder in {"--out": study.out, "--data": study.data}.items():
+        if folder is not None and is_dash(folder):
+            raise InputError(f"{option} takes a folder, but - is a stream; for a folder, write ./-")
     try:
         (study.out / "runs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot make the folder {study.out}: {error.strerror}") from None
     prefix = "quick-" if study.quick else ""  # A smoke run must not replace real findings.
-    check_writable(study.out / f"{prefix}{experiment}.json")
+    result = study.out / f"{prefix}{experiment}.json"
+    check_writable(result)
+    with lock_output(result):
+        _run_and_save(experiment, study, prefix, as_json)
 
+
+def _run_and_save(experiment: str, study: Study, prefix: str, as_json: bool) -> None:
     findings = import_module(f"gspen.experiments.{experiment}").reproduce(study)
     figures = json.dumps(findings.figures)
     print(figures if as_json else findings.text)

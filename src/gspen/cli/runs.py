@@ -1,4 +1,4 @@
-"""What surrounds `gspen train`: its checkpoint, and its place among `torchrun`'s processes."""
+"""What surrounds `gspen train`: its lock, its checkpoint and its place under `torchrun`."""
 
 import os
 import sys
@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from gspen import __version__
+from gspen.cli.signals import Terminated
 from gspen.errors import DivergenceError, TeamError
 from gspen.storage.atomic import is_stream
 from gspen.work.journal import Journal, keeping
+from gspen.work.locks import lock_output
 from gspen.work.team import joined, team
 
 
@@ -29,6 +31,14 @@ def taking_part(device: str) -> Iterator[str]:
 
 
 @contextmanager
+def only_run_on(out: Path) -> Iterator[None]:
+    """Refuse other runs with this output. The first process holds the lock for all of them."""
+    with ExitStack() as stack:
+        team().leaders(lambda: None if is_stream(out) else stack.enter_context(lock_output(out)))
+        yield
+
+
+@contextmanager
 def checkpointed(out: Path, settings: dict[str, Any], *, resume: bool) -> Iterator[None]:
     """The checkpoint is removed once the block has ended well."""
     # Rounding depends on these too, and the model must be that of an unbroken run.
@@ -41,12 +51,12 @@ def checkpointed(out: Path, settings: dict[str, Any], *, resume: bool) -> Iterat
         with keeping(journal):
             yield
     except DivergenceError:
-        journal.discard()  # To go on would be to diverge again.
+        journal.discard(other_runs=False)  # To go on would be to diverge again.
         raise
-    except (KeyboardInterrupt, TeamError):
+    except (KeyboardInterrupt, Terminated, TeamError):
         if journal.exists:
             print(
                 f"\nstopped; the same command with --resume goes on from {folder}", file=sys.stderr
             )
         raise
-    journal.discard()
+    journal.discard(other_runs=True)

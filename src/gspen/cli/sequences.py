@@ -10,6 +10,7 @@ from typing import Any
 
 from gspen.cli import tokens
 from gspen.cli.checks import Layout, check_enough, check_no_input_format, check_no_layout
+from gspen.cli.delimited import DELIMITERS, tag_table
 from gspen.errors import InputError
 from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset, read_for_tagger
@@ -58,16 +59,19 @@ def fit(
 def predict(
     tagger: Tagger, path: Path, form: str, top: int | None, input_format: str | None
 ) -> Iterator[str]:
-    if form == "csv" or top is not None:
-        raise InputError("--format csv and --top are for label sets, but this model tags sequences")
+    if top is not None:
+        raise InputError("--top is for label sets, but this model tags sequences")
     tokens.check_takes_files(tagger)
     if tagger._takes == "tokens":
         return tokens.predict(tagger, path, form, input_format)
     check_no_input_format(input_format)
-    if form == "conll":
-        raise InputError("--format conll is for tokens, but this model takes numeric features")
+    if form in tokens.CONLL_FORMATS:
+        raise InputError("CoNLL is for tokens, but this model takes numeric features")
     data = read_for_tagger(path, num_features=tagger.n_features_in_, labelled=False)
-    return (json.dumps({"tags": x}, ensure_ascii=False) + "\n" for x in tagger.predict(data.X))
+    predicted = tagger.predict(data.X)
+    if form in DELIMITERS:
+        return tag_table(["sequence_id", "tag"], enumerate(map(zip, predicted)), form)
+    return (json.dumps({"tags": tags}, ensure_ascii=False) + "\n" for tags in predicted)
 
 
 def evaluate(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gspen.cli.checks import Layout, check_no_separator
+from gspen.cli.delimited import DELIMITERS, tag_table
 from gspen.errors import InputError
 from gspen.estimators.tagger import Tagger
 from gspen.formats import SequenceDataset
@@ -19,6 +20,9 @@ from gspen.formats.tokens import (
     open_tokens,
     read_tokens,
 )
+from gspen.formats.tokens.conllu import Conllu
+
+CONLL_FORMATS = ("conll", "conllu")
 
 _CHUNK_TOKENS = 50_000
 _DECIMALS = 4
@@ -53,8 +57,22 @@ def predict(tagger: Tagger, path: Path, form: str, input_format: str | None) -> 
     file = open_for_tagging(TextFile(path), input_format, names)
     hint = "; --input-format overrides this" if input_format is None else ""
     print(f"{path}: read as {file.format_name}{hint}", file=sys.stderr)
-    annotated = _annotated(tagger, file, with_entities=form != "conll")
-    if form == "conll":
+    if form == "conllu" and not isinstance(file, Conllu):
+        raise InputError(
+            f"CoNLL-U is written only for input in CoNLL-U, but {path} is {file.format_name}; "
+            "name the output .conll, .csv or .jsonl"
+        )
+    annotated = _annotated(tagger, file, with_entities=form == "jsonl")
+    if form in DELIMITERS:
+        sentences = (
+            (
+                number if sentence.id is None else sentence.id,
+                zip(sentence.tokens, tags, strict=True),
+            )
+            for number, (sentence, tags, _) in enumerate(annotated)
+        )
+        return tag_table(["sentence_id", "token", "tag"], sentences, form)
+    if form in CONLL_FORMATS:
         tagged = ((sentence, tags) for sentence, tags, _ in annotated)
         return file.as_conll(tagged, tagger._tag_column, names)
     return (json.dumps(_record(*each), ensure_ascii=False) + "\n" for each in annotated)

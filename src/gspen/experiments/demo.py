@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from gspen.estimators.public import SequenceTagger
 from gspen.experiments.family import accuracies, fit_together, four_models
 from gspen.experiments.letters import SIDE, Words, draw_words
-from gspen.experiments.plots import png
+from gspen.experiments.plots import render
 from gspen.training.recipes import Recipe, Stage
 
 _RECIPE = Recipe(
@@ -38,8 +38,8 @@ _RECIPE = Recipe(
 _SHOWN = 8
 
 
-def run(blend: float, seed: int) -> tuple[dict[str, dict[str, float]], bytes]:
-    """Each model's accuracy on fresh words, and the picture as a PNG."""
+def run(blend: float, seed: int, form: str = "png") -> tuple[dict[str, dict[str, float]], bytes]:
+    """Each model's accuracy on fresh words, and the picture in the format `form`."""
     training, validation, test = (
         draw_words(count, blend, 3 * seed + part) for part, count in enumerate((3000, 400, 1000))
     )
@@ -47,10 +47,10 @@ def run(blend: float, seed: int) -> tuple[dict[str, dict[str, float]], bytes]:
         fit_together(four_models(_RECIPE, random_state=seed, verbose=True), *training, *validation)
     )
     scores = {name: accuracies(tagger, *test) for name, tagger in taggers.items()}
-    return scores, _draw(taggers, test)
+    return scores, render(_draw(taggers, test), form)
 
 
-def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> bytes:
+def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> Figure:
     """The first few test words, unselected. A wrong letter is a red capital."""
     images, truths = words.images[:_SHOWN], words.letters[:_SHOWN]
     readings: dict[str, Sequence[Sequence[object]]] = {"truth": truths}
@@ -77,4 +77,4 @@ def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> bytes:
                     ha="center",
                     size=15,
                 )
-    return png(figure)
+    return figure

@@ -39,5 +39,10 @@ def objective_by_step(rows: list[Figures]) -> bytes:
 
 
 def png(figure: Figure) -> bytes:
-    figure.savefig(picture := io.BytesIO(), format="png")
+    return render(figure, "png")
+
+
+def render(figure: Figure, form: str) -> bytes:
+    """Return the figure as the content of a file, in a format that matplotlib writes."""
+    figure.savefig(picture := io.BytesIO(), format=form)
     return picture.getvalue()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gspen.errors import InputError
 from gspen.formats.mulan import Rule, read_mulan
 from gspen.formats.table import Table, folded
+from gspen.formats.text import TextFile
 
 LabelSpec = str | os.PathLike[str] | Iterable[str | int]
 
@@ -44,21 +45,25 @@ def declared_labels(table: Table) -> Labels | None:
     return _from_xml_beside(table) or _from_meka_option(table)
 
 
+def xml_files_beside(data: Path) -> list[Path]:
+    """Return the files that may name the labels: `a-b.xml`, then `a.xml`, for `a-b.arff`."""
+    ends = reversed(list(re.finditer(r"[-_. ]|$", data.name)))
+    stems = [data.name[: end.start()] for end in ends]
+    paths = [data.parent / (stem + suffix) for stem in stems for suffix in (".xml", ".XML")]
+    return list(filter(os.path.isfile, paths))  # Unlike Path's, it takes a name that is too long.
+
+
 def _from_xml_beside(table: Table) -> Labels | None:
-    """`a-b.xml`, or else `a.xml`, serves `a-b.arff`, if it names any of its columns."""
-    name = table.path.name
-    for separator in reversed(list(re.finditer(r"[-_. ]|$", name))):
-        for suffix in (".xml", ".XML"):
-            path = table.path.with_name(name[: separator.start()] + suffix)
-            if os.path.isfile(path):  # noqa: PTH113 - A name too long to exist is no error.
-                labels = _from_xml(table, path)
-                if any(label in table.positions for label in labels.names):
-                    return labels
+    """The first that names any of the table's columns."""
+    for path in xml_files_beside(table.path):
+        labels = _from_xml(table, path)
+        if any(label in table.positions for label in labels.names):
+            return labels
     return None
 
 
 def _from_xml(table: Table, path: Path) -> Labels:
-    names, rules = read_mulan(path)
+    names, rules = read_mulan(TextFile(path))
     names.sort(key=lambda name: table.positions.get(name, -1))
     return Labels(names, path.name, tuple(rules))
 

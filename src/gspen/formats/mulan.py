@@ -1,21 +1,20 @@
 """Mulan's XML file, which names the labels and may nest them."""
 
-from pathlib import Path
 from typing import TypeAlias
 from xml.etree import ElementTree
 
 from gspen.errors import InputError
-from gspen.formats.text import read_text
+from gspen.formats.text import TextFile
 
 Rule: TypeAlias = tuple[str, str, str]
 
 
-def read_mulan(path: Path) -> tuple[list[str], list[Rule]]:
+def read_mulan(source: TextFile) -> tuple[list[str], list[Rule]]:
     """The labels' names, and a rule that each nested label implies its parent."""
     try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
+        root = ElementTree.fromstring(source.text().lstrip())
     except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not valid XML: {error}") from None
+        raise InputError(f"{source.path}: not valid XML: {error}") from None
     labels = root.findall(".//{*}label")
     rules = (
         ("implies", child.get("name", ""), parent.get("name", ""))

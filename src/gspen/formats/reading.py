@@ -19,6 +19,7 @@ from gspen.formats.sheets import is_binary, is_csv, is_json
 from gspen.formats.text import TextFile
 from gspen.formats.tokens import holds_tokens, open_tokens, read_tokens
 from gspen.formats.tokens.detection import first_lines, is_arff
+from gspen.streams import as_path, is_dash
 
 _ARFF = re.compile(r"\.arff(\.(gz|bz2|xz))?$", re.IGNORECASE)
 # The key of tokens, or the tags of spans where that key was given another name.
@@ -36,7 +37,7 @@ def read(
 
     Args:
         path: the file. A table is CSV, TSV, xlsx, Parquet or JSON Lines. A text file may be
-            compressed by gzip, bzip2 or xz.
+            compressed by gzip, bzip2 or xz. "-" is standard input.
         labels: the label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a column named `labels` or `tags`, a Mulan XML beside the file or MEKA's
@@ -48,7 +49,7 @@ def read(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name; got a {type(path).__name__}")
-    return read_for_training(Path(path), labels, separator, all_columns=all_columns)
+    return read_for_training(as_path(path), labels, separator, all_columns=all_columns)
 
 
 def read_for_training(
@@ -140,7 +141,7 @@ def _format_of_label_sets(source: TextFile) -> str:
 
 
 def _is_pictures(path: Path) -> bool:
-    return path.is_dir() or is_image_name(path.name)
+    return (path.is_dir() and not is_dash(path)) or is_image_name(path.name)
 
 
 def _check_options(path: Path, form: str, labels: LabelSpec | None, separator: str | None) -> None:

@@ -9,6 +9,7 @@ from gspen.formats.delimited import DELIMITERS, declared_delimiter, split
 from gspen.formats.mulan import Rule, read_mulan
 from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
+from gspen.streams import as_path
 
 _KINDS = ("implies", "excludes")
 # Any other first row is an error: a misspelt rule must not be dropped as a header.
@@ -18,11 +19,11 @@ _FORM = "a rule is implies,a,b or excludes,a,b"
 
 def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     """Read a CSV of `implies,a,b` and `excludes,a,b` rows, or the hierarchy of a Mulan XML."""
-    file = Path(path)
+    file = as_path(path)
     source = TextFile(file)
     text = source.text()
     if text.lstrip().startswith("<"):
-        if rules := read_mulan(file)[1]:
+        if rules := read_mulan(source)[1]:
             return rules
         raise InputError(f"{file}: no label is nested in another, so it gives no rules")
     stripped = (

@@ -6,18 +6,18 @@ import gzip
 import io
 import lzma
 import shutil
-import sys
 import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from gspen.errors import InputError
 from gspen.formats.limits import LONGEST_LINE, check_expansion
+from gspen.streams import is_dash, open_input
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -33,6 +33,32 @@ def read_text(path: Path) -> str:
     return TextFile(path).text()
 
 
+class _Cursor(io.RawIOBase):
+    """Reads an open file from a position of its own, so that several readers can share the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._file.seek(self._position)
+        self._position = self._file.seek(offset, whence)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._position)
+        block = self._file.read(len(buffer))
+        buffer[: len(block)] = block
+        self._position += len(block)
+        return len(block)
+
+
 class TextFile:
     """Text that can be gone through many times, even a pipe's, and is never held in memory.
 
@@ -41,6 +67,11 @@ class TextFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the text comes from standard input or a pipe, and so must be copied."""
+        return is_dash(self.path) or not self.path.is_file()
 
     def text(self, *, own_line_ends: bool = False) -> str:
         with self._reader(self._encoding, "" if own_line_ends else None) as reader:
@@ -56,18 +87,13 @@ class TextFile:
                     yield line[:-1]
 
     @cached_property
-    def _file(self) -> Path:
-        """The file itself, or a temporary copy of what a pipe gives."""
-        if self.path.is_file():
-            return self.path
-        is_input = str(self.path) == "-" and not self.path.exists()
-        with (
-            nullcontext(sys.stdin.buffer) if is_input else self.path.open("rb") as pipe,
-            tempfile.NamedTemporaryFile(prefix="gspen-", delete=False) as copy,
-        ):
-            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+    def _copy(self) -> IO[bytes]:
+        """What a pipe gives, in a file that has no name and so cannot outlive the process."""
+        copy = tempfile.TemporaryFile(prefix="gspen-")  # noqa: SIM115 (it lives as long as self)
+        weakref.finalize(self, copy.close)
+        with open_input(self.path) as pipe:
             shutil.copyfileobj(pipe, copy)
-        return Path(copy.name)
+        return copy
 
     @cached_property
     def _encoding(self) -> str:
@@ -123,7 +149,9 @@ class TextFile:
 
     def _raw(self) -> IO[bytes]:
         try:
-            return self._file.open("rb")
+            return (
+                io.BufferedReader(_Cursor(self._copy)) if self.is_stream else self.path.open("rb")
+            )
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from None
 

@@ -3,13 +3,15 @@
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 from gspen.errors import InputError
+from gspen.streams import is_dash
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
@@ -37,19 +39,27 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only if the block ends without an error.
 
     A symbolic link is followed. A device or a pipe cannot be replaced, and is written directly.
+    So is `-`, which is standard output.
     """
     _refuse_obstacle(path, with_trial=False)
     target = Path(os.path.realpath(path))
     # Not derived from the target's name, which may already be as long as a name can be.
     temporary = target.parent / f".gspen-{secrets.token_hex(8)}.tmp"
     try:
-        with Path(path).open("ab") if is_stream(path) else _replacing(target, temporary) as file:
+        with _appending(path) if is_stream(path) else _replacing(target, temporary) as file:
             yield file
     except OSError as error:
         ours = error.errno and error.filename in (None, str(temporary), str(Path(path)))
         if not ours or isinstance(error, BrokenPipeError):  # As in `| head`: not a fault.
             raise
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _appending(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    with nullcontext(sys.stdout.buffer) if is_dash(path) else Path(path).open("ab") as file:
+        yield file
+        file.flush()
 
 
 @contextmanager
@@ -67,12 +77,16 @@ def _replacing(target: Path, temporary: Path) -> Iterator[BinaryIO]:
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
+    if is_dash(path):
+        return True
     # After `>> log`, /dev/stdout leads to a regular file, which must still not be replaced.
     named = Path(path)
     return named.exists() and (not named.is_file() or str(named).startswith(_DESCRIPTORS))
 
 
 def _obstacle(path: str | os.PathLike[str]) -> str | None:
+    if is_dash(path):
+        return None
     target = Path(os.path.realpath(path))
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         return "it is a folder; give a file name"

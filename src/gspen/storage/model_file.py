@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from safetensors.numpy import load, save
 
 from gspen.errors import InputError
 from gspen.storage.atomic import write_atomically
+from gspen.streams import open_input
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,7 @@ def write_model(
 def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The description and the arrays, which are writable and independent of the file."""
     try:
-        with Path(path).open("rb") as file:
+        with open_input(path) as file:
             _check_start(start := file.read(_HEADER_START + 2))  # A wrong file may be huge.
             return _unpack(start + file.read())
     except OSError as error:

@@ -23,7 +23,11 @@ _SUFFIX = ".part"
 
 
 class Journal:
-    """With no folder it keeps nothing. Entries are whatever `storage.records` can flatten."""
+    """With no folder it keeps nothing. Entries are whatever `storage.records` can flatten.
+
+    A file's name starts with a digest of its run's data and settings. So a run never reads the
+    work of another, and can leave it in the folder until a model is saved.
+    """
 
     def __init__(
         self,
@@ -34,45 +38,36 @@ class Journal:
     ) -> None:
         self.folder, self._settings, self._insist = folder, dict(settings or {}), insist
         self._saved, self._failed = time.monotonic(), False
+        self._run = ""  # The digest, once `begin` has the data.
 
     def begin(self, data: str) -> bool:
-        """Go on from a checkpoint of this very run. Refuse another's, or else replace it."""
+        """Return whether the folder has work of this very run. To insist refuses any other's."""
         if self.folder is None:
             return False
         run = {**self._settings, "the data": data}
-        if (found := self.get(_RUN)) is None:
-            if self._insist and self.exists:
-                raise InputError(
-                    f"cannot resume: the record of which run {self.folder} belongs to is damaged; "
-                    "leave out --resume to start anew"
-                )
-            if self._insist:
-                print(f"no checkpoint in {self.folder}; starting anew", file=sys.stderr)
-        elif changed := [
-            name for name in {**run, **dict(found)} if dict(found).get(name) != run.get(name)
-        ]:
-            cause = f"{' and '.join(changed)} changed since the checkpoint in {self.folder}"
+        self._run = _digest(sorted(run.items()))
+        if resuming := self.exists:
+            print(f"resuming from {self.folder}", file=sys.stderr)
+        elif self._files(f"*{_SUFFIX}"):
+            cause = f"{self._changes(run)} changed since the checkpoint in {self.folder}"
             if self._insist:
                 raise InputError(
                     f"cannot resume: {cause}. Go back, or leave out --resume to start anew"
                 )
-            print(f"{cause}; starting anew", file=sys.stderr)
-        else:
-            print(f"resuming from {self.folder}", file=sys.stderr)
-            return True
-        self.discard()
+            print(f"{cause}; starting anew, and keeping it until a model is saved", file=sys.stderr)
+        elif self._insist:
+            print(f"no checkpoint in {self.folder}; starting anew", file=sys.stderr)
         self.put(_RUN, [list(each) for each in run.items()])
-        return False
+        return resuming
 
     def get(self, key: object, kinds: Iterable[type] = ()) -> Any:
         if self.folder is None or not _is_file(path := self._path(key)):
             return None
         try:
-            description, arrays = read_model(path)
+            return _read_entry(path, kinds)
         except InputError:
             warnings.warn(f"{path} is damaged, so its work must be done again", stacklevel=2)
             return None
-        return rebuild(description["entry"], arrays, kinds)
 
     def put(self, key: object, entry: Any) -> None:
         if self.folder is None or (self._failed and not self.exists):
@@ -93,26 +88,49 @@ class Journal:
 
     @property
     def exists(self) -> bool:
-        return self.folder is not None and _is_file(self._path(_RUN))
+        return bool(self._files(f"{self._run}-*{_SUFFIX}"))
 
-    def discard(self) -> None:
-        """Remove its own files, and nothing else. Without the first, the rest count for nothing."""
-        if self.folder is None or not os.path.isdir(self.folder):  # noqa: PTH112
+    def discard(self, *, other_runs: bool) -> None:
+        """Remove this run's files and perhaps those of other runs, but no file of the user's."""
+        if self.folder is None:
             return
-        own = [*self.folder.glob(f"*{_SUFFIX}"), *self.folder.glob(".gspen-*.tmp")]
+        parts = self._files(f"*{_SUFFIX}" if other_runs else f"{self._run}-*{_SUFFIX}")
         try:
-            for path in (self._path(_RUN), *own):
+            for path in (*parts, *self._files(".gspen-*.tmp")):
                 path.unlink(missing_ok=True)
-        except OSError as error:  # Its entries must not pass for those of this run.
+        except OSError as error:
             warnings.warn(f"cannot clear {self.folder}: {error.strerror}", stacklevel=2)
-            self.folder = None
-            return
         with suppress(OSError):
             self.folder.rmdir()
 
+    def _changes(self, run: Mapping[str, Any]) -> str:
+        """Name what differs between this run and the most similar one in the folder."""
+        differences = []
+        for path in self._files(f"*-{_digest(_RUN)}{_SUFFIX}"):
+            with suppress(InputError):
+                other = dict(_read_entry(path))
+                names = {**run, **other}
+                differences.append([name for name in names if other.get(name) != run.get(name)])
+        unknown = ["the data, a setting or gspen's version"]
+        return " and ".join(min(differences, key=len, default=unknown))
+
+    def _files(self, pattern: str) -> list[Path]:
+        if self.folder is None or not os.path.isdir(self.folder):  # noqa: PTH112
+            return []
+        return sorted(self.folder.glob(pattern))
+
     def _path(self, key: object) -> Path:
         assert self.folder is not None
-        return self.folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:24] + _SUFFIX)
+        return self.folder / f"{self._run}-{_digest(key)}{_SUFFIX}"
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+
+def _read_entry(path: Path, kinds: Iterable[type] = ()) -> Any:
+    description, arrays = read_model(path)
+    return rebuild(description["entry"], arrays, kinds)
 
 
 def _is_file(path: Path) -> bool:

@@ -3,10 +3,12 @@
 import re
 import warnings
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from numbers import Integral
 from typing import Any
 
 from gspen.errors import InputError
+from gspen.formats.delimited import DELIMITERS
 from gspen.formats.labels import LabelSpec
 from gspen.formats.npz import holds_sequences
 from gspen.formats.sequence_dataset import SequenceDataset
@@ -33,8 +35,9 @@ def holds_tokens(source: TextFile, labels: LabelSpec | None) -> bool:
     if _NAMED_TABLE.search(source.path.name):
         return False
     if is_csv(source.path):
-        # Looking into a pipe would leave nothing for the reader of tables.
-        return source.path.is_file() and _tsv_holds_tokens(source, labels)
+        return _tsv_holds_tokens(source, labels)
+    if source.is_stream and (delimiter := _delimiter_of_header(source, labels)):
+        return delimiter == "\t" and _tsv_holds_tokens(source, labels)
     return not detection.is_arff(source)
 
 
@@ -98,6 +101,23 @@ def _check_no_table(source: TextFile) -> None:
             f"{path}: the model tags tokens, which are read from CoNLL columns, CoNLL-U, JSON "
             "Lines or plain text"
         )
+
+
+def _delimiter_of_header(source: TextFile, labels: LabelSpec | None) -> str | None:
+    """Return the delimiter that makes the first line a header with a column of labels, if any.
+
+    A stream has no name to say that it is a CSV or TSV file.
+    """
+    if detection.marked_format(source):
+        return None
+    wanted = labels.lower().split(",") if isinstance(labels, str) else ["labels", "tags"]
+    patterns = [name.strip() for name in wanted if not name.strip().isdecimal()]
+    first = next(source.lines(), "").lower()
+    for delimiter in DELIMITERS:
+        headings = [cell.strip('" ') for cell in first.split(delimiter)]
+        if len(headings) > 1 and any(fnmatchcase(x, name) for x in headings for name in patterns):
+            return delimiter
+    return None
 
 
 def _tsv_holds_tokens(source: TextFile, labels: LabelSpec | None) -> bool:
