@@ -85,6 +85,7 @@ class Topology:
         choice.
         """
         pairs, size = np.sort(self.node_at.reshape(-1, 2), 1), (self.num_nodes,) * 2
+        pairs = pairs.astype(np.int32)  # SciPy takes no wider indices before 1.17.1.
         count = len(pairs)
         shuffled = np.argsort(np.arange(count) * 2654435761 % 2**32, kind="stable")
         rank, uses, forests = np.argsort(shuffled), np.zeros(count), 0
