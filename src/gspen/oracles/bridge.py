@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from gspen.kernels.runtime import Array
 from gspen.oracles.polytope import Polytope
@@ -15,6 +16,8 @@ Outcome = TypeVar("Outcome")
 
 
 def array(tensor: Tensor) -> Array:
+    if unpack_dual(tensor).tangent is not None:  # It would be dropped, and read as 0.
+        raise RuntimeError("gspen has no forward-mode derivatives; use torch.autograd.grad")
     return np.ascontiguousarray(tensor.numpy(force=True))
 
 

@@ -1,18 +1,21 @@
 """The short way through a plain CRF on the CPU. A function returns None where it does not apply."""
 
+import math
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gspen.kernels import chain
 from gspen.kernels.blocks import aligned
 from gspen.kernels.runtime import Array
 from gspen.kernels.vector import LANES
 from gspen.oracles.bridge import array, tracked
+from gspen.oracles.derivatives import differentiable_gradients
+from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
 from gspen.schemes import Moves
 
@@ -77,7 +80,8 @@ def log_likelihood(scores: Chain, tags: Any) -> Tensor | None:
     kept = arrays._replace(
         mask=arrays.mask.copy(), between=arrays.between.copy(), last=arrays.last.copy()
     )
-    return _Gradient.apply(scores.emissions, *scores.parameters, (out, kept, labels.copy(), saved))
+    computed = out, kept, labels.copy(), saved, scores.legal, scores.batch_first
+    return _Gradient.apply(scores.emissions, *scores.parameters, computed)
 
 
 class _Gradient(torch.autograd.Function):
@@ -87,12 +91,18 @@ class _Gradient(torch.autograd.Function):
     def forward(ctx: Any, emissions: Tensor, *others: Any) -> Tensor:
         out, *ctx.computed = others[-1]
         ctx.shape = emissions.shape
+        ctx.save_for_backward(emissions, *others[:-1])
         return torch.from_numpy(out)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        arrays, tags, saved = ctx.computed
+        arrays, tags, saved, legal, batch_first = ctx.computed
+        if torch.is_grad_enabled():  # The kernel's gradients could not be differentiated again.
+            mask = arrays.mask if arrays.mask.size else np.ones_like(tags)
+            given = (torch.from_numpy(each).view(ctx.shape[:2]) for each in (tags, mask != 0))
+            plain = partial(_in_plain_torch, *given, legal, batch_first)
+            return *differentiable_gradients(plain, ctx.saved_tensors, (gradient,)), None
+
         seed, size = array(gradient), len(arrays.last)
         by_emission = np.zeros(arrays.emissions.shape, seed.dtype)
         inputs = arrays.mask, arrays.layout, arrays.between, arrays.last, tags, saved[0], saved[1]
@@ -106,6 +116,30 @@ class _Gradient(torch.autograd.Function):
         total = sum(others, own)
         parts = by_emission.reshape(ctx.shape), total[size], total[:size], total[size + 1]
         return *map(torch.from_numpy, parts), None
+
+
+def _in_plain_torch(
+    tags: Tensor, mask: Tensor, legal: Moves | None, batch_first: bool, *scores: Tensor
+) -> tuple[Tensor]:
+    """The log-likelihood by the forward algorithm, from the emissions and the three parameters."""
+    emissions, *tables = (table.to(scores[0].dtype) for table in scores)
+    if legal is not None:
+        pairs = zip(tables, legal, strict=True)
+        tables = [table.where(torch.tensor(allowed), -math.inf) for table, allowed in pairs]
+    first, between, last = tables
+    emissions, tags = emissions.where(mask[..., None], 0), tags.where(mask, 0)
+    axis = int(batch_first)
+    batch = emissions.shape[1 - axis]
+
+    forward, true_score = emissions.new_zeros(batch, len(first)), emissions.new_zeros(batch)
+    previous, started = tags.new_zeros(batch), mask.new_zeros(batch)
+    for row, tag, present in zip(*(x.unbind(axis) for x in (emissions, tags, mask)), strict=True):
+        arriving = soften(forward[:, :, None] + between, 1.0, 1)[1].where(started[:, None], first)
+        forward = (arriving + row).where(present[:, None], forward)
+        move = between[previous, tag].where(started, first[tag])
+        true_score = true_score + (move + row.gather(1, tag[:, None])[:, 0]).where(present, 0)
+        previous, started = tag.where(present, previous), started | present
+    return ((true_score + last[previous] - soften(forward + last, 1.0)[1]).where(started, 0),)
 
 
 def _arrays(scores: Chain) -> tuple[_Arrays, int]:

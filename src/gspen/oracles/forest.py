@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gspen.kernels import binary_forest, forest, forest_backward
 from gspen.kernels.runtime import Array
+from gspen.oracles import forest_torch
 from gspen.oracles.bridge import array, flat, problem_arrays, run, spread, tracked
-from gspen.oracles.contract import Marginals, Problem, Vertex
+from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
+from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
 
@@ -80,11 +81,20 @@ class _Differentiable(torch.autograd.Function):
         return value, beliefs, joint
 
     @staticmethod
-    @once_differentiable
     def backward(
         ctx: Any, seed: Tensor | None, along_unary: Tensor | None, along_pairwise: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         unary, pairwise, beliefs, joint = ctx.saved_tensors
+        if torch.is_grad_enabled():  # The kernels' gradients could not be differentiated again.
+
+            def in_plain_torch(*scores: Tensor) -> tuple[Tensor | None, ...]:
+                problem = Problem(ctx.polytope, scores[0], scores[1], "tree", Limits(), None)
+                return forest_torch.marginals(problem, ctx.temperature, joint is not None)[:3]
+
+            seeds = seed, along_unary, along_pairwise
+            gradients = differentiable_gradients(in_plain_torch, (unary, pairwise), seeds)
+            return *gradients, None, None, None
+
         (batch, _, states), wants_pairwise = unary.shape, ctx.needs_input_grad[1]
         seed = unary.new_zeros(batch) if seed is None else seed
         if along_unary is None and along_pairwise is None:  # The gradient of A is the beliefs.

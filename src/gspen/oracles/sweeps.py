@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gspen.kernels import sweeps, sweeps_backward
 from gspen.oracles.bridge import array, flat, problem_arrays, run, tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
+from gspen.oracles.derivatives import once_differentiable
 from gspen.oracles.topology import topology
 
 

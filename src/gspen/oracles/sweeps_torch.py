@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.sweeps_backward import DIVERGED
 from gspen.oracles.bridge import tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
+from gspen.oracles.derivatives import once_differentiable, with_gradient_of
 from gspen.oracles.logspace import level, pin_absent, soften
 from gspen.oracles.topology import topology
 from gspen.regions import choose
@@ -134,10 +134,11 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     value, log_unary, pairwise = sweeper.read(messages)
     beliefs = problem.polytope.blank_nodes(log_unary.exp())
     if differentiate:  # The gradient of A is the beliefs.
-        value = value.detach()
-        for scores, held in ((unary, beliefs), (problem.pairwise, pairwise)):
-            finite = scores.where(scores > -math.inf, 0)
-            value = value + ((finite - finite.detach()) * held.detach()).flatten(1).sum(1)
+        nodes, edge_terms = (
+            (scores.where(scores > -math.inf, 0) * held.detach()).flatten(1).sum(1)
+            for scores, held in ((unary, beliefs), (problem.pairwise, pairwise))
+        )
+        value = with_gradient_of(value, nodes + edge_terms)
     return Marginals(value, beliefs, pairwise, progress, log_unary)
 
 
@@ -180,6 +181,7 @@ class _FixedPoint(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, swept: Tensor, start: Tensor, limits: tuple[int, float, bool]) -> Tensor:
+        ctx.save_for_backward(swept)
         ctx.sweep, ctx.limits = (swept, start), limits
         return start.clone()
 

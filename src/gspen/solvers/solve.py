@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gspen.oracles.derivatives import with_gradient_of
 from gspen.regions import Scores
 from gspen.solvers.fixed_point import fixed_point
 from gspen.solvers.frank_wolfe import frank_wolfe
@@ -84,4 +85,4 @@ def _held_value(objective: Objective, solution: Solution) -> Tensor:
         surrogate = (
             objective.energy(beliefs) + objective.oracle.marginals(shifted, temperature).value
         )
-    return solution.value + (surrogate - surrogate.detach())
+    return with_gradient_of(solution.value, surrogate)
