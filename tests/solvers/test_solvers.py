@@ -181,7 +181,8 @@ def test_value_gap_and_labels_belong_to_the_returned_beliefs(options, states, en
         here = expected_score(final, result) + temperature * entropy_of(case, result, entropy)
         gap = enumeration.optimum(final, temperature, entropy).value - here
         assert_close(result.gap, gap, 1e-7)
-        assert_close(enumeration.score(final, result.labels), exact(final, 0).value)
+        if temperature:  # At 0 they come from a search, which test_labels.py checks.
+            assert_close(enumeration.score(final, result.labels), exact(final, 0).value)
 
 
 @every_solver

@@ -69,18 +69,23 @@ class Polytope:
 
     def vertex(self, labels: Tensor, like: Tensor) -> Beliefs:
         """A labelling `[B, N]` as one-hot beliefs, with the shape and type of `like`."""
-        if like.shape[2] == 2:  # Scattering along so short an axis is ten times as slow.
+        unary = self.one_hot(labels, like)
+        return Beliefs(unary, lambda: self.products(unary))
+
+    def one_hot(self, labels: Tensor, like: Tensor) -> Tensor:
+        """Labellings `[..., B, N]` as node beliefs `[..., B, N, K]`."""
+        states = like.shape[2]
+        if states == 2:  # Scattering along so short an axis is ten times as slow.
             on = labels.to(like.dtype)
-            unary = self.blank_nodes(torch.stack([1 - on, on], 2))
-        else:
-            unary = self.blank_nodes(like.new_zeros(like.shape).scatter_(2, labels[..., None], 1.0))
+            return self.blank_nodes(torch.stack([1 - on, on], -1))
+        zeros = like.new_zeros(*labels.shape, states)
+        return self.blank_nodes(zeros.scatter_(-1, labels[..., None], 1.0))
 
-        def pairwise() -> Tensor:
-            check_table_size(len(unary), self.graph.num_edges, unary.shape[2])
-            first, second = self.graph.edges.to(labels.device).unbind(1)
-            return self.blank_edges(unary[:, first, :, None] * unary[:, second, None, :])
-
-        return Beliefs(unary, pairwise)
+    def products(self, unary: Tensor) -> Tensor:
+        """The edge beliefs `[B, E, K, K]` of independent nodes, such as a labelling's."""
+        check_table_size(len(unary), self.graph.num_edges, unary.shape[2])
+        first, second = self.graph.edges.to(unary.device).unbind(1)
+        return self.blank_edges(unary[:, first, :, None] * unary[:, second, None, :])
 
     def terms(self, tables: tuple[Tensor, Tensor | None], labels: Tensor) -> tuple[Tensor, Tensor]:
         """What each node `[B, N]` and each edge `[B, E]` scores under a labelling."""

@@ -57,7 +57,7 @@ def frank_wolfe(
     mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(vertex, reach)
     height, pull = energy.with_gradient(mixture.beliefs)
     active, iterations = reach > 0, torch.zeros_like(reach, dtype=torch.long)
-    labels, gap = vertex.labels, torch.zeros_like(reach)
+    vertices, gap = [vertex.labels], torch.zeros_like(reach)
 
     def slope(pull: Scores) -> Tensor:
         """Of F on the way from the mixture to the vertex, where ∇T is `pull`."""
@@ -65,7 +65,7 @@ def frank_wolfe(
 
     for step in range(1, stopping.most + 2):
         vertex = oracle.best(scores + pull, vertex.progress and vertex.progress.messages)
-        labels = choose(active, vertex.labels, labels)
+        vertices.append(choose(active, vertex.labels, vertices[-1]))
         reached = linear + pull.dot(mixture.beliefs)
         gap = choose(active, (vertex.bound - reached).clamp_min(0), gap)
         # With cycles the bound may stay above every vertex that the oracle can find.
@@ -88,6 +88,5 @@ def frank_wolfe(
         height, pull = choose(moves, new_height, height), new_pull.where(moves, pull)
         iterations += active
 
-    # Message passing tries harder from a cold start, so its labels are left until they are read.
-    final = labels if vertex.progress is None else None
-    return Solution(mixture.beliefs, linear + height, gap, iterations, scores + pull, labels=final)
+    value, gradient = linear + height, scores + pull
+    return Solution(mixture.beliefs, value, gap, iterations, gradient, vertices=tuple(vertices))

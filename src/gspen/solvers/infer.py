@@ -12,6 +12,7 @@ from gspen.regions import Energy
 from gspen.solvers.display import result_html
 from gspen.solvers.inputs import admit
 from gspen.solvers.linear import wants_edges
+from gspen.solvers.local_search import best_labelling
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
@@ -36,6 +37,7 @@ class Result:
 
     def __init__(self, objective: Objective, borrowed: Tensor | None = None) -> None:
         self._objective, self._solution = objective, solve(objective)
+        self._with_gradients = torch.is_grad_enabled()
         self._borrowed = None if borrowed is None else (borrowed, borrowed._version)
         self._has_edge_beliefs = borrowed is not None and wants_edges(objective)
 
@@ -53,22 +55,58 @@ class Result:
         return self._solution.beliefs.pairwise
 
     @cached_property
-    @uncompiled
     def labels(self) -> Tensor:
-        """The best labelling under the scores plus the energy's final gradient, `[B, N]`."""
+        """A state per node, `[B, N]`.
+
+        At a temperature of 0 it is the labelling with the highest `score` that was found. Above 0
+        it is the best labelling under the scores plus the energy's final gradient.
+        """
+        # The caller may change these, and `score` needs them as they were.
+        return self._labels if self._value_is_score else self._labels.clone()
+
+    @cached_property
+    @uncompiled
+    def score(self) -> Tensor:
+        """⟨scores, labels⟩ + energy(labels), `[B]`. Differentiable, with the labels held fixed."""
+        if self._value_is_score:
+            return self.value
+        self._check_unchanged("score")
+        objective = self._objective
+        scores, polytope, energy = objective.scores, objective.polytope, objective.energy
+        if energy is not None and energy.has_changed():
+            raise RuntimeError("the energy's parameters changed after inference; read .score first")
+        with torch.set_grad_enabled(self._with_gradients):
+            score = polytope.score(scores, self._labels)
+            if energy is None:
+                return score
+            return score + energy(polytope.vertex(self._labels, scores.unary))
+
+    @property
+    def _value_is_score(self) -> bool:
+        settings = self._objective.settings
+        plain = self._objective.energy is None and settings.oracle != "lp"
+        return plain and settings.temperature == 0
+
+    @cached_property
+    @uncompiled
+    def _labels(self) -> Tensor:
         if self._solution.labels is not None:
             return self._solution.labels
+        if self._objective.settings.temperature == 0:
+            return best_labelling(self._objective, self._solution)
         self._check_unchanged("labels")
         return self._objective.oracle.best(self._solution.gradient).labels
 
     @property
     def _mode(self) -> Tensor:
-        """The likeliest labelling of the distribution whose marginals the beliefs are.
+        """Above a temperature of 0, the likeliest labelling of the beliefs' distribution.
 
         It is `labels` once the solver has converged, and needs no step that training never took.
         """
         source = self._solution.source
-        return self.labels if source is None else self._objective.oracle.best(source[0]).labels
+        if source is None or self._objective.settings.temperature == 0:
+            return self.labels
+        return self._objective.oracle.best(source[0]).labels
 
     @property
     def value(self) -> Tensor:
@@ -160,12 +198,15 @@ def infer_with(
 ) -> Result:
     scores, polytope = admit(graph, unary, pairwise, mask, edge_mask)
     borrowed = None
-    if settings.temperature > 0 or energy is not None:
+    if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
         # Some fields are computed when read, by when an optimiser may have changed the scores.
         if energy is None and scores.pairwise is not None and _too_large_to_copy(scores.pairwise):
             borrowed = scores.pairwise
         scores = scores.map(lambda table: table if table is borrowed else table.clone())
-    return Result(Objective.of(scores, polytope, settings, energy, context), borrowed)
+    result = Result(Objective.of(scores, polytope, settings, energy, context), borrowed)
+    if settings.temperature == 0 and energy is not None:
+        _ = result.labels  # The search calls the energy, which an optimiser may be about to change.
+    return result
 
 
 def _too_large_to_copy(pairwise: Tensor) -> bool:

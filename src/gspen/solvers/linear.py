@@ -25,7 +25,7 @@ def linear(objective: Objective) -> Solution:
     vertex, polytope = oracle.best(scores), objective.polytope
     labels, value, progress = vertex[:3]
     if torch.is_grad_enabled() and scores.requires_grad:
-        value = vertex.score(polytope, scores)
+        value = vertex._replace(labels=labels.clone()).score(polytope, scores)
     # A copy, as the caller may change the labels meanwhile; in bytes it takes far less time.
     kept = labels.to(torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32)
     beliefs = LazyBeliefs(

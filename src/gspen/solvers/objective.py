@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gspen.energies.gradient import evaluate, linearise
 from gspen.errors import InputError
@@ -26,12 +26,13 @@ class Solution:
     iterations: Tensor
     gradient: Scores  # the final g = θ + ∇T
     source: tuple[Scores, float] | None = None  # z and τ, where the beliefs are O_τ(z)
-    labels: Tensor | None = None  # the best labelling under g, where it is already known
+    labels: Tensor | None = None  # the labels to report, where the solver has chosen them
+    vertices: tuple[Tensor, ...] = ()  # the labellings that Frank-Wolfe met
     messages: Tensor | None = None  # with cycles, those that go with `source`
 
 
 class BoundEnergy:
-    """T(·, θ) for one batch of scores. Whatever the energy, what comes out is finite."""
+    """T(·, θ) for one batch of scores. A value or gradient that is not finite is an error."""
 
     def __init__(
         self, energy: Energy, scores: Scores, polytope: Polytope, context: Tensor | None
@@ -48,6 +49,8 @@ class BoundEnergy:
         if self._mask is None:
             self._mask = torch.ones(batch, nodes, dtype=torch.bool, device=scores.unary.device)
         self._linearisers: dict[bool, Callable[[View], tuple[Tensor, Scores]]] = {}
+        self._versions = _parameter_versions(energy)
+        self._vectorises = True
         self.reads_edges = False
         """Whether the energy has read edge beliefs, so that oracles had better build them."""
 
@@ -66,9 +69,46 @@ class BoundEnergy:
             return value, Scores(unary)
         return value, Scores(unary, _finite(gradient.pairwise, polytope.usable_pairs()))
 
+    def of_labellings(self, labellings: Tensor) -> Tensor:
+        """T `[C, B]` at C labellings of each example, `[C, B, N]`. It may not be finite."""
+        values = self._stacked(self._one_hot(labellings), self._view_of_scores())
+        return values.view(labellings.shape[:2])
+
+    def of_labellings_with_gradient(self, labellings: Tensor) -> tuple[Tensor, Tensor]:
+        """Likewise, with ∇T `[C, B, N, K]`. An edge's beliefs are the product of its nodes'."""
+        linearised = linearise(self._stacked, self._view_of_scores())
+        values, gradient = linearised(self._one_hot(labellings))
+        shape = labellings.shape[:2]
+        return values.view(shape), gradient.unary.unflatten(0, shape)
+
+    def has_changed(self) -> bool:
+        """Whether a module's parameters have been changed in place since it was bound."""
+        return _parameter_versions(self._energy) != self._versions
+
     def within(self, polytope: Polytope) -> "BoundEnergy":
         """The same energy, of the same scores, over a part of its polytope."""
         return BoundEnergy(self._energy, self.scores, polytope, self._context)
+
+    def _one_hot(self, labellings: Tensor) -> View:
+        """`[C, B, N]` as one batch of C·B, for `_stacked`."""
+        assert self._mask is not None
+        unary = self._polytope.one_hot(labellings, self.scores.unary).flatten(0, 1)
+        return View(unary, lambda: unary, self._mask)
+
+    def _stacked(self, beliefs: View, scores: View) -> Tensor:
+        """The energy, which may close over tensors with a row per example, gets batches of B."""
+
+        def of_batch(unary: Tensor) -> Tensor:
+            batch = View(unary, lambda: self._polytope.products(unary), scores.mask)
+            return evaluate(self._energy, batch, scores)
+
+        batches = beliefs.unary.unflatten(0, (-1, len(scores.unary)))
+        if self._vectorises and len(batches) > 1:
+            try:
+                return torch.vmap(of_batch)(batches).flatten()
+            except Exception:  # Such as branching on a value. A real fault is raised again below.
+                self._vectorises = False
+        return torch.cat([of_batch(unary) for unary in batches])
 
     def _view(self, beliefs: Beliefs) -> View:
         assert self._mask is not None
@@ -96,6 +136,11 @@ class BoundEnergy:
             (example,) = first_index(invalid)
             raise InputError(f"the energy is {value[example].item()} for example {example}")
         return value
+
+
+def _parameter_versions(energy: Energy) -> list[int]:
+    parameters = energy.parameters() if isinstance(energy, nn.Module) else ()
+    return [parameter._version for parameter in parameters if not parameter.is_inference()]
 
 
 def _blank(table: Tensor, usable: Tensor | None) -> Tensor:
