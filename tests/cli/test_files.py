@@ -99,6 +99,8 @@ def test_validation_data_and_rules_may_come_from_standard_input(run):
         ("text;Tags\nhello there;a\nbye now;b\n", None, False),
         ("text\ttopic\nhello there\ta\nbye now\tb\n", "topic", False),
         ("Ann\tB-PER\nleft\tO\n\nBob\tB-PER\n", None, True),
+        ("Export\n\ntext,labels\nhello there,a\nbye now,b\n", None, False),
+        ("Ann B-PER\ntags, O\nleft O\n", None, True),
         ("tags O\n, O\nAnn B-PER\n", None, True),
     ],
 )

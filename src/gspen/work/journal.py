@@ -111,8 +111,10 @@ class Journal:
                 other = dict(_read_entry(path))
                 names = {**run, **other}
                 differences.append([name for name in names if other.get(name) != run.get(name)])
-        unknown = ["the data, a setting or gspen's version"]
-        return " and ".join(min(differences, key=len, default=unknown))
+        if not differences:  # Their records are damaged, or of an older release.
+            return "the data, a setting or gspen's version"
+        fewest = min(differences, key=len)
+        return " and ".join(fewest)
 
     def _files(self, pattern: str) -> list[Path]:
         if self.folder is None or not os.path.isdir(self.folder):  # noqa: PTH112

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from itertools import islice, zip_longest
 from numbers import Integral
 from typing import Any
 
@@ -27,6 +28,7 @@ _READERS: dict[str, type[TokenFile]] = {
     "jsonl": JsonLines,
     "text": Prose,
 }
+_HEADER_LINES = 10
 _NAMED_TABLE = re.compile(r"\.(arff|csv)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
@@ -104,7 +106,7 @@ def _check_no_table(source: TextFile) -> None:
 
 
 def _delimiter_of_header(source: TextFile, labels: LabelSpec | None) -> str | None:
-    """Return the delimiter that makes the first line a header with a column of labels, if any.
+    """Return the delimiter that makes a line at the top a header with a column of labels.
 
     A stream has no name to say that it is a CSV or TSV file.
     """
@@ -112,11 +114,13 @@ def _delimiter_of_header(source: TextFile, labels: LabelSpec | None) -> str | No
         return None
     wanted = labels.lower().split(",") if isinstance(labels, str) else ["labels", "tags"]
     patterns = [name.strip() for name in wanted if not name.strip().isdecimal()]
-    first = next(source.lines(), "").lower()
-    for delimiter in DELIMITERS:
-        headings = [cell.strip('" ') for cell in first.split(delimiter)]
-        if len(headings) > 1 and any(fnmatchcase(x, name) for x in headings for name in patterns):
-            return delimiter
+    lines = [line.lower() for line in islice(source.lines(), _HEADER_LINES)]
+    for number, (line, below) in enumerate(zip_longest(lines, lines[1:], fillvalue="")):
+        # A title may come first. But further down, "tags<TAB>O" is likelier to be a token's row.
+        for delimiter in DELIMITERS if number == 0 else [mark for mark in ",;" if mark in below]:
+            cells = [cell.strip('" ') for cell in line.split(delimiter)]
+            if len(cells) > 1 and any(fnmatchcase(x, name) for x in cells for name in patterns):
+                return delimiter
     return None
 
 
