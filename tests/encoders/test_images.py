@@ -1,11 +1,14 @@
 import io
 import json
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import EpsImagePlugin, Image, ImageOps
 from typer.testing import CliRunner
 
 import gspen
@@ -72,6 +75,53 @@ def test_grey_clear_cmyk_deep_and_rotated_pictures_look_as_they_should():
         saved(plain.rotate(90), "JPEG", exif=turned, quality=100),
     ):
         np.testing.assert_allclose(decode_image(content, "x", 16), np.dstack([grey] * 3), atol=3)
+
+
+def test_decoding_on_two_threads_leaves_warnings_on(monkeypatch):
+    content, transpose = saved(Image.new("RGB", (4, 4)), "PNG"), ImageOps.exif_transpose
+    inside, leave = threading.Semaphore(0), [threading.Event(), threading.Event()]
+    turns = iter(leave)
+
+    def wait_then_transpose(image):
+        turn = next(turns)
+        inside.release()
+        turn.wait(30)
+        return transpose(image)
+
+    monkeypatch.setattr(ImageOps, "exif_transpose", wait_then_transpose)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        with ThreadPoolExecutor(2) as pool:
+            decodings = []
+            for _ in leave:
+                decodings.append(pool.submit(decode_image, content, "x", 4))
+                inside.acquire(timeout=30)
+            for turn, decoding in zip(leave, decodings, strict=True):  # The first in is first out.
+                turn.set()
+                decoding.result()
+        warnings.warn("later", stacklevel=1)
+    assert [str(warning.message) for warning in shown] == ["later"]
+
+
+def test_pillows_limits_on_pixels_hold(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.warns(Image.DecompressionBombWarning):
+        decode_image(saved(Image.new("L", (12, 12)), "PNG"), "x", 4)
+    with pytest.raises(InputError, match="decompression bomb"):
+        decode_image(saved(Image.new("L", (15, 15)), "PNG"), "x", 4)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "MPO", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"])
+def test_the_documented_formats_are_read_under_any_name(kind):
+    white = Image.new("RGB", (16, 16), "white")
+    frames = {"save_all": True, "append_images": [white]} if kind == "MPO" else {}
+    assert decode_image(saved(white, kind, **frames), "photo.jpg", 4).min() > 250
+
+
+@pytest.mark.parametrize("kind", ["EPS", "PCX", "TGA", "ICO"])
+def test_no_other_format_is_opened(kind, monkeypatch):
+    monkeypatch.setattr(EpsImagePlugin, "Ghostscript", lambda *_, **__: pytest.fail("it started"))
+    with pytest.raises(InputError, match=r"photo.jpg: not a picture in one of the formats .*JPEG"):
+        decode_image(saved(Image.new("RGB", (16, 16)), kind), "photo.jpg", 4)
 
 
 def test_features_are_the_models_own_and_are_computed_once(encoder, photos, monkeypatch):

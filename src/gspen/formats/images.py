@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -71,14 +70,25 @@ def image_bytes(path: str | os.PathLike[str]) -> bytes:
 def decode_image(content: bytes, name: object, size: int) -> np.ndarray:
     """Upright and in RGB, `[size, size, 3]`. It is squeezed, since a crop could lose a tag."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as image:
+        with Image.open(io.BytesIO(content), formats=_formats()) as image:
             image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes far faster so.
             upright = _in_colour(ImageOps.exif_transpose(image) or image)
             return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
     except UnidentifiedImageError:
-        raise InputError(f"{name}: not a picture in a format that Pillow reads") from None
+        formats = ", ".join(_formats())
+        raise InputError(f"{name}: not a picture in one of the formats {formats}") from None
     except Exception as error:  # Each of Pillow's decoders raises its own kinds.
         raise InputError(f"{name}: cannot read the picture: {error}") from None
+
+
+def _formats() -> list[str]:
+    """Return Pillow's names for the formats of our suffixes.
+
+    Pillow goes by a file's content, and some of its other readers start programs, as EPS's does.
+    """
+    by_suffix = Image.registered_extensions()
+    suffixes = (*_SUFFIXES, *_UNREADABLE_SUFFIXES)
+    return sorted({by_suffix[suffix] for suffix in suffixes if suffix in by_suffix})
 
 
 def _in_colour(image: Image.Image) -> Image.Image:
