@@ -125,6 +125,8 @@ def _check_tagger(tagger: Tagger) -> None:
         _check_columns(encoder.columns.values(), range(len(encoder.counts)))
     elif isinstance(encoder, BilstmCnn):
         _check_columns(encoder.words.values(), range(1, len(encoder.words) + 1))
+        first_form = len(encoder.words) + 1
+        _check_columns(encoder.forms.values(), range(first_form, first_form + len(encoder.forms)))
         _check_columns(encoder.characters.values(), range(2, len(encoder.characters) + 2))
         _check_vectors(encoder.vectors)
 

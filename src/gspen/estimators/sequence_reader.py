@@ -65,7 +65,7 @@ class Reader:
         return Positions(corpus, *found), self
 
     def fitted(
-        self, positions: Positions, name: str | os.PathLike[str] | None, device: str
+        self, positions: Positions, truth: Truth, name: str | os.PathLike[str] | None, device: str
     ) -> Self:
         kind, source = find_encoder(name)
         if self.takes != "tokens" and kind is not Lexical:
@@ -75,7 +75,8 @@ class Reader:
             return self
         kind = kind if self.takes == "tokens" else Attributes
         documents = bool(positions.lone.sum() < _FEW_LONE * (positions.example_lengths > 0).sum())
-        return replace(self, encoder=kind.fit(positions.text, source, device), documents=documents)
+        encoder = kind.fit(positions.text._replace(tags=truth.codes), source, device)
+        return replace(self, encoder=encoder, documents=documents)
 
     def essentials(self, data: list[tuple[Positions, Truth]]) -> object:
         """All that tells one training's data from another's."""

@@ -209,7 +209,7 @@ class Tagger(Estimator):
             own = reader.checked(Corpus.of(X_val, "X_val"))[0]
             held = own, Truth.of(y_val, "y_val", own.corpus, own.lengths).like(tagset)
 
-        reader = reader.fitted(positions, self.encoder, self.device)
+        reader = reader.fitted(positions, truth, self.encoder, self.device)
         known = [(positions, truth), *([held] if held else [])]
         jobs.begin(lambda: (weights, reader.essentials(known)))
         encode = partial(reader, cache=True, verbose=bool(self.verbose))

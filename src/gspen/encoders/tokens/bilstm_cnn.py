@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.recurrent import Bilstm
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, plain, restore_vectors
@@ -30,6 +32,7 @@ class Lexicon(NamedTuple):
 
     spellings: Subwords
     ids: Indices
+    form_ids: Indices
     vectors: np.ndarray
 
 
@@ -47,19 +50,26 @@ class Words:
 
 
 class BilstmCnn(TokenEncoder):
-    """`words` go from common to rare, and the first `num_common` were seen more than once."""
+    """`words` go from common to rare, and the first `num_common` were seen more than once.
+
+    Words are in lower case, with 0 for every digit. `forms` are tokens as they are written, such as
+    "US" and "404", each with an embedding that is added to its word's.
+    """
 
     kind = "bilstm-cnn"
+    forms: Mapping[str, int] = MappingProxyType({})  # Pickles of release 0.1 have none.
 
     def __init__(
         self,
         characters: Sequence[str],
         words: Sequence[str],
         num_common: int,
+        forms: Sequence[str],
         vectors: Listed | Composed,
     ) -> None:
         self.characters = {letter: index for index, letter in enumerate(characters, _BORDER + 1)}
         self.words = {word: index for index, word in enumerate(words, _UNKNOWN + 1)}
+        self.forms = {form: index for index, form in enumerate(forms, len(words) + _UNKNOWN + 1)}
         self.num_common, self.vectors = num_common, vectors
 
     @classmethod
@@ -70,6 +80,7 @@ class BilstmCnn(TokenEncoder):
             [character for character, count in characters.items() if count > 1],
             [word for word, _ in words.most_common()],
             sum(count > 1 for count in words.values()),
+            _written_forms(text),
             fit_vectors(source, set(text.tokens), device),
         )
 
@@ -79,6 +90,7 @@ class BilstmCnn(TokenEncoder):
         lexicon = Lexicon(
             Subwords.from_lists(spellings),
             np.fromiter((self.words.get(plain(word), _UNKNOWN) for word in rows), np.int64),
+            np.fromiter((self.forms.get(word, _UNKNOWN) for word in rows), np.int64),
             self.vectors(list(rows)),
         )
         return Words(lexicon, np.fromiter(map(rows.__getitem__, text.tokens), np.int64))
@@ -92,6 +104,7 @@ class BilstmCnn(TokenEncoder):
             "characters": list(self.characters),
             "words": list(self.words),
             "num_common": self.num_common,
+            "forms": list(self.forms),
             "vectors": vectors,
         }
         return description, arrays
@@ -101,9 +114,9 @@ class BilstmCnn(TokenEncoder):
         cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
     ) -> Self:
         vectors = restore_vectors(description["vectors"], arrays, device)
-        return cls(
-            description["characters"], description["words"], description["num_common"], vectors
-        )
+        characters, words = description["characters"], description["words"]
+        forms = description.get("forms", [])  # Files of release 0.1 have none.
+        return cls(characters, words, description["num_common"], forms, vectors)
 
     def _spelling(self, word: str) -> list[int]:
         ids = [self.characters.get(character, _UNKNOWN) for character in word]
@@ -115,7 +128,9 @@ class WordTagger(nn.Module):
         super().__init__()
         width = _WORD_WIDTH_BESIDE_VECTORS if encoder.vectors.width else _WORD_WIDTH
         self.num_common = encoder.num_common
-        self.words = _embedding(len(encoder.words) + _UNKNOWN + 1, width)
+        first_form = len(encoder.words) + _UNKNOWN + 1
+        self.words = _embedding(first_form + len(encoder.forms), width)
+        nn.init.zeros_(self.words.weight[first_form:])
         self.characters = _embedding(len(encoder.characters) + _BORDER + 1, _CHARACTER_WIDTH)
         self.character_dropout = nn.Dropout(shape.input_dropout)
         self.filters = nn.Linear(3 * _CHARACTER_WIDTH, _FILTERS)
@@ -129,10 +144,11 @@ class WordTagger(nn.Module):
         if self.training:
             dropped = torch.rand(len(ids), device=ids.device) < _RARE_WORD_DROPOUT
             ids = ids.masked_fill(dropped & (ids > self.num_common), _UNKNOWN)
+        form_ids = on_device(words.lexicon.form_ids[words.rows])
         parts = [
             spelled.index_select(0, on_device(places)),
             on_device(words.lexicon.vectors[words.rows]).to(spelled.dtype),
-            self.words(ids),
+            self.words(ids) + self.words(form_ids) * (form_ids != _UNKNOWN)[:, None],
         ]
         return self.bilstm(torch.cat(parts, 1), extents.sentences)
 
@@ -147,6 +163,18 @@ class WordTagger(nn.Module):
         return responses.new_zeros(len(spellings), _FILTERS).scatter_reduce(
             0, owners[:, None].expand_as(responses), responses, "amax", include_self=False
         )
+
+
+def _written_forms(text: Text) -> list[str]:
+    """Return the tokens, seen more than once, whose case or digits say something about the tags."""
+    counts = Counter(text.tokens)
+    tokens = list(counts)
+    token_ids = {token: index for index, token in enumerate(tokens)}
+    word_ids = {plain(token): index for index, token in enumerate(tokens)}
+    written = np.fromiter(map(token_ids.__getitem__, text.tokens), np.int64)
+    folded = np.array([word_ids[plain(token)] for token in tokens], np.int64)[written]
+    kept = informative_forms(written, folded, np.arange(len(written)), text)
+    return [tokens[index] for index in kept if counts[tokens[index]] > 1]
 
 
 def _embedding(size: int, width: int) -> nn.Embedding:

@@ -23,6 +23,7 @@ class Text(NamedTuple):
 
     tokens: list[Any]
     extents: Extents
+    tags: Indices | None = None  # for `fit`: a number per token, negative if unknown
 
 
 class Encoded(Protocol):

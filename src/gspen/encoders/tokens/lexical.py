@@ -1,4 +1,8 @@
-"""The default: each word as it is written and in lower case, its shape and its affixes."""
+"""The default: each word as it is written and in lower case, its shape and its affixes.
+
+Each digit is read as 0, which carries over to numbers that training never saw. Where the tags
+depend on the digits, as with 404 and 200, the feature also counts as it is written.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,13 +13,17 @@ from scipy import sparse
 
 from gspen.encoders.tokens.bags import Bags, WindowTagger, commonest
 from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.spelling import Spelling
 from gspen.errors import InputError
 from gspen.kernels import hashing
 
 
 class Lexical(TokenEncoder):
-    """`keys` are the features' hashes. `counts` counts a word once per document that has it."""
+    """`keys` are the features' hashes. `counts` counts a word once per document that has it.
+
+    A model reads only the features that its `keys` list, so a new kind changes no saved model.
+    """
 
     kind = "lexical"
 
@@ -32,19 +40,22 @@ class Lexical(TokenEncoder):
         starts = np.repeat(text.extents.documents.cumsum(), text.extents.documents)
         starts -= np.repeat(text.extents.documents, text.extents.documents)
         documents = np.bincount(spelling.words[starts + firsts == np.arange(len(firsts))])
-        words, features = spelling.keys.nonzero()
-        keys, owners = np.unique(spelling.keys[words, features], return_inverse=True)
+        all_keys = _without_idle_digits(spelling, text).all_keys()
+        words, features = all_keys.nonzero()
+        keys, owners = np.unique(all_keys[words, features], return_inverse=True)
         counts = np.bincount(owners, documents[words]).astype(np.int64)
-        kept = commonest(counts, np.isin(keys, spelling.keys[:, hashing.LOWER]))
+        whole_words = [spelling.keys[:, hashing.LOWER], spelling.digit_keys[:, hashing.LOWER]]
+        kept = commonest(counts, np.isin(keys, whole_words))
         return cls(keys[kept], counts[kept])
 
     def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Bags:
         return self.bags(Spelling.of(text.tokens))
 
     def bags(self, spelling: Spelling) -> Bags:
-        columns = hashing.find(self._table, self.keys, spelling.keys.ravel())
+        all_keys = spelling.all_keys()
+        columns = hashing.find(self._table, self.keys, all_keys.ravel())
         known = columns >= 0
-        starts = np.append(0, known.reshape(spelling.keys.shape).sum(1).cumsum())
+        starts = np.append(0, known.reshape(all_keys.shape).sum(1).cumsum())
         entries = np.ones(starts[-1], np.float32), columns[known], starts
         return Bags(sparse.csr_array(entries, (len(starts) - 1, len(self.keys))), spelling.words)
 
@@ -59,3 +70,14 @@ class Lexical(TokenEncoder):
         cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
     ) -> Self:
         return cls(arrays["keys"], arrays["counts"])
+
+
+def _without_idle_digits(spelling: Spelling, text: Text) -> Spelling:
+    """Return the spelling with 0 for each written feature that says nothing about the tags."""
+    numeric = np.flatnonzero(np.count_nonzero(spelling.digit_keys, axis=1)[spelling.words])
+    written, folded = (
+        keys[spelling.words[numeric]] for keys in (spelling.digit_keys, spelling.keys)
+    )
+    rows, features = written.nonzero()
+    kept = informative_forms(written[rows, features], folded[rows, features], numeric[rows], text)
+    return spelling._replace(digit_keys=spelling.digit_keys * np.isin(spelling.digit_keys, kept))

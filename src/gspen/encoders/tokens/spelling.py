@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from gspen.encoders.tokens.contract import Indices
 from gspen.kernels.hashing import spell
 
+_CODE_POINTS = 0x110000
+
 
 class Spelling(NamedTuple):
     words: Indices  # which distinct word each token is
-    keys: NDArray[np.uint64]  # [distinct words, features]; see `kernels.hashing.spell`
+    keys: NDArray[np.uint64]  # [distinct words, features], with every digit read as 0
+    digit_keys: NDArray[np.uint64]  # the same features as written; 0 for those without a digit
     cases: Indices  # per distinct word: lower case, capitals, a capital first, or none of these
 
     @classmethod
@@ -25,16 +28,25 @@ class Spelling(NamedTuple):
             _points([*map(str.lower, numbers)]),
         )
         shapes = _shapes(exact)
-        exact[shapes == ord("0")] = lower[_shapes(lower) == ord("0")] = ord("0")
+        digits, lower_digits = shapes == ord("0"), _shapes(lower) == ord("0")
+        # Digits are moved past all characters, so that a written 0 differs from "any digit".
+        exact[digits] += _CODE_POINTS
+        lower[lower_digits] += _CODE_POINTS
+        digit_keys = spell(exact, shapes, ends, lower, lower_ends)
+        exact[digits] = lower[lower_digits] = ord("0")
+        keys = spell(exact, shapes, ends, lower, lower_ends)
+        digit_keys[digit_keys == keys] = 0
 
         starts = np.append(0, ends)[:-1]
         small, capital = (np.append(0, (shapes == ord(each)).cumsum()) for each in "xX")
         has_small, has_capital = small[ends] > small[starts], capital[ends] > capital[starts]
         leads = capital[np.minimum(starts + 1, ends)] > capital[starts]
         kinds = [has_small & ~has_capital, has_capital & ~has_small, leads]
-        return cls(
-            words, spell(exact, shapes, ends, lower, lower_ends), np.select(kinds, range(3), 3)
-        )
+        return cls(words, keys, digit_keys, np.select(kinds, range(3), 3))
+
+    def all_keys(self) -> NDArray[np.uint64]:
+        """Return both kinds of keys, side by side. See `kernels.hashing.spell` for the features."""
+        return np.hstack([self.keys, self.digit_keys])
 
 
 def _points(words: list[str]) -> tuple[NDArray[np.uint32], Indices]:
