@@ -20,6 +20,16 @@ SIZES = {
 }
 
 
+class Touch:
+    """Makes a file if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
 def text_of(*documents):
     """Each document is a list of sentences, each a list of tokens or a string of them."""
     documents = [[s.split() if isinstance(s, str) else s for s in d] for d in documents]

@@ -1,6 +1,5 @@
 import pickle
 import string
-import sys
 
 import numpy as np
 import pytest
@@ -75,13 +74,4 @@ def test_a_missing_damaged_or_changed_file_is_an_error_on_first_use(files, encod
         restored(TEXT)
     train_language_model(files[0], True)
     with pytest.raises(InputError, match="not the one that this model was trained with"):
-        restored(TEXT)
-
-
-def test_flair_is_needed_to_encode_but_not_to_restore(monkeypatch):
-    monkeypatch.setitem(sys.modules, "flair.embeddings", None)
-    description = {"names": ["news-forward"], "files": [None]}
-    restored = Flair.restore(description, {"fingerprint": np.ones(4)}, "cpu")
-    restored.network(SHAPE)
-    with pytest.raises(InputError, match=r'pip install "\.\[flair\]"'):
         restored(TEXT)

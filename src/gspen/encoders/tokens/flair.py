@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +13,8 @@ from torch import nn
 from gspen.encoders.cache import Chunk, Rows, digest, features, weights_digest
 from gspen.encoders.hub import check_fingerprint
 from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.flair_files import LanguageModelFile, read_language_model
+from gspen.encoders.tokens.flair_names import fetch_language_model, reads_lower_case
 from gspen.encoders.tokens.recurrent import FeatureTagger, chunked
 from gspen.errors import InputError
 
@@ -27,7 +28,7 @@ _LOCK = threading.Lock()
 
 
 class Flair(TokenEncoder):
-    """Names language models. Their files are pickles, so none is opened until text is encoded.
+    """Names language models, whose files are not opened until text is encoded.
 
     `files` has, for each name, where a local file was found, or None for one of Flair's own.
     """
@@ -93,24 +94,38 @@ class Flair(TokenEncoder):
 
 
 class _Reader:
-    """One language model, run here since Flair drops odd tokens and has one device for all."""
+    """A language model: an embedding of characters, an LSTM or GRU, and perhaps a projection."""
 
-    def __init__(self, embeddings: Any, device: str) -> None:
-        self.model, self.device = embeddings.lm.eval(), device
-        self.model.to(device)  # Unlike other modules', this returns None.
-        self.lower, self.width = embeddings.is_lower, embeddings.embedding_length
+    def __init__(self, file: LanguageModelFile, lower: bool, device: str) -> None:
+        self.characters, self.is_forward = file.characters, file.is_forward
+        self.delimiter, self.lower, self.device = file.delimiter, lower, device
+        # The sizes are those of the weights, so that a file cannot claim more than it holds.
+        weights = {name: w for name, w in file.weights.items() if not name.startswith("decoder.")}
+        embeddings, hidden = weights["encoder.weight"], weights["rnn.weight_hh_l0"].shape[1]
+        layers = sum(name.startswith("rnn.weight_hh") for name in weights)
+        recurrent = {"LSTM": nn.LSTM, "GRU": nn.GRU}[file.recurrent_type]
+        self.width = len(weights["proj.weight"]) if "proj.weight" in weights else hidden
+        projects = "proj.weight" in weights
+        self.model = nn.ModuleDict(
+            {
+                "encoder": nn.Embedding.from_pretrained(embeddings),
+                "rnn": recurrent(embeddings.shape[1], hidden, layers, device="meta"),
+                "proj": nn.Linear(hidden, self.width, device="meta") if projects else nn.Identity(),
+            }
+        )
+        self.model.load_state_dict(weights, assign=True)
+        self.model.eval().to(device)
 
     def identity(self) -> str:
-        model = self.model
-        settings = self.lower, model.is_forward_lm, model.document_delimiter
-        return digest([repr((settings, model.dictionary.idx2item)), weights_digest(model)])
+        settings = self.lower, self.is_forward, self.delimiter, self.characters
+        return digest([repr(settings), weights_digest(self.model)])
 
     def __call__(self, tokens: Sequence[str], sentences: Indices) -> np.ndarray:
         """A token's vector is the state at the space that follows it, in the order of reading."""
         tokens = [token.lower() for token in tokens] if self.lower else tokens
         rows = np.split(np.arange(len(tokens)), np.cumsum(sentences)[:-1])
-        order = slice(None, None, 1 if self.model.is_forward_lm else -1)
-        start = self.model.document_delimiter
+        order = slice(None, None, 1 if self.is_forward else -1)
+        start = self.delimiter
         texts = [start + "".join(tokens[row][order] + " " for row in run[order]) for run in rows]
         steps = np.empty(len(tokens), np.int64)
         for run in rows:
@@ -129,12 +144,13 @@ class _Reader:
     @torch.no_grad()
     def _states(self, texts: Sequence[str], steps: Indices, columns: Indices) -> np.ndarray:
         longest = max(map(len, texts))
-        ids = [self.model.dictionary.get_idx_for_items(list(text.ljust(longest))) for text in texts]
+        ids = [[self.characters.get(letter, 0) for letter in text.ljust(longest)] for text in texts]
         characters = torch.tensor(ids, device=self.device).T
-        hidden = self.model.init_hidden(len(texts))
+        hidden = None
         states = np.empty((len(steps), self.width), np.float32)
         for part, piece in enumerate(characters.split(_CHARACTERS_AT_ONCE)):
-            output, hidden = self.model(piece, hidden, decode=False)
+            output, hidden = self.model["rnn"](self.model["encoder"](piece), hidden)
+            output = self.model["proj"](output)
             here = steps // _CHARACTERS_AT_ONCE == part
             states[here] = output.cpu().numpy()[steps[here] % _CHARACTERS_AT_ONCE, columns[here]]
         return states
@@ -150,21 +166,13 @@ def _fingerprint(readers: Sequence[_Reader]) -> np.ndarray:
 
 
 def _load(names: Sequence[str], files: Sequence[str | None], device: str) -> list[_Reader]:
-    try:
-        flair = import_module("flair.embeddings")
-    except ImportError:
-        raise InputError(
-            "encoder 'flair' needs the flair package; in a clone of gspen, run: "
-            'pip install ".[flair]"'
-        ) from None
     readers = []
     for name, file in zip(names, files, strict=True):
-        source = name if file is None else _found(name, file)
+        local = None if file is None else _found(name, file)
         try:
-            # Flair draws random weights before it loads the real ones.
-            with torch.random.fork_rng(devices=[]):
-                readers.append(_Reader(flair.FlairEmbeddings(source), device))
-        except Exception as error:  # The download and the unpickling each raise their own kinds.
+            content = read_language_model(local or fetch_language_model(name))
+            readers.append(_Reader(content, local is None and reads_lower_case(name), device))
+        except Exception as error:  # The download and a damaged file each raise their own kinds.
             cause = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"cannot load {name!r} as a Flair language model's name or file: {cause}"
