@@ -1,20 +1,21 @@
 """Loading a Hugging Face model, and knowing it again later."""
 
+import re
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
 
+from gspen.encoders.hub_files import Repository, is_commit, load_pretrained
 from gspen.errors import InputError
+from gspen.storage.checks import require
 
 # A model's fingerprint is its vector for this text. Unlike a hash of its files, that survives a
 # change of file format or device, and still tells another tokenizer or a fine-tuned copy.
-_PROBE = "The quick brown fox jumps over 13 lazy dogs, and isn't sorry! Où est le café?"
+PROBE = "The quick brown fox jumps over 13 lazy dogs, and isn't sorry! Où est le café?"
 _TOLERANCE = 1e-3
 _LONGEST_WINDOW = 512
 
@@ -32,28 +33,51 @@ Loaded = TypeVar("Loaded", bound=_Known)
 class Reference(Generic[Loaded]):
     """Names a model, which is loaded on first use and is never saved or pickled.
 
-    `folder` is where a local model was found, for use from another working directory.
+    `folder` is where a local model was found, for use from another working directory. `commit` is
+    the version of a model from the hub; without one, the latest is loaded.
     """
 
     _KIND: ClassVar[Any]
-    """Loads the model, from its source and a device."""
+    """Loads the model, from its repository and a device."""
     _model: Loaded | None = None
+    commit: str | None = None  # Pickles of release 0.1 have none.
 
-    def __init__(self, name: str, folder: str | None, fingerprint: np.ndarray, device: str) -> None:
-        self.name, self.folder, self.fingerprint, self.device = name, folder, fingerprint, device
+    def __init__(
+        self,
+        name: str,
+        folder: str | None,
+        commit: str | None,
+        fingerprint: np.ndarray,
+        device: str,
+    ) -> None:
+        self.name, self.folder, self.commit = name, folder, commit
+        self.fingerprint, self.device = fingerprint, device
 
     @classmethod
     def named(cls, name: str, device: str) -> Self:
-        path = Path(name).expanduser()
-        folder = str(path.resolve()) if path.is_dir() else None
+        return cls.load(name, open_repository(name), device)
+
+    @classmethod
+    def load(cls, name: str, repository: Repository, device: str) -> Self:
         with _LOCK:
-            model = cls._KIND(folder or name, device)
-        reference = cls(name, folder, model.fingerprint(), device)
+            model = cls._KIND(repository, device)
+        folder = None if repository.commit else repository.source
+        reference = cls(name, folder, repository.commit, model.fingerprint(), device)
         reference._model = model
         return reference
 
     def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"name": self.name, "folder": self.folder}, {"fingerprint": self.fingerprint}
+        description = {"name": self.name, "folder": self.folder, "commit": self.commit}
+        return description, {"fingerprint": self.fingerprint}
+
+    @classmethod
+    def restore(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
+    ) -> Self:
+        commit = description.get("commit")  # Files of release 0.1 have none.
+        require(commit is None or is_commit(commit), f"the encoder's commit is {commit!r:.60}")
+        name, folder = description["name"], description["folder"]
+        return cls(name, folder, commit, arrays["fingerprint"], device)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_model": None}
@@ -61,7 +85,7 @@ class Reference(Generic[Loaded]):
     def loaded(self) -> Loaded:
         with _LOCK:
             if self._model is None:
-                model = self._KIND(self._source(), self.device)
+                model = self._KIND(Repository.open(self._source(), self.commit), self.device)
                 check_fingerprint(self.name, model.fingerprint(), self.fingerprint)
                 self._model = model
             return self._model
@@ -78,10 +102,11 @@ class Reference(Generic[Loaded]):
 class Model:
     """A tokenizer and its transformer, in float32 and in evaluation mode."""
 
-    def __init__(self, source: str, device: str) -> None:
+    def __init__(self, repository: Repository, device: str) -> None:
+        source = repository.source
         # Weights that the files lack are drawn at random, which must not disturb a seeded run.
         with torch.random.fork_rng(devices=[]):
-            model, self.tokenizer = load_pretrained(source, _tokenizer)
+            model, self.tokenizer = load_pretrained(repository, _tokenizer)
         if model.main_input_name != "input_ids" or not hasattr(model.config, "hidden_size"):
             raise InputError(f"encoder {source!r} is not a model of text alone")
         self.width = model.config.hidden_size
@@ -113,7 +138,7 @@ class Model:
             ]
 
     def fingerprint(self) -> np.ndarray:
-        return self.means([_PROBE], _LONGEST_WINDOW)[0]
+        return self.means([PROBE], _LONGEST_WINDOW)[0]
 
     def means(self, texts: Sequence[str], tokens_per_batch: int) -> np.ndarray:
         """The mean of each text's token vectors."""
@@ -138,8 +163,12 @@ class Model:
             if window := [*self.prefix, *part, *self.suffix]:
                 yield window
 
-    @torch.inference_mode()
     def _sums(self, batch: Sequence[list[int]]) -> np.ndarray:
+        return self.token_vectors(batch).sum(1).cpu().numpy()
+
+    @torch.inference_mode()
+    def token_vectors(self, batch: Sequence[list[int]]) -> torch.Tensor:
+        """Return the last layer, `[texts, tokens, width]`, padded with 0 to the first's length."""
         longest, padding = len(batch[0]), self.tokenizer.pad_token_id or 0
         padded = [ids + [padding] * (longest - len(ids)) for ids in batch]
         lengths = torch.tensor(list(map(len, batch)), device=self.device)
@@ -147,7 +176,7 @@ class Model:
         vectors = self.transformer(
             input_ids=torch.tensor(padded, device=self.device), attention_mask=mask.long()
         )[0]
-        return vectors.masked_fill(~mask[..., None], 0).sum(1).cpu().numpy()
+        return vectors.masked_fill(~mask[..., None], 0)
 
 
 class TextReference(Reference[Model]):
@@ -162,42 +191,21 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
-def _tokenizer(transformers: Any, source: str) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+def _tokenizer(transformers: Any, repository: Repository) -> Any:
+    for file in ("config.json", "tokenizer_config.json"):
+        # transformers takes any of its classes here, and some would load code that the files name.
+        name = repository.read_json(file).get("tokenizer_class")
+        if name and not re.fullmatch(r"(?!Auto|Rag)\w*(Tokenizer|TokenizerFast|Backend)", name):
+            raise ValueError(f"{file} gives {name!r:.60} as its tokenizer, and that is none")
+    return transformers.AutoTokenizer.from_pretrained(
+        repository.source, revision=repository.commit, trust_remote_code=False
+    )
 
 
-def load_pretrained(source: str, load_companion: Callable[[Any, str], Any]) -> tuple[Any, Any]:
-    """The model, and what prepares its input."""
-    try:
-        transformers = import_module("transformers")
-    except ImportError:
-        raise InputError(
-            f"encoder {source!r} needs the transformers package; in a clone of gspen, run: "
-            'pip install ".[transformers]"'
-        ) from None
-    # Its report of the unused head of a language model would alarm, for no reason.
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        model, report = transformers.AutoModel.from_pretrained(
-            source, trust_remote_code=False, output_loading_info=True
-        )
-        companion = load_companion(transformers, source)
-    except Exception as error:  # The hub, the file readers and each model raise their own kinds.
-        cause = str(error).strip().partition("\n")[0]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code of its own, which is never run"
-        raise InputError(
-            f"cannot load encoder {source!r} as a Hugging Face model's name or folder: {cause}"
-        ) from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-    if missing := sorted(
-        k for k in report["missing_keys"] if not k.startswith(("pooler", "decoder"))
-    ):
-        message = f"encoder {source!r} has no weights for {missing[0]}, which are left random"
-        warnings.warn(message, stacklevel=2)
-    return model, companion
+def open_repository(name: str) -> Repository:
+    """Return the folder of this name or, if there is none, the hub's model at its latest commit."""
+    path = Path(name).expanduser()
+    return Repository.open(str(path.resolve()) if path.is_dir() else name)
 
 
 def check_fingerprint(name: str, found: np.ndarray, expected: np.ndarray) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from gspen.encoders.cache import cached_vectors, digest, weights_digest
-from gspen.encoders.hub import Reference, has_bfloat16, load_pretrained
+from gspen.encoders.hub import Reference, has_bfloat16
+from gspen.encoders.hub_files import Repository, load_pretrained
 from gspen.errors import InputError
 from gspen.formats.images import decode_image, image_bytes, name_images
 
@@ -26,12 +27,12 @@ _FAULTS_SHOWN = 5
 class Vision:
     """A picture's vector is the model's own summary of it, and then the mean of its patches."""
 
-    def __init__(self, source: str, device: str) -> None:
+    def __init__(self, repository: Repository, device: str) -> None:
         with torch.random.fork_rng(devices=[]):
-            model, settings = load_pretrained(source, _preprocessing)
+            model, settings = load_pretrained(repository, _preprocessing)
         model = getattr(model, "vision_model", model)
         if "pixel_values" not in inspect.signature(model.forward).parameters:
-            raise InputError(f"encoder {source!r} is not a model of pictures")
+            raise InputError(f"encoder {repository.source!r} is not a model of pictures")
         self.model, self.device = model.eval().to(device=device, dtype=torch.float32), device
         size = getattr(model.config, "image_size", None)
         for wanted in (settings.get("size"), settings.get("crop_size")):
@@ -115,6 +116,7 @@ def _holds_objects(X: Any) -> bool:
     return bool(shape) and shape[1:] in ((), (1,)) and np.asarray(X).dtype == object
 
 
-def _preprocessing(transformers: Any, source: str) -> dict[str, Any]:
+def _preprocessing(transformers: Any, repository: Repository) -> dict[str, Any]:
     """The settings alone: the processors themselves may need torchvision."""
-    return transformers.ImageProcessingMixin.get_image_processor_dict(source)[0]
+    read = transformers.ImageProcessingMixin.get_image_processor_dict
+    return read(repository.source, revision=repository.commit)[0]

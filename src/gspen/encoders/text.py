@@ -7,8 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from gspen.encoders.hub import open_repository
 from gspen.encoders.images import Pictures
 from gspen.encoders.text_pretrained import Pretrained
+from gspen.encoders.text_sentences import SentenceEncoder, is_sentence_transformer
 from gspen.encoders.text_tfidf import Tfidf
 from gspen.errors import InputError
 from gspen.matrices import Matrix
@@ -59,7 +61,10 @@ def fit_text_encoder(
         raise InputError(
             f"encoder must be 'tfidf', or a Hugging Face model's name or folder; got {encoder!r}"
         )
-    pretrained = Pretrained.named(os.fspath(encoder), device)
+    name = os.fspath(encoder)
+    repository = open_repository(name)
+    load = SentenceEncoder.load if is_sentence_transformer(repository) else Pretrained.load
+    pretrained = load(name, repository, device)
     return pretrained, pretrained(texts)
 
 
@@ -69,7 +74,11 @@ def restore_text_encoder(
     """A pretrained model is not loaded until the first text is encoded."""
     if description["kind"] == "tfidf":
         return Tfidf.restore(arrays)
-    kinds: dict[str, Callable[..., TextEncoder]] = {"pretrained": Pretrained, "pictures": Pictures}
-    if kind := kinds.get(description["kind"]):
-        return kind(description["name"], description["folder"], arrays["fingerprint"], device)
+    kinds: dict[str, Callable[..., TextEncoder]] = {
+        "pretrained": Pretrained.restore,
+        "sentence-transformers": SentenceEncoder.restore,
+        "pictures": Pictures.restore,
+    }
+    if restore := kinds.get(description["kind"]):
+        return restore(description, arrays, device)
     raise InputError(f"this release has no text encoder {description['kind']!r}; upgrade gspen")

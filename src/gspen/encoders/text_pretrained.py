@@ -1,6 +1,6 @@
 """The mean of a frozen Hugging Face model's token vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,18 @@ class Pretrained(TextReference):
         return {"kind": "pretrained", **description}, arrays
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        def encode(first: int) -> np.ndarray:
-            return self.loaded().means(texts[first : first + _TEXTS_AT_ONCE], _TOKENS_PER_BATCH)
+        return encode_in_blocks(
+            lambda block, size: self.loaded().means(block, size), texts, len(self.fingerprint)
+        )
 
-        blocks = jobs.each(None, encode, range(0, len(texts), _TEXTS_AT_ONCE))
-        return np.concatenate([np.empty((0, len(self.fingerprint)), np.float32), *blocks])
+
+def encode_in_blocks(
+    encode: Callable[[Sequence[str], int], np.ndarray], texts: Sequence[str], width: int
+) -> np.ndarray:
+    """Return a row per text. `encode` takes a block of them, and how many tokens make a batch."""
+
+    def encode_block(first: int) -> np.ndarray:
+        return encode(texts[first : first + _TEXTS_AT_ONCE], _TOKENS_PER_BATCH)
+
+    blocks = jobs.each(None, encode_block, range(0, len(texts), _TEXTS_AT_ONCE))
+    return np.concatenate([np.empty((0, width), np.float32), *blocks])

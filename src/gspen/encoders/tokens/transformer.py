@@ -46,8 +46,7 @@ class _Transformer(TokenEncoder):
     def restore(
         cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
     ) -> Self:
-        name, folder = description["name"], description["folder"]
-        return cls(TextReference(name, folder, arrays["fingerprint"], device))
+        return cls(TextReference.restore(description, arrays, device))
 
 
 class Frozen(_Transformer):

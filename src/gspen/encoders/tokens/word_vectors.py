@@ -108,9 +108,7 @@ def restore_vectors(
     if description["kind"] == "listed":
         words = arrays["vector_words"].tobytes().decode()
         return Listed(words.split("\n") if words else [], arrays["vectors"])
-    reference = TextReference(
-        description["name"], description["folder"], arrays["fingerprint"], device
-    )
+    reference = TextReference.restore(description, arrays, device)
     return Composed(reference, arrays["centre"], arrays["projection"])
 
 
