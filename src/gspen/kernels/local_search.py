@@ -181,8 +181,8 @@ def choose_moves(gradient: Tables, beliefs: Array, labels: Array, count: int) ->
                 plausible[index] = beliefs[example, node, state] > _PLAUSIBLE
             order = np.argsort(losses[:found], kind="mergesort")
             order = np.concatenate((order[plausible[order]], order[~plausible[order]]))[:count]
-        for place, index in enumerate(order):
-            chosen[example, place, 0], chosen[example, place, 1] = moves[index, 0], moves[index, 1]
+        for place, move in enumerate(order):
+            chosen[example, place, 0], chosen[example, place, 1] = moves[move, 0], moves[move, 1]
     return chosen
 
 

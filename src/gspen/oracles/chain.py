@@ -99,8 +99,8 @@ class _Gradient(torch.autograd.Function):
         arrays, tags, saved, legal, batch_first = ctx.computed
         if torch.is_grad_enabled():  # The kernel's gradients could not be differentiated again.
             mask = arrays.mask if arrays.mask.size else np.ones_like(tags)
-            given = (torch.from_numpy(each).view(ctx.shape[:2]) for each in (tags, mask != 0))
-            plain = partial(_in_plain_torch, *given, legal, batch_first)
+            tags, mask = (torch.from_numpy(x).view(ctx.shape[:2]) for x in (tags, mask != 0))
+            plain = partial(_in_plain_torch, tags, mask, legal, batch_first)
             return *differentiable_gradients(plain, ctx.saved_tensors, (gradient,)), None
 
         seed, size = array(gradient), len(arrays.last)
