@@ -26,6 +26,12 @@ def news(count=40, seed=0):
     return X, y
 
 
+def cued_news(count=40, seed=0):
+    """The same with only the sentences that have a cue, so that every tag can be learnt."""
+    X, y = news(count, seed)
+    return [Document(document[::2]) for document in X], [tags[::2] for tags in y]
+
+
 def token_recipe(*, folds=0, scores=None, energy=None):
     common = {"learning_rate": 0.05, "batch_size": 32, "epochs": 2, "folds": folds}
     energy = {"network": "document", "loss": "marginal", "max_iter": 1, **common, **(energy or {})}

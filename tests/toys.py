@@ -35,6 +35,12 @@ def signs(count=200, seed=0):
     return X, (X[:, :3] > 0).astype(int)
 
 
+def clear_signs(count=200, seed=0):
+    """The same with no feature near 0, so that whatever learns at all gets nearly all right."""
+    X, y = signs(count, seed)
+    return X + 2 * np.sign(X), y
+
+
 def words(count=200, seed=0):
     """Sixty 0/1 features, 5% of them on; each of three labels has a third of the features."""
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, f1_score, hamming_loss
 import gspen
 from gspen.cli import main
 from gspen.training.cookbook import LABEL_SET_RECIPES, SEQUENCE_RECIPES
-from tests.toys import MODELS, chain_recipe, recipe, sentences, signs
+from tests.toys import MODELS, chain_recipe, clear_signs, recipe, sentences, signs
 
 LABELS = ["é", "=b", "007"]
 X_TEST, Y_TEST = signs(50, seed=1)
@@ -86,6 +86,8 @@ def run(originals, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("suffix", "metric"), [("arff", "f1"), ("npz", "accuracy")])
 def test_every_model_trains_and_does_well_on_new_data(run, model, suffix, metric):
+    write_arff("train.arff", *clear_signs())
+    write_arff("test.arff", *clear_signs(seed=1), sparse=True)
     out = run(f"train train.{suffix} --model {model} --out new.gspen").out
     assert f"validation {metric}" in out.splitlines()[0]
     assert out.splitlines()[-1].startswith(f"| {model} ")

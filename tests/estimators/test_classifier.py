@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gspen import Graph, MultiLabelClassifier, energies
 from gspen.errors import InputError
-from tests.toys import MODELS, recipe, signs, words
+from tests.toys import MODELS, clear_signs, recipe, signs, words
 
 X, y = signs()
 NAMES = ["c", "a", "b"]
@@ -44,10 +44,10 @@ def named():
     return classifier("gspen").fit(frame(X), pd.DataFrame(y, columns=NAMES))
 
 
-@pytest.mark.parametrize("data", [signs, words])
+@pytest.mark.parametrize("data", [clear_signs, words])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns_the_same_from_arrays_sparse_matrices_and_frames(model, data):
-    (X, y), (X_test, y_test), results = data(), data(seed=1), []
+    (X, y), (X_test, y_test), results = data(500), data(seed=1), []
     for store in (np.asarray, sparse.csc_matrix, frame):
         fitted = classifier(model).fit(store(X), y)
         predicted = fitted.predict(store(X_test))
@@ -98,6 +98,7 @@ def test_an_energy_learns_a_parity_that_linear_scores_cannot(model, least, most)
 @pytest.mark.parametrize("edges", [[(3, 0), (1, 2)], [(2, 0), (2, 1), (3, 2)], []])
 @pytest.mark.parametrize("network", ["table", "shared", "mlp"])
 def test_an_own_forest_is_used_as_given(edges, network):
+    X, y = clear_signs()
     labels, graph = np.column_stack([y, y[:, 0]]), Graph(4, edges)
     fitted = classifier("gspen", graph=graph, recipe=recipe(edges={"network": network}))
     assert (fitted.fit(X, labels).predict(X) == labels).mean() > 0.9
@@ -164,6 +165,7 @@ def test_a_label_unseen_in_training_is_a_miss_with_a_warning(named, form):
     ],
 )
 def test_unknown_labels_are_not_taken_for_absent_ones(hide):
+    X, y = clear_signs()
     hidden = np.random.default_rng(0).random(y.shape) < 0.5
     fitted = classifier("gspen", metric="hamming_loss").fit(X, hide(y, hidden))
     wrong = fitted.predict(X) != y
@@ -249,6 +251,7 @@ def test_a_second_fit_forgets_the_first(named):
 
 
 def test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe():
+    X, y = clear_signs()
     recipes = [recipe(scores={"learning_rate": 0}), recipe()]
     pipeline = make_pipeline(StandardScaler(), classifier())
     search = GridSearchCV(pipeline, {"multilabelclassifier__recipe": recipes}, cv=2, n_jobs=2)

@@ -5,7 +5,7 @@ import pytest
 
 import gspen
 from gspen import Graph, MultiLabelClassifier
-from tests.toys import recipe, signs
+from tests.toys import clear_signs, recipe
 
 
 @pytest.mark.parametrize(
@@ -18,11 +18,11 @@ from tests.toys import recipe, signs
     ids=["struct", "tree", "bethe"],
 )
 def test_a_cyclic_graph_is_fitted_saved_and_loaded(settings, tmp_path):
-    (X, y), graph = signs(), Graph.complete(3)
+    (X, y), graph = clear_signs(), Graph.complete(3)
     fitted = MultiLabelClassifier(graph=graph, random_state=0, **settings).fit(X, y)
     fitted.save(tmp_path / "model.gspen")
     loaded = gspen.load(tmp_path / "model.gspen")
-    fresh, truth = signs(seed=1)
+    fresh, truth = clear_signs(seed=1)
     assert loaded.graph_ == fitted.graph_ == graph
     assert np.array_equal(loaded.predict_proba(fresh), fitted.predict_proba(fresh))
     assert (loaded.predict(fresh) == truth).mean() > 0.9

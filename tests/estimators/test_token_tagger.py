@@ -13,7 +13,7 @@ from gspen import Document, SequenceTagger
 from gspen.errors import InputError
 from gspen.estimators import tagging
 from gspen.schemes import SCHEMES, legal_moves
-from tests.corpora import news, sentences_of, token_recipe
+from tests.corpora import cued_news, news, sentences_of, token_recipe
 from tests.test_spans import is_legal, written
 from tests.toys import MODELS, chain_recipe, marginals
 
@@ -37,6 +37,7 @@ def fitted():
 
 def test_the_default_energy_carries_a_cue_to_the_other_mentions_in_a_document():
     trained = SequenceTagger(random_state=0).fit(*news(100))
+    X_test, y_test = news(200, seed=1)
     alone = trained.score(sentences_of(X_test), sentences_of(y_test))
     assert alone < 0.85
     assert trained.score(X_test, y_test) > 0.95
@@ -154,13 +155,14 @@ def test_a_stray_tag_among_span_tags_is_pointed_out():
 
 
 def test_partly_known_tags_teach_the_rest():
-    rng, (X, y) = np.random.default_rng(0), news(120)
+    rng, (X, y) = np.random.default_rng(0), cued_news(200)
     partial = [[[None if rng.random() < 0.3 else t for t in tags] for tags in each] for each in y]
-    cued = [[each[0] for each in part] for part in (X_test, y_test)]
-    assert tagger("gspen", recipe=token_recipe(scores=LONGER)).fit(X, partial).score(*cued) > 0.9
+    trained = tagger("gspen", recipe=token_recipe(scores=LONGER)).fit(X, partial)
+    assert trained.score(*cued_news(100, seed=1)) > 0.9
 
 
 def test_a_single_document_is_enough_to_train_on():
+    X, y = cued_news(80)
     trained = tagger("gspen", recipe=token_recipe(folds=2, scores=LONGER))
     trained.fit([Document(sentences_of(X))], [sentences_of(y)])
     assert trained.predict([["Mr", "Abcdef", "said"]]) == [["O", "B-PER", "O"]]

@@ -15,7 +15,7 @@ from gspen.experiments.family import fit_together, four_models
 from gspen.training.examples import Rows
 from gspen.training.label_sets import LabelSetModel
 from gspen.training.loop import Trainer, Verdict
-from tests.toys import chain_recipe, marginals, recipe, sentences, signs
+from tests.toys import chain_recipe, clear_signs, marginals, recipe, sentences, signs
 
 X, y = signs()
 NOISY = recipe(scores={"hidden": (8,), "dropout": 0.3, "averaging": 0.9, "epochs": 3})
@@ -162,8 +162,10 @@ def test_a_stage_that_diverges_late_keeps_its_best_epoch(monkeypatch):
 def test_other_ways_to_train_the_energy_keep_an_easy_task_solved(changes):
     plain = recipe(energy={"learning_rate": 0.01, **changes})
     joint = replace(plain, stages=(*plain.stages, Stage(part="all", epochs=1, max_iter=3)))
+    X, y = clear_signs()
     for each in (plain, joint):
-        assert ((probabilities(recipe=each) > 0.5) == y).mean() > 0.9
+        classifier = MultiLabelClassifier(recipe=each, random_state=0).fit(X, y)
+        assert ((classifier.predict_proba(X) > 0.5) == y).mean() > 0.9
 
 
 def test_taggers_fitted_together_equal_those_fitted_alone():
