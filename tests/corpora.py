@@ -5,6 +5,7 @@ import numpy as np
 from gspen import Document, Recipe, Stage
 
 _CUES = {"PER": ("Mr", "said"), "LOC": ("in", "today")}
+_RECURRING = [letter.upper() + 5 * letter for letter in "abcdefgh"]
 
 
 def _name(rng):
@@ -30,6 +31,17 @@ def cued_news(count=40, seed=0):
     """The same with only the sentences that have a cue, so that every tag can be learnt."""
     X, y = news(count, seed)
     return [Document(document[::2]) for document in X], [tags[::2] for tags in y]
+
+
+def recurring_news(count=40, seed=0):
+    """The same with eight names that recur as either kind, so that their spelling tells nothing."""
+    rng, (X, y) = np.random.default_rng(seed), news(count, seed)
+    renamed = []
+    for document in X:
+        invented = [*document[0][1:-1], *document[2][1:-1]]
+        names = dict(zip(invented, rng.permutation(_RECURRING).tolist(), strict=False))
+        renamed.append(Document([names.get(word, word) for word in words] for words in document))
+    return renamed, y
 
 
 def token_recipe(*, folds=0, scores=None, energy=None):

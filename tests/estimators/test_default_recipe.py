@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -69,7 +70,9 @@ def test_a_bad_known_is_refused(fitted, known, message):
 
 def test_the_table_says_where_structure_helps(fitted, capsys):
     assert "with half known: helps" in fitted._stage_table()
-    quick(verbose=True).fit(*signs())
+    # Every set is as common as any other, in validation too, so there is no structure to find.
+    features, labels = np.zeros((400, 1)), np.tile(list(product((0, 1), repeat=3)), (50, 1))
+    quick(verbose=True).fit(features, labels, X_val=features, y_val=labels)
     assert "with half known: no clear change" in capsys.readouterr().err
 
 

@@ -13,7 +13,7 @@ from gspen import Document, SequenceTagger
 from gspen.errors import InputError
 from gspen.estimators import tagging
 from gspen.schemes import SCHEMES, legal_moves
-from tests.corpora import cued_news, news, sentences_of, token_recipe
+from tests.corpora import cued_news, news, recurring_news, sentences_of, token_recipe
 from tests.test_spans import is_legal, written
 from tests.toys import MODELS, chain_recipe, marginals
 
@@ -36,8 +36,8 @@ def fitted():
 
 
 def test_the_default_energy_carries_a_cue_to_the_other_mentions_in_a_document():
-    trained = SequenceTagger(random_state=0).fit(*news(100))
-    X_test, y_test = news(200, seed=1)
+    trained = SequenceTagger(random_state=0).fit(*recurring_news(100))
+    X_test, y_test = recurring_news(200, seed=1)
     alone = trained.score(sentences_of(X_test), sentences_of(y_test))
     assert alone < 0.85
     assert trained.score(X_test, y_test) > 0.95
