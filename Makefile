@@ -1,8 +1,9 @@
 PYTHON ?= python3
+OLDEST ?= .oldest
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test install package
+.PHONY: demo test install package oldest
 
 demo: install
 	$(BIN)/gspen demo
@@ -16,6 +17,9 @@ test: .venv/dev-installed
 
 package:
 	PYTHON=$(PYTHON) tests/package.sh
+
+oldest:
+	PYTHON=$(PYTHON) tests/oldest.sh "$(OLDEST)"
 
 install: .venv/installed
 
