@@ -86,8 +86,8 @@ def test_edges_find_the_likeliest_set_where_single_labels_mislead():
 @pytest.mark.parametrize(("model", "least", "most"), [("unary", 0, 0.7), ("gspen", 0.85, 1)])
 def test_an_energy_learns_a_parity_that_linear_scores_cannot(model, least, most):
     def parity(seed):
-        X, y = signs(400, seed)
-        return X + np.sign(X), np.column_stack([y[:, :2], y[:, 0] ^ y[:, 1]])
+        X, y = signs(800, seed)
+        return X + 0.3 * np.sign(X), np.column_stack([y[:, :2], y[:, 0] ^ y[:, 1]])
 
     longer = recipe(energy={"hidden": (16,), "epochs": 25, "patience": 25, "learning_rate": 0.2})
     fitted = classifier(model, metric="hamming_loss", recipe=longer).fit(*parity(0))
