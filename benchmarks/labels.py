@@ -34,6 +34,11 @@ def count(beliefs: SimpleNamespace) -> Tensor:
     return beliefs.unary[..., 1].sum(1)
 
 
+def budget(beliefs: SimpleNamespace, costs: Tensor) -> Tensor:
+    """A knapsack: each node that is on gains 2, and spending over 20 is penalised."""
+    return 2 * count(beliefs) - 3 * (beliefs.unary[..., 1] @ costs - 20).relu()
+
+
 def randomised(energy: torch.nn.Module, scale: float) -> torch.nn.Module:
     for parameter in energy.parameters():
         torch.nn.init.normal_(parameter, std=scale)
@@ -67,8 +72,11 @@ def energies(graph: gspen.Graph, states: int) -> Iterator[tuple[str, Callable]]:
     nodes = graph.num_nodes
     yield "concave count", lambda beliefs, _: -((count(beliefs) - 3) ** 2)
     yield "concave, with a kink", lambda beliefs, _: -2 * (count(beliefs) - 3).abs()
+    costs = torch.randint(1, 10, (nodes,)).float()
+    yield "concave budget", lambda beliefs, _: budget(beliefs, costs)
     yield "concave quadratic", definite(nodes, states, -1)
     yield "convex count", lambda beliefs, _: (count(beliefs) - nodes / 2) ** 2 / 4
+    yield "all equal (Pⁿ Potts)", lambda beliefs, _: 20 * beliefs.unary.prod(1).sum(1)
     yield "convex quadratic", definite(nodes, states, 1)
     yield "random quadratic", randomised(gspen.energies.Quadratic(nodes, states), 1.0)
     yield "random MLP", randomised(gspen.energies.MLP(nodes, states), 0.7)
@@ -88,7 +96,7 @@ def best_scores(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Cal
 
 
 def solve(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Callable) -> Result:
-    """All of a call but the search, which runs when `labels` is read."""
+    """All of a call but the search, which runs when `labels` or `score` is read."""
     return Result(Objective.of(*admit(graph, unary, pairwise), Settings(temperature=0), energy))
 
 
@@ -110,7 +118,7 @@ def main() -> None:
                 line += f"best in {(shortfall < 1e-3).float().mean():4.0%}"
                 for batch in () if options.no_timing else BATCHES:
                     call = partial(solve, graph, unary[:batch], pairwise, energy)
-                    without, whole = together(call, lambda call=call: call().labels)
+                    without, whole = together(call, lambda call=call: call().score)
                     times.append((without, whole))
                     line += f"; {batch}: {without / 1e3:5.1f} ms {whole / without - 1:+4.0%}"
             print(line, flush=True)

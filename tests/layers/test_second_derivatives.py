@@ -134,3 +134,11 @@ def test_forward_mode_does_not_lose_its_tangent_in_a_kernel(graph):
     case = random_case(graph)
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
         case.scored(forward_ad.make_dual(case.unary, case.unary), case.pairwise).infer()
+
+
+def test_a_crf_trains_on_emissions_that_were_made_in_inference_mode():
+    with torch.inference_mode():
+        emissions = torch.randn(5, 2, 3)
+    crf = gspen.CRF(3)
+    crf(emissions, torch.zeros(5, 2, dtype=torch.long)).backward()
+    assert crf.transitions.grad.any()

@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import one_hot
+from torch.utils.checkpoint import checkpoint
 
 import gspen
 from gspen import Graph
 from gspen.energies import MLP, Quadratic
-from gspen.errors import InputError
 from tests import enumeration
 from tests.problems import HOUSE, TREE, Case, assert_close, gradients, random_case, randomised
 
@@ -150,15 +150,51 @@ def test_a_labelling_whose_energy_is_not_finite_is_passed_over():
 
 
 @torch.no_grad()
-def test_the_score_of_an_energy_that_is_finite_only_inside_the_polytope_is_an_error():
+def test_an_energy_that_is_finite_only_inside_the_polytope_gives_labels_and_no_score():
     def entropy(beliefs, scores):
         return -(beliefs.unary * beliefs.unary.log()).sum((1, 2))
 
     case = random_case(scale=0.3)
-    result = case.infer(energy=entropy, temperature=0, solver="mirror-descent", max_iter=5)
-    assert result.labels.shape == (3, 5)
-    with pytest.raises(InputError, match="the energy is nan for example 0"):
-        _ = result.score
+    for options in ({"temperature": 0, "solver": "mirror-descent"}, {}):
+        result = case.infer(energy=entropy, max_iter=5, **options)
+        assert result.labels.shape == (3, 5)
+        assert result.score.isnan().all()
+
+
+def test_an_energy_that_pays_only_where_all_nodes_agree_is_found():
+    def all_equal(beliefs, scores):
+        return 100 * beliefs.unary.prod(1).sum(1)
+
+    unary = one_hot(torch.arange(8) // 4).float()[None]
+    assert gspen.infer(Graph.chain(8), unary, energy=all_equal, temperature=0).score.item() == 104
+
+
+def test_a_budget_is_spent_as_enumeration_would():
+    costs, values = torch.tensor([[9.0, 1, 3, 7, 8, 7], [8, 2, 2, 1, 9, 3]]).double()
+
+    def budget(beliefs, scores):
+        return -3 * (beliefs.unary[..., 1] @ costs - 15).relu()
+
+    case = Case(Graph.chain(6), torch.stack([0 * values, values], 1)[None])
+    assert_close(case.infer(energy=budget, temperature=0).score, best_score(case, budget))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_search_leaves_a_network_as_the_solver_did():
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.attention = nn.BatchNorm1d(5), nn.MultiheadAttention(3, 1)
+
+        def forward(self, beliefs, scores):
+            nodes = self.norm(beliefs.unary).transpose(0, 1)
+            return checkpoint(self.attention, *[nodes] * 3, use_reentrant=False)[0].sum((0, 2))
+
+    energy = Network().double()
+    with torch.no_grad():
+        random_case().infer(energy=energy, temperature=0, solver="frank-wolfe", max_iter=1)
+    assert energy.norm.training
+    assert energy.norm.num_batches_tracked <= 2  # The start, and the one step.
 
 
 @pytest.mark.parametrize("energy", [None, about_three_on], ids=["plain", "energy"])
@@ -182,11 +218,16 @@ def test_the_score_is_not_the_value_of_fractional_beliefs():
     assert_close((result.value.item(), result.score.item()), (3.0, 2.0), 1e-6)
 
 
-def test_a_step_of_the_optimiser_changes_no_label_and_gives_no_wrong_score():
-    case, energy = random_case(), randomised(MLP(5, 3), 1.0)
-    layer = gspen.GSPEN(TREE, energy=energy, temperature=0, max_iter=5)
-    expected, result = layer(*case.scores).labels, layer(*case.scores)
-    nn.init.constant_(energy.output, math.pi)
-    assert result.labels.equal(expected)
-    with pytest.raises(RuntimeError, match=r"parameters changed after inference; read \.score"):
-        _ = result.score
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_labels_and_score_are_those_of_the_energy_as_it_was(temperature):
+    case, network, target = random_case(), randomised(MLP(5, 3), 1.0), torch.ones(3)
+
+    def energy(beliefs, scores):
+        return network(beliefs, scores) - (count(beliefs) - scores.context) ** 2
+
+    layer = gspen.GSPEN(TREE, energy=energy, temperature=temperature, max_iter=5)
+    first, second = (layer(*case.scores, context=target) for _ in range(2))
+    expected = first.labels, first.score
+    nn.init.constant_(network.output, math.pi)
+    target.fill_(4)
+    assert_close((second.labels, second.score), expected)

@@ -11,6 +11,13 @@ from gspen.kernels.runtime import Array, kernel, routine
 Tables = tuple[Array, Array, Array, Array, Array, Array, Array]
 """unary, pairwise, mask and edge_mask, and then the graph's starts, ends and node at each end."""
 
+Model = tuple[Array, Array, Array, Array]
+"""What a set of moves gains: a quadratic, plus the least of some planes.
+
+They are each move's gain, each pair's interaction, the planes' heights, and their slopes
+`[moves, planes]`.
+"""
+
 _PENALTY = -1e9
 """Stands for -inf while moves are combined: two illegal moves may be legal together."""
 
@@ -28,6 +35,13 @@ def _scrambled(number: int) -> int:
 @routine
 def _is_present(mask: Array, example: int, index: int) -> bool:
     return mask.size == 0 or mask[example, index] != 0
+
+
+@routine
+def _next_allowed(scores: Array, state: int) -> int:
+    while scores[state] == -np.inf:
+        state = (state + 1) % len(scores)
+    return state
 
 
 @routine
@@ -119,6 +133,20 @@ def roundings(beliefs: Array) -> Array:
 
 
 @kernel
+def constant(tables: Tables, limit: int) -> Array:
+    """For each of the first `limit` states, the labelling `[B, N]` that has it wherever it may."""
+    unary, _, mask, _, _, _, _ = tables
+    batch, nodes, states = unary.shape
+    labellings = np.zeros((min(states, limit), batch, nodes), np.int64)
+    for state in range(len(labellings)):
+        for example in range(batch):
+            for node in range(nodes):
+                if _is_present(mask, example, node):
+                    labellings[state, example, node] = _next_allowed(unary[example, node], state)
+    return labellings
+
+
+@kernel
 def scattered(tables: Tables, count: int) -> Array:
     """Labellings `[count, B, N]` that lie far apart. Each node takes each allowed state in turn."""
     unary, _, mask, _, _, _, _ = tables
@@ -129,9 +157,7 @@ def scattered(tables: Tables, count: int) -> Array:
             for node in range(nodes):
                 if _is_present(mask, example, node):
                     state = (index + _scrambled(node * count + index // states)) % states
-                    while unary[example, node, state] == -np.inf:
-                        state = (state + 1) % states
-                    labellings[index, example, node] = state
+                    labellings[index, example, node] = _next_allowed(unary[example, node], state)
     return labellings
 
 
@@ -226,42 +252,60 @@ def _size_group(size: int) -> int:
 
 
 @routine
-def _toggle(move: int, taken: int, gains: Array, interactions: Array) -> int:
-    """Take or undo a move, and return the new set. `gains` are those of toggling each move next."""
+def _toggle(move: int, taken: int, model: Model) -> int:
+    """Take or undo a move, and return the new set. The model is changed to start from that set."""
+    gains, interactions, heights, slopes = model
     sign = -1 if taken >> move & 1 else 1
     for other in range(len(gains)):
         gains[other] += sign * interactions[move, other] * (1 - 2 * (taken >> other & 1))
     gains[move] = -gains[move]
+    for plane in range(len(heights)):
+        heights[plane] += slopes[move, plane]
+        slopes[move, plane] = -slopes[move, plane]
     return taken ^ 1 << move
 
 
+@routine
+def _lowest_plane(model: Model, move: int, rival: int) -> float:
+    """The least of the planes once `move`, and `rival` unless it is -1, are toggled."""
+    _, _, heights, slopes = model
+    lowest = np.inf if len(heights) else 0.0
+    for plane in range(len(heights)):
+        change = slopes[move, plane] + (slopes[rival, plane] if rival >= 0 else 0.0)
+        lowest = min(lowest, heights[plane] + change)
+    return lowest
+
+
 @kernel
-def _tabu_search(
-    nodes: Array, gains: Array, interactions: Array, limit: int, sets: Array, set_gains: Array
-) -> None:
-    """Maximise a quadratic over sets of at most `limit` moves, by tabu search (Glover 1989).
+def _tabu_search(nodes: Array, start: Model, limit: int, sets: Array, set_gains: Array) -> None:
+    """Maximise a model over sets of at most `limit` moves, by tabu search (Glover 1989).
 
     Each step takes or undoes the best move at a node that has not changed lately. `sets[i]` keeps
     the best set of more than 2^(i − 1) and at most 2^i moves, as a bit mask, and `set_gains[i]`
     its gain.
     """
-    count, gains = len(gains), gains.copy()
+    model = start[0].copy(), start[1], start[2].copy(), start[3].copy()
+    gains, count = model[0], len(nodes)
     free_at = np.zeros(count, np.int64)  # the first step at which each move's node may change
-    rival = np.full(count, -1)  # another move that is taken at the same node, and must be undone
-    taken, size, total, record = 0, 0, 0.0, 0.0
+    rivals = np.full(count, -1)  # another move that is taken at the same node, and must be undone
+    taken, size, quadratic, record = 0, 0, 0.0, 0.0
     for step in range(_TABU_STEPS_PER_MOVE * limit):
-        move, best = -1, -np.inf
+        move, total = -1, -np.inf
         for other in range(count):
-            gain = gains[other] + (gains[rival[other]] if rival[other] >= 0 else 0.0)
-            if gain > best and (free_at[other] <= step or total + gain > record + 1e-9):
-                fits = size < limit or taken >> other & 1 or rival[other] >= 0
-                move, best = (other, gain) if fits else (move, best)
+            rival = rivals[other]
+            if size < limit or taken >> other & 1 or rival >= 0:
+                after = quadratic + gains[other] + (gains[rival] if rival >= 0 else 0.0)
+                after += _lowest_plane(model, other, rival)
+                if after > total and (free_at[other] <= step or after > record + 1e-9):
+                    move, total = other, after
         if move < 0:
             continue
-        if rival[move] >= 0:
-            taken, size = _toggle(rival[move], taken, gains, interactions), size - 1
-        taken, total = _toggle(move, taken, gains, interactions), total + best
-        size, record = size + (1 if taken >> move & 1 else -1), max(record, total)
+        for toggled in (rivals[move], move):
+            if toggled >= 0:
+                quadratic += gains[toggled]
+                taken = _toggle(toggled, taken, model)
+                size += 1 if taken >> toggled & 1 else -1
+        record = max(record, total)
 
         # A tenure that keeps changing breaks cycles. Once, every node changes, to cross a valley.
         tenure = 2 + _scrambled(step) % (limit // 2 + 1)
@@ -269,53 +313,90 @@ def _tabu_search(
         for other in range(count):
             if nodes[other] == nodes[move]:
                 free_at[other] = until
-                rival[other] = move if taken >> move & 1 and other != move else -1
+                rivals[other] = move if taken >> move & 1 and other != move else -1
         group = _size_group(size)
         if size and total > set_gains[group]:
             sets[group], set_gains[group] = taken, total
 
 
 @kernel
+def _add_quadratic(nodes: Array, energies: Array, slopes: Array, model: Model) -> None:
+    """Add the quadratic that has the energy's gain for each move, and its slopes after each."""
+    gains, interactions, _, _ = model
+    slopes_here = np.empty(len(nodes))
+    for move in range(len(nodes)):
+        gain = np.float64(energies[1 + move]) - energies[0]
+        gains[move] += gain if np.isfinite(gain) else _PENALTY
+        # As a parabola has it. The gradient at the labels misleads where they lie on a kink.
+        slopes_here[move] = 2 * gain - slopes[1 + move, move]
+        for other in range(move):
+            bend = slopes[1 + move, other] - slopes_here[other]
+            bend += slopes[1 + other, move] - slopes_here[move]
+            if nodes[other] != nodes[move] and np.isfinite(bend):
+                interactions[move, other] += bend / 2
+                interactions[other, move] += bend / 2
+
+
+@kernel
+def _tangent_planes(count: int, energies: Array, slopes: Array) -> tuple[Array, Array]:
+    """The energy's distinct tangents, at the labels and after each move (Kelley 1960)."""
+    heights, columns, found = np.empty(count + 1), np.empty((count, count + 1)), 0
+    for point in range(count + 1):
+        height = np.float64(energies[point]) - energies[0]
+        height -= slopes[point, point - 1] if point else 0.0
+        is_new = np.isfinite(height + slopes[point].sum())
+        for earlier in range(found):
+            distance = 0.0
+            for move in range(count):
+                distance += abs(columns[move, earlier] - slopes[point, move])
+            is_new = is_new and distance > 0
+        if is_new:
+            heights[found] = height
+            for move in range(count):
+                columns[move, found] = slopes[point, move]
+            found += 1
+    return heights[:found].copy(), columns[:, :found].copy()
+
+
+@kernel
 def propose(
-    tables: Tables, labels: Array, moves: Array, energies: Array, slopes: Array
+    tables: Tables, labels: Array, moves: Array, energies: Array, slopes: Array, by_tangents: bool
 ) -> tuple[Array, Array]:
-    """The best labellings `[C, B, N]` under a quadratic model, and the gains it predicts.
+    """The best labellings `[C, B, N]` under a model of the energy, and the gains it predicts.
 
     `energies` `[1 + moves, B]` and `slopes` `[1 + moves, B, moves]` are the energy's at
-    `neighbours(labels, moves)`. Proposal i takes at most 2^i moves.
+    `neighbours(labels, moves)`. The model is a quadratic, or the least of the tangents at those
+    labellings. Proposal i takes at most 2^i moves.
     """
     (batch, nodes), groups = labels.shape, _size_group(moves.shape[1]) + 1
     proposals, predicted = np.empty((groups, batch, nodes), np.int64), np.zeros((groups, batch))
     for example in range(batch):
-        own, count = moves[example], 0
-        while count < len(own) and own[count, 0] >= 0:
+        listed, count = moves[example], 0
+        while count < len(listed) and listed[count, 0] >= 0:
             count += 1
+        moved = listed[:count, 0].copy()
         gains, interactions = np.empty(count), np.zeros((count, count))
-        slopes_here = np.empty(count)
         for move in range(count):
-            gain = np.float64(energies[1 + move, example]) - energies[0, example]
-            # As a parabola has it. The gradient at `labels` misleads where they lie on a kink.
-            slopes_here[move] = 2 * gain - slopes[1 + move, example, move]
-            gains[move] = gain if np.isfinite(gain) else _PENALTY
-            gains[move] += _move_gain(tables, example, labels[example], own[move, 0], own[move, 1])
+            gains[move] = _move_gain(tables, example, labels[example], moved[move], listed[move, 1])
             for other in range(move):
-                if own[other, 0] == own[move, 0]:  # They are never taken together.
-                    continue
-                bend = slopes[1 + move, example, other] - slopes_here[other]
-                bend += slopes[1 + other, example, move] - slopes_here[move]
-                joint = _interaction(tables, example, labels[example], own[move], own[other])
-                joint += bend / 2 if np.isfinite(bend) else 0.0
+                joint = _interaction(tables, example, labels[example], listed[move], listed[other])
                 interactions[move, other] = interactions[other, move] = joint
+        if by_tangents:
+            heights, columns = _tangent_planes(count, energies[:, example], slopes[:, example])
+            model = gains, interactions, heights, columns
+        else:
+            model = gains, interactions, np.empty(0), np.empty((count, 0))
+            _add_quadratic(moved, energies[:, example], slopes[:, example], model)
 
-        # The model is best near `labels`, so the small sets get searches of their own.
+        # A model is best near `labels`, so the small sets get searches of their own.
         sets, set_gains = np.zeros(groups, np.int64), np.full(groups, _PENALTY / 2)
         for limit in (min(2, count), min(4, count), count):
-            _tabu_search(own[:count, 0], gains, interactions, limit, sets, set_gains)
+            _tabu_search(moved, model, limit, sets, set_gains)
         for group in range(groups):
             for node in range(nodes):
                 proposals[group, example, node] = labels[example, node]
             for move in range(count):
                 if sets[group] >> move & 1:
-                    proposals[group, example, own[move, 0]] = own[move, 1]
+                    proposals[group, example, moved[move]] = listed[move, 1]
                     predicted[group, example] = set_gains[group]
     return proposals, predicted

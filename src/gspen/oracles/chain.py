@@ -91,7 +91,8 @@ class _Gradient(torch.autograd.Function):
     def forward(ctx: Any, emissions: Tensor, *others: Any) -> Tensor:
         out, *ctx.computed = others[-1]
         ctx.shape = emissions.shape
-        ctx.save_for_backward(emissions, *others[:-1])
+        inputs = emissions, *others[:-1]
+        ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in inputs))
         return torch.from_numpy(out)
 
     @staticmethod

@@ -82,10 +82,10 @@ class Polytope:
         return self.blank_nodes(zeros.scatter_(-1, labels[..., None], 1.0))
 
     def products(self, unary: Tensor) -> Tensor:
-        """The edge beliefs `[B, E, K, K]` of independent nodes, such as a labelling's."""
-        check_table_size(len(unary), self.graph.num_edges, unary.shape[2])
+        """The edge beliefs `[..., B, E, K, K]` of independent nodes, such as a labelling's."""
+        check_table_size(unary.shape[:-2].numel(), self.graph.num_edges, unary.shape[-1])
         first, second = self.graph.edges.to(unary.device).unbind(1)
-        return self.blank_edges(unary[:, first, :, None] * unary[:, second, None, :])
+        return self.blank_edges(unary[..., first, :, None] * unary[..., second, None, :])
 
     def terms(self, tables: tuple[Tensor, Tensor | None], labels: Tensor) -> tuple[Tensor, Tensor]:
         """What each node `[B, N]` and each edge `[B, E]` scores under a labelling."""

@@ -57,7 +57,8 @@ def frank_wolfe(
     mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(vertex, reach)
     height, pull = energy.with_gradient(mixture.beliefs)
     active, iterations = reach > 0, torch.zeros_like(reach, dtype=torch.long)
-    vertices, gap = [vertex.labels], torch.zeros_like(reach)
+    compact = torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32
+    vertices, gap = [vertex.labels.to(compact)], torch.zeros_like(reach)
 
     def slope(pull: Scores) -> Tensor:
         """Of F on the way from the mixture to the vertex, where ∇T is `pull`."""
@@ -65,7 +66,7 @@ def frank_wolfe(
 
     for step in range(1, stopping.most + 2):
         vertex = oracle.best(scores + pull, vertex.progress and vertex.progress.messages)
-        vertices.append(choose(active, vertex.labels, vertices[-1]))
+        vertices.append(choose(active, vertex.labels.to(compact), vertices[-1]))
         reached = linear + pull.dot(mixture.beliefs)
         gap = choose(active, (vertex.bound - reached).clamp_min(0), gap)
         # With cycles the bound may stay above every vertex that the oracle can find.

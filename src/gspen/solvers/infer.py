@@ -72,14 +72,12 @@ class Result:
             return self.value
         self._check_unchanged("score")
         objective = self._objective
-        scores, polytope, energy = objective.scores, objective.polytope, objective.energy
-        if energy is not None and energy.has_changed():
-            raise RuntimeError("the energy's parameters changed after inference; read .score first")
         with torch.set_grad_enabled(self._with_gradients):
-            score = polytope.score(scores, self._labels)
-            if energy is None:
+            score = objective.polytope.score(objective.scores, self._labels)
+            if objective.energy is None or len(score) == 0:
                 return score
-            return score + energy(polytope.vertex(self._labels, scores.unary))
+            with objective.energy.keeping_statistics():
+                return score + objective.energy.of_labellings(self._labels[None])[0]
 
     @property
     def _value_is_score(self) -> bool:
@@ -204,8 +202,8 @@ def infer_with(
             borrowed = scores.pairwise
         scores = scores.map(lambda table: table if table is borrowed else table.clone())
     result = Result(Objective.of(scores, polytope, settings, energy, context), borrowed)
-    if settings.temperature == 0 and energy is not None:
-        _ = result.labels  # The search calls the energy, which an optimiser may be about to change.
+    if energy is not None:
+        _ = result.score  # Later, whatever the energy reads may have changed.
     return result
 
 

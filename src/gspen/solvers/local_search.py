@@ -1,19 +1,22 @@
 """The best labelling that can be found under an energy, at τ = 0.
 
 The solver's beliefs are a mixture of labellings, and the best labelling under its final gradient
-can be arbitrarily bad. The search starts from the best of the solver's vertices and of roundings
-of the beliefs, and repeats three steps until an example stops improving:
+can be arbitrarily bad. The search starts from the best of the solver's vertices, of roundings of
+the beliefs, and of the labellings with one state throughout. It repeats three steps until an
+example stops improving:
 
 1. Evaluate the energy and its gradient after each single move, which gives one node another state.
 2. Fit a quadratic model of the score over sets of moves, and maximise it by tabu search. The model
    is exact for the node and edge scores, for single moves, and for an energy that is quadratic.
 3. Score the model's proposals with the energy itself, and keep the best.
 
-An energy that the model does not fit may have peaks far away, such as the patterns that it has
-learned. So the first round also climbs from labellings that are scattered over the whole space.
+Where that model does not fit, the energy may have a kink nearby, as a budget has. So a second model
+takes the least of its tangents, which is exact for such an energy. It may also have peaks far away,
+such as the patterns that it has learned. So the first round climbs from scattered labellings too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,43 +34,36 @@ MAX_MOVES = 32
 MAX_ROUNDS = 10
 RESTARTS = 32
 _STEPS_PER_RESTART = 2
-_MAX_STACKED_ENTRIES = 1 << 20  # of the beliefs that one call of the energy gets
+_MAX_STACKED_ENTRIES = 1 << 21  # that one call of the energy may need
 
 
 @torch.no_grad()
 def best_labelling(objective: Objective, solution: Solution) -> Tensor:
     """Return labels `[B, N]` that score no less than any of the solution's vertices."""
+    assert objective.energy is not None
     unary = objective.scores.unary
-    batch, nodes, states = unary.shape
     vertices = solution.vertices or (objective.oracle.best(solution.gradient).labels,)
-    if batch == 0 or states == 1:
-        return vertices[-1]
-    search = _Search(objective, solution)
-    starts = np.concatenate([array(torch.stack(vertices)), kernels.roundings(search.beliefs)])
-    labels, score = _best_of(starts, search.scores(starts))
-
-    active = np.isfinite(score)
-    for round_number in range(MAX_ROUNDS):
-        proposals, predicted, tolerance = search.propose(labels, score, active)
-        scores = search.scores(proposals)
-        fits = np.isclose(scores, predicted, rtol=0, atol=search.num_moves * tolerance).all(0)
-        if round_number == 0 and not fits.all():
-            restarts = search.restarts()
-            proposals = np.concatenate([proposals, restarts])
-            scores = np.concatenate([scores, np.where(fits, -np.inf, search.scores(restarts))])
-
-        new_labels, new_score = _best_of(proposals, scores)
-        improved = active & (new_score > score + tolerance)
-        labels[improved], score[improved] = new_labels[improved], new_score[improved]
-        # A model that fits, and holds every move, would be the same in the next round.
-        active = improved & ~(fits & (search.num_moves == nodes * (states - 1)))
-        if not active.any():
-            break
+    if len(unary) == 0 or unary.shape[2] == 1:
+        return vertices[-1].long()
+    with objective.energy.keeping_statistics():
+        labels = _Search(objective, solution).run(vertices)
     return torch.from_numpy(labels).to(unary.device)
 
 
-def _best_of(labellings: Array, scores: Array) -> tuple[Array, Array]:
-    return labellings[scores.argmax(0), np.arange(scores.shape[1])], scores.max(0)
+class _Best(NamedTuple):
+    """A labelling for each example, and its score."""
+
+    labels: Array
+    score: Array
+
+    @classmethod
+    def of(cls, labellings: Array, scores: Array) -> "_Best":
+        return cls(labellings[scores.argmax(0), np.arange(scores.shape[1])], scores.max(0))
+
+    def or_better(self, other: "_Best", allowed: Array | bool = True) -> "_Best":
+        better = allowed & (other.score > self.score)
+        labels = np.where(better[:, None], other.labels, self.labels)
+        return _Best(labels, np.where(better, other.score, self.score))
 
 
 class _Search:
@@ -82,28 +78,75 @@ class _Search:
         self.gradient = _tables(polytope, solution.gradient)
         self.beliefs = array(solution.beliefs.unary)
         self.num_moves = min(MAX_MOVES, nodes * (states - 1))
+        self.has_every_move = self.num_moves == nodes * (states - 1)
         self.rounding_error = 8 * torch.finfo(unary.dtype).eps
         edge_entries = polytope.graph.num_edges * states**2 if self.energy.reads_edges else 0
-        self.per_call = max(1, _MAX_STACKED_ENTRIES // (batch * (nodes * states + edge_entries)))
+        entries = nodes * states + nodes**2 + edge_entries  # It may compare all pairs of nodes.
+        self.per_call = max(1, _MAX_STACKED_ENTRIES // (batch * entries))
+
+    def run(self, vertices: Sequence[Tensor]) -> Array:
+        best = self.start(vertices)
+        active = np.isfinite(best.score)
+        for round_number in range(MAX_ROUNDS):
+            moves = kernels.choose_moves(self.gradient, self.beliefs, best.labels, self.num_moves)
+            moves[~active] = -1
+            energies, slopes = self.around(best.labels, moves)
+            size = np.where(active, np.abs(energies[0]) + np.abs(best.score) + 1, 0)
+            tolerance = self.rounding_error * size
+            to_beat = best._replace(score=best.score + tolerance)
+
+            proposals, gains = self.propose(best, moves, energies, slopes, by_tangents=False)
+            scores = self.scores(proposals)
+            found = to_beat.or_better(_Best.of(proposals, scores), active)
+            error = self.num_moves * tolerance
+            fits = np.isclose(scores, best.score + gains, rtol=0, atol=error).all(0)
+            if (misfit := active & ~fits).any():
+                moves[~misfit] = -1
+                proposals, _ = self.propose(best, moves, energies, slopes, by_tangents=True)
+                found = found.or_better(self.best_of(proposals), misfit)
+                if round_number == 0:
+                    found = found.or_better(self.best_of(self.restarts()), misfit)
+
+            improved = found.score > to_beat.score
+            best = best.or_better(found, improved)
+            # A model that fits, and holds every move, would be the same in the next round.
+            active = improved & ~(fits & self.has_every_move)
+            if not active.any():
+                break
+        return best.labels
+
+    def start(self, vertices: Sequence[Tensor]) -> _Best:
+        others = [kernels.roundings(self.beliefs), kernels.constant(self.tables, RESTARTS)]
+        met = array(torch.stack(tuple(vertices)))
+        return self.best_of(np.concatenate([met, *others], dtype=met.dtype, casting="unsafe"))
+
+    def best_of(self, labellings: Array) -> _Best:
+        best = None
+        for start in range(0, len(labellings), self.per_call):
+            part = labellings[start : start + self.per_call].astype(np.int64, copy=False)
+            found = _Best.of(part, self.scores(part))
+            best = found if best is None else best.or_better(found)
+        assert best is not None
+        return best
 
     def scores(self, labellings: Array) -> Array:
         """⟨θ, y⟩ + T(y), `[C, B]`. It is -inf where y is illegal, or its energy is not finite."""
         energies = [array(self.energy.of_labellings(part)) for _, part in self._parts(labellings)]
         return kernels.add_table_scores(self.tables, labellings, np.concatenate(energies))
 
-    def propose(self, labels: Array, score: Array, active: Array) -> tuple[Array, Array, Array]:
-        """Return the model's best labellings, their scores under it, and the rounding error."""
-        moves = kernels.choose_moves(self.gradient, self.beliefs, labels, self.num_moves)
-        moves[~active] = -1
-        value_parts, slope_parts = [], []
+    def around(self, labels: Array, moves: Array) -> tuple[Array, Array]:
+        """Return the energy at `labels` and after each move, and its slopes along every move."""
+        energies, slopes = [], []
         for _, part in self._parts(kernels.neighbours(labels, moves)):
             values, gradients = self.energy.of_labellings_with_gradient(part)
-            value_parts.append(array(values))
-            slope_parts.append(kernels.slopes_along(array(gradients), labels, moves))
-        energies, slopes = np.concatenate(value_parts), np.concatenate(slope_parts)
-        proposals, gains = kernels.propose(self.tables, labels, moves, energies, slopes)
-        size = np.where(active, np.abs(energies[0]) + np.abs(score) + 1, 0)
-        return proposals, score + gains, self.rounding_error * size
+            energies.append(array(values))
+            slopes.append(kernels.slopes_along(array(gradients), labels, moves))
+        return np.concatenate(energies), np.concatenate(slopes)
+
+    def propose(
+        self, best: _Best, moves: Array, energies: Array, slopes: Array, *, by_tangents: bool
+    ) -> tuple[Array, Array]:
+        return kernels.propose(self.tables, best.labels, moves, energies, slopes, by_tangents)
 
     def restarts(self) -> Array:
         """Return scattered labellings, each moved up the energy's gradient."""

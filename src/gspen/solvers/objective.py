@@ -1,9 +1,11 @@
 """What a solver maximises, and what it returns."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +51,7 @@ class BoundEnergy:
         if self._mask is None:
             self._mask = torch.ones(batch, nodes, dtype=torch.bool, device=scores.unary.device)
         self._linearisers: dict[bool, Callable[[View], tuple[Tensor, Scores]]] = {}
-        self._versions = _parameter_versions(energy)
-        self._vectorises = True
+        self._takes_any_batch = context is None or isinstance(context, Tensor)
         self.reads_edges = False
         """Whether the energy has read edge beliefs, so that oracles had better build them."""
 
@@ -72,7 +73,7 @@ class BoundEnergy:
     def of_labellings(self, labellings: Tensor) -> Tensor:
         """T `[C, B]` at C labellings of each example, `[C, B, N]`. It may not be finite."""
         values = self._stacked(self._one_hot(labellings), self._view_of_scores())
-        return values.view(labellings.shape[:2])
+        return self._blank_empty(values.view(labellings.shape[:2]))
 
     def of_labellings_with_gradient(self, labellings: Tensor) -> tuple[Tensor, Tensor]:
         """Likewise, with ∇T `[C, B, N, K]`. An edge's beliefs are the product of its nodes'."""
@@ -81,9 +82,18 @@ class BoundEnergy:
         shape = labellings.shape[:2]
         return values.view(shape), gradient.unary.unflatten(0, shape)
 
-    def has_changed(self) -> bool:
-        """Whether a module's parameters have been changed in place since it was bound."""
-        return _parameter_versions(self._energy) != self._versions
+    @contextmanager
+    def keeping_statistics(self) -> Iterator[None]:
+        """Within the block, a batch norm uses its running statistics, and does not update them."""
+        modules = self._energy.modules() if isinstance(self._energy, nn.Module) else ()
+        norms = [m for m in modules if m.training and getattr(m, "track_running_stats", False)]
+        for norm in norms:
+            norm.eval()
+        try:
+            yield
+        finally:
+            for norm in norms:
+                norm.train()
 
     def within(self, polytope: Polytope) -> "BoundEnergy":
         """The same energy, of the same scores, over a part of its polytope."""
@@ -96,19 +106,29 @@ class BoundEnergy:
         return View(unary, lambda: unary, self._mask)
 
     def _stacked(self, beliefs: View, scores: View) -> Tensor:
-        """The energy, which may close over tensors with a row per example, gets batches of B."""
-
-        def of_batch(unary: Tensor) -> Tensor:
-            batch = View(unary, lambda: self._polytope.products(unary), scores.mask)
-            return evaluate(self._energy, batch, scores)
-
+        """The energy of C·B beliefs, in one call if it takes batches of any size."""
         batches = beliefs.unary.unflatten(0, (-1, len(scores.unary)))
-        if self._vectorises and len(batches) > 1:
+        if self._takes_any_batch and len(batches) > 1:
             try:
-                return torch.vmap(of_batch)(batches).flatten()
-            except Exception:  # Such as branching on a value. A real fault is raised again below.
-                self._vectorises = False
-        return torch.cat([of_batch(unary) for unary in batches])
+                return self._in_one_call(batches, scores)
+            except Exception:  # It may close over a row per example. A real fault recurs below.
+                self._takes_any_batch = False
+        return torch.cat([self._in_one_call(batch[None], scores) for batch in batches])
+
+    def _in_one_call(self, batches: Tensor, scores: View) -> Tensor:
+        def tiled(table: Any) -> Any:
+            if len(batches) == 1 or table is None:
+                return table
+            return table.expand(len(batches), *table.shape).flatten(0, 1)
+
+        mask = tiled(scores.mask)
+        beliefs = View(
+            batches.flatten(0, 1), lambda: self._polytope.products(batches).flatten(0, 1), mask
+        )
+        view = View(
+            tiled(scores.unary), lambda: tiled(scores.pairwise), mask, tiled(scores.context)
+        )
+        return evaluate(self._energy, beliefs, view)
 
     def _view(self, beliefs: Beliefs) -> View:
         assert self._mask is not None
@@ -129,18 +149,17 @@ class BoundEnergy:
             self._context,
         )
 
+    def _blank_empty(self, value: Tensor) -> Tensor:
+        """An example that is wholly masked has no energy."""
+        mask = self._polytope.mask
+        return value if mask is None else torch.where(mask.any(1), value, 0)
+
     def _checked(self, value: Tensor) -> Tensor:
-        if self._polytope.mask is not None:
-            value = torch.where(self._polytope.mask.any(1), value, 0)
+        value = self._blank_empty(value)
         if not math.isfinite(value.detach().sum()) and (invalid := ~value.isfinite()).any():
             (example,) = first_index(invalid)
             raise InputError(f"the energy is {value[example].item()} for example {example}")
         return value
-
-
-def _parameter_versions(energy: Energy) -> list[int]:
-    parameters = energy.parameters() if isinstance(energy, nn.Module) else ()
-    return [parameter._version for parameter in parameters if not parameter.is_inference()]
 
 
 def _blank(table: Tensor, usable: Tensor | None) -> Tensor:
