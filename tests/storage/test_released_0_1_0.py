@@ -64,9 +64,6 @@ def assert_as_released(estimator, record):
 @pytest.mark.parametrize("path", ESTIMATORS, ids=lambda path: path.name)
 def test_an_estimator_opens_whole_and_can_be_stored_again(path, tmp_path):
     estimator, record = opened(path), recorded(path)
-    if "predictions_need" in record:
-        assert estimator.classes_.tolist() == record["observed"]["fitted"]["classes_"]
-        pytest.importorskip(record["predictions_need"])
     assert_as_released(estimator, record)
     assert clone(estimator).get_params().keys() == estimator.get_params().keys()
 
