@@ -80,7 +80,7 @@ class BoundEnergy:
         linearised = linearise(self._stacked, self._view_of_scores())
         values, gradient = linearised(self._one_hot(labellings))
         shape = labellings.shape[:2]
-        return values.view(shape), gradient.unary.unflatten(0, shape)
+        return self._blank_empty(values.view(shape)), gradient.unary.unflatten(0, shape)
 
     @contextmanager
     def keeping_statistics(self) -> Iterator[None]:
