@@ -17,7 +17,7 @@ from workloads import together
 
 import gspen
 from gspen.solvers.infer import Result
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 
@@ -97,7 +97,7 @@ def best_scores(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Cal
 
 def solve(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Callable) -> Result:
     """All of a call but the search, which runs when `labels` or `score` is read."""
-    return Result(Objective.of(*admit(graph, unary, pairwise), Settings(temperature=0), energy))
+    return Result(Objective.of(*check_inputs(graph, unary, pairwise), Settings(temperature=0), energy))
 
 
 def main() -> None:

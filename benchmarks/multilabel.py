@@ -25,7 +25,7 @@ from sklearn.utils import _safe_indexing
 
 import gspen
 from gspen.experiments.study import Figures, Study, percent
-from gspen.metrics import METRICS, label_set_metrics
+from gspen.rows.metrics import METRICS, label_set_metrics
 from gspen.scorers import ensemble
 from gspen.tables import table
 

@@ -37,7 +37,7 @@ def test_too_large_a_graph_is_refused_with_the_limit(build, message):
 
 
 def test_an_endless_iterator_of_edges_is_refused(monkeypatch):
-    monkeypatch.setattr(graph, "MOST_EDGES", 100)
+    monkeypatch.setattr(graph, "MAX_EDGES", 100)
     with pytest.raises(InputError, match="the limit is 100"):
         Graph(3, itertools.repeat((0, 1)))
 
@@ -54,7 +54,7 @@ def test_expanded_tables_are_refused_before_they_are_copied():
 
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_shared_table_is_refused_only_once_edge_beliefs_are_read(monkeypatch, temperature):
-    monkeypatch.setattr("gspen.regions.MOST_TABLE_ENTRIES", 2 * 4 * 3 * 3 - 1)
+    monkeypatch.setattr("gspen.regions.MAX_TABLE_ENTRIES", 2 * 4 * 3 * 3 - 1)
     result = infer(Graph.chain(5), torch.zeros(2, 5, 3), torch.eye(3), temperature=temperature)
     assert result.labels.shape == (2, 5)
     with pytest.raises(InputError, match="would have 72 entries; the limit is 71"):

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, hamming_loss
 
 from gspen.errors import InputError
-from gspen.metrics import METRICS, label_set_metrics, label_set_score, sequence_metrics
+from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score, sequence_metrics
 
 NAN = np.nan
 

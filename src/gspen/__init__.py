@@ -12,12 +12,15 @@ from gspen import forks  # noqa: F401 (it must see whether torch was imported be
 if TYPE_CHECKING:
     from gspen import energies
     from gspen.documents import Document
-    from gspen.estimators.public import MultiLabelClassifier, SequenceTagger, load
+    from gspen.errors import InputError
     from gspen.formats import read
     from gspen.graph import Graph
     from gspen.layers.crf import CRF
     from gspen.layers.gspen import GSPEN
+    from gspen.rows.estimator import MultiLabelClassifier
+    from gspen.sequence.estimator import SequenceTagger
     from gspen.solvers.infer import infer
+    from gspen.tasks import load
     from gspen.training.recipes import Recipe, Stage
 
 __version__ = "0.1.0"
@@ -27,6 +30,7 @@ __all__ = [
     "GSPEN",
     "Document",
     "Graph",
+    "InputError",
     "MultiLabelClassifier",
     "Recipe",
     "SequenceTagger",
@@ -42,12 +46,13 @@ _HOMES = {
     "GSPEN": "layers.gspen",
     "Document": "documents",
     "Graph": "graph",
-    "MultiLabelClassifier": "estimators.public",
+    "InputError": "errors",
+    "MultiLabelClassifier": "rows.estimator",
     "Recipe": "training.recipes",
-    "SequenceTagger": "estimators.public",
+    "SequenceTagger": "sequence.estimator",
     "Stage": "training.recipes",
     "infer": "solvers.infer",
-    "load": "estimators.public",
+    "load": "tasks",
     "read": "formats",
 }
 

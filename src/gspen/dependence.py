@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import xlogy
 
 from gspen.errors import InputError
-from gspen.limits import MOST_COMPARED_LABELS, MOST_PAIR_COUNTS
+from gspen.limits import MAX_COMPARED_LABELS, MAX_PAIR_COUNTS
 
 _UNKNOWN = -100
 
@@ -44,15 +44,15 @@ def strongest(information: NDArray[np.float64], count: int) -> NDArray[np.int64]
 
 
 def _check_size(examples: int, labels: int, *, states: int) -> None:
-    if labels * states > (most := math.isqrt(MOST_PAIR_COUNTS)):
+    if labels * states > (most := math.isqrt(MAX_PAIR_COUNTS)):
         found = f"{labels:,} labels" + f" of {states:,} states" * (states > 1)
         raise InputError(
             f"{found} are too many to compare; the limit on labels × states is {most:,}"
         )
-    if examples * labels > MOST_COMPARED_LABELS:
+    if examples * labels > MAX_COMPARED_LABELS:
         raise InputError(
             f"{examples:,} examples of {labels:,} labels are too many to compare; the limit on "
-            f"their product is {MOST_COMPARED_LABELS:,}, so take a sample"
+            f"their product is {MAX_COMPARED_LABELS:,}, so take a sample"
         )
 
 

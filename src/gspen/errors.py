@@ -1,12 +1,25 @@
 """The error for bad input, and the checks on settings that every public door shares."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 
 
 class InputError(ValueError):
-    """The caller's data, file or settings are at fault. The message names the place and cause."""
+    """Your data, file or settings are at fault. The message names the place and the cause.
+
+    It is a `ValueError`. The command line prints its message, and exits with 2.
+
+    Examples:
+        >>> import gspen
+        >>> try:
+        ...     gspen.Graph(2, [(0, 0)])
+        ... except gspen.InputError as error:
+        ...     print(type(error).__name__)
+        InputError
+    """
 
 
 class InputTypeError(InputError, TypeError):
@@ -17,7 +30,7 @@ class DivergenceError(InputError):
     """Training has made the parameters or the scores too large to go on."""
 
 
-class TeamError(RuntimeError):
+class WorkerError(RuntimeError):
     """One of several processes that train together cannot reach the others."""
 
 
@@ -35,3 +48,11 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 def check_non_negative(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a finite number, at least 0; got {value!r}")
+
+
+def warn(message: str) -> None:
+    """Give a warning, which points at the first line outside gspen."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("gspen."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from gspen import dependence
 from gspen.errors import InputError, check_count
-from gspen.limits import MOST_EDGES, MOST_NODES
+from gspen.limits import MAX_EDGES, MAX_NODES
 
-_MOST_DRAWN = 144
+_MAX_DRAWN = 144
 
 
 class Graph:
@@ -161,8 +161,8 @@ class Graph:
     def _repr_html_(self) -> str:
         from gspen.drawing import element, graph_svg
 
-        count, edges = min(self.num_nodes, _MOST_DRAWN), self.edges.numpy()
-        among = edges[(edges < count).all(1)][: 10 * _MOST_DRAWN]
+        count, edges = min(self.num_nodes, _MAX_DRAWN), self.edges.numpy()
+        among = edges[(edges < count).all(1)][: 10 * _MAX_DRAWN]
         whole = count == self.num_nodes and len(among) == len(edges)
         cut = (
             "" if whole else f" Drawn: the first {count} nodes, and {len(among):,} of their edges."
@@ -179,14 +179,14 @@ def _numpy(values: Any) -> Any:
 
 
 def _check_size(nodes: int, edges: int) -> None:
-    for name, count, most in (("nodes", nodes, MOST_NODES), ("edges", edges, MOST_EDGES)):
+    for name, count, most in (("nodes", nodes, MAX_NODES), ("edges", edges, MAX_EDGES)):
         if count > most:
             raise InputError(f"the graph would have {count:,} {name}; the limit is {most:,}")
 
 
 def _as_array(edges: Any) -> NDArray[Any]:
     if not isinstance(edges, Sized):
-        edges = list(islice(edges, MOST_EDGES + 1))  # An iterator may never end.
+        edges = list(islice(edges, MAX_EDGES + 1))  # An iterator may never end.
     _check_size(0, len(edges))
     edges = _numpy(edges)
     return np.array(edges if isinstance(edges, np.ndarray) else list(edges))

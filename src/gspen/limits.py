@@ -1,11 +1,11 @@
 """Limits far above real use. Past them, input is refused before memory is taken for it."""
 
-MOST_NODES = 50_000_000
-MOST_EDGES = 50_000_000  # A complete graph of 10,000 nodes has just fewer.
-MOST_TABLE_ENTRIES = 1 << 32  # examples × edges × states², which is 16 GiB of float32
-MOST_PAIR_COUNTS = 1 << 29  # (labels × states)², when every pair of labels is compared
-MOST_COMPARED_LABELS = 1 << 32  # examples × labels, which are then held densely
+MAX_NODES = 50_000_000
+MAX_EDGES = 50_000_000  # A complete graph of 10,000 nodes has just fewer.
+MAX_TABLE_ENTRIES = 1 << 32  # examples × edges × states², which is 16 GiB of float32
+MAX_PAIR_COUNTS = 1 << 29  # (labels × states)², when every pair of labels is compared
+MAX_COMPARED_LABELS = 1 << 32  # examples × labels, which are then held densely
 
-MOST_SAVED_STAGES = 1000
-MOST_SAVED_STEPS = 1_000_000  # Of a model file's solver, if it cannot stop early.
-MOST_SAVED_NEIGHBOURS = 1 << 20  # The default recipe remembers at most 10,000 rows.
+MAX_SAVED_STAGES = 1000
+MAX_SAVED_STEPS = 1_000_000  # Of a model file's solver, if it cannot stop early.
+MAX_SAVED_NEIGHBOURS = 1 << 20  # The default recipe remembers at most 10,000 rows.

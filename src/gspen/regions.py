@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gspen.errors import InputError
-from gspen.limits import MOST_TABLE_ENTRIES
+from gspen.limits import MAX_TABLE_ENTRIES
 
 UNKNOWN = -100
 """The label of a node whose true state is not known."""
@@ -137,10 +137,10 @@ def choose(keep: Tensor, kept: Tensor, other: Tensor) -> Tensor:
 
 def check_table_size(examples: int, edges: int, states: int) -> None:
     """Call this before a table is built for each edge of each example."""
-    if (entries := examples * edges * states**2) > MOST_TABLE_ENTRIES:
+    if (entries := examples * edges * states**2) > MAX_TABLE_ENTRIES:
         raise InputError(
             f"tables for {examples:,} examples of {edges:,} edges and {states:,} states would have "
-            f"{entries:,} entries; the limit is {MOST_TABLE_ENTRIES:,}, so use smaller batches"
+            f"{entries:,} entries; the limit is {MAX_TABLE_ENTRIES:,}, so use smaller batches"
         )
 
 

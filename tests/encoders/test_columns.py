@@ -11,7 +11,7 @@ from gspen.cli.app import app
 from gspen.cli.label_sets import read_labelled
 from gspen.encoders.columns import Columns, column_kinds
 from gspen.errors import InputError
-from gspen.training.cookbook import LABEL_SET_RECIPES
+from gspen.rows.recipes import LABEL_SET_RECIPES
 from tests.toys import recipe, signs
 
 LABELS = ["a", "b", "c", "d"]

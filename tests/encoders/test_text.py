@@ -148,7 +148,7 @@ def test_texts_without_spaces_are_alike_if_they_share_a_word(texts):
 
 
 def test_the_vocabulary_keeps_only_the_commonest_terms(monkeypatch):
-    monkeypatch.setattr(text_tfidf, "_MOST_TERMS", 2)
+    monkeypatch.setattr(text_tfidf, "_MAX_TERMS", 2)
     encoder, matrix = fit_text_encoder(["x y z", "z b y", "z"], None, "cpu")
     assert (list(encoder.words), matrix.shape) == (["y", "z"], (3, 4))
 

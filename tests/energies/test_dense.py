@@ -88,7 +88,7 @@ def test_a_subclass_or_hook_that_changes_the_value_changes_the_gradient():
 @both_kinds
 def test_the_arguments_rebuild_the_energy(kind, options):
     energy = randomised(kind(5, **options))
-    rebuilt = kind(**energy._arguments()).double()
+    rebuilt = kind(**energy.arguments()).double()
     rebuilt.load_state_dict(energy.state_dict())
     views = view(options["num_states"], 0), view(options["num_states"], 1)
     assert_close(rebuilt(*views), energy(*views), 0)

@@ -13,7 +13,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Expected, limits, read_for_model, read_rules, stream_for_model, text
+from gspen.formats import Schema, limits, read_for_model, read_rules, stream_for_model, text
 from gspen.formats.tokens import open_for_tagging
 
 ROUNDS = int(os.environ.get("GSPEN_FUZZ_ROUNDS", "60"))
@@ -54,10 +54,10 @@ PIECES = [
     *("²".encode(), "٣".encode(), "\u2028".encode(), b"sep=", b"labels", b"true"),
 ]
 MODELS = [
-    Expected(["x", "d", "t"], 3, ["0", "1"], kinds=["number", "date", "text"]),
-    Expected(["x"], 1, ["0", "1"], usual=np.zeros(1)),
-    Expected(None, 3, ["0", "1"], labels_named=False),
-    Expected(None, None, ["0", "1"]),
+    Schema(["x", "d", "t"], 3, ["0", "1"], kinds=["number", "date", "text"]),
+    Schema(["x"], 1, ["0", "1"], usual=np.zeros(1)),
+    Schema(None, 3, ["0", "1"], labels_named=False),
+    Schema(None, None, ["0", "1"]),
 ]
 
 
@@ -113,7 +113,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch, name):
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.xlsx", "a.npz", "a.parquet"])
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(limits, "FREELY_UNPACKED", 2**16)
-    monkeypatch.setattr(limits, "MOST_EXPANSION", 10)
+    monkeypatch.setattr(limits, "MAX_EXPANSION", 10)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"\n" * 2**21))
     pd.DataFrame({"x": np.zeros(2**17)}).to_parquet(tmp_path / "a.parquet")
     np.savez_compressed(tmp_path / "a.npz", features=np.zeros(2**17))

@@ -9,7 +9,7 @@ from torch.autograd.functional import hessian
 import gspen
 from gspen.energies import MLP
 from gspen.oracles import Oracle
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from tests.enumeration import exact
 from tests.problems import HOUSE, TREE, assert_close, noise_like, random_case, randomised
 
@@ -97,7 +97,7 @@ def test_they_pass_through_a_solvers_steps_on_a_forest():
 
 
 def in_plain_torch(case):
-    scores, polytope = admit(case.graph, *case.scores)
+    scores, polytope = check_inputs(case.graph, *case.scores)
     return Oracle(polytope, compiled=False).marginals(scores, 1.0)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from gspen import Graph
 from gspen.oracles import Oracle
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from tests import enumeration
 from tests.enumeration import Answer
 from tests.oracles import references
@@ -33,7 +33,7 @@ class Subject:
         return f"{self.name}-{'compiled' if self.compiled else 'torch'}"
 
     def __call__(self, case):
-        scores, polytope = admit(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+        scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
         oracle = Oracle(polytope, self.entropy, compiled=self.compiled, method=self.method)
         if self.temperature:
             return Answer(*oracle.marginals(scores, self.temperature, edges=True)[:3])

@@ -12,7 +12,7 @@ from gspen.kernels import forest
 from gspen.kernels.vector import LANES
 from gspen.oracles import Limits, Oracle
 from gspen.oracles import threads as spreading
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from tests import enumeration
 from tests.enumeration import Answer
 from tests.oracles import references
@@ -274,7 +274,7 @@ def test_two_threads_agree_with_one(subject, states, sharing, monkeypatch):
 @pytest.mark.parametrize("sharing", ["BEKK", "KK"])
 def test_conditionals_too_many_to_keep_are_recomputed(sharing):
     nodes, states = 70, 129
-    assert nodes * states**2 > forest._MOST_KEPT
+    assert nodes * states**2 > forest._MAX_KEPT
     case = random_case(
         random_forest(nodes, 0), states, batch=2, sharing=sharing, masks=True, forbid=True
     )
@@ -320,7 +320,7 @@ def test_a_shared_gradient_stays_accurate_over_many_edges(states, batch, nodes):
 @pytest.mark.parametrize("compiled", [True, False])
 @both_layouts
 def test_ties_go_to_the_lowest_state(compiled, states):
-    scores, polytope = admit(TREE, torch.zeros(2, 5, states), None)
+    scores, polytope = check_inputs(TREE, torch.zeros(2, 5, states), None)
     assert not Oracle(polytope, compiled=compiled).best(scores).labels.any()
 
 
@@ -328,7 +328,7 @@ def test_ties_go_to_the_lowest_state(compiled, states):
 @both_layouts
 def test_sweeps_stop_at_the_limit_and_resume_from_their_messages(compiled, states):
     case = random_case(states=states)
-    scores, polytope = admit(case.graph, case.unary, case.pairwise)
+    scores, polytope = check_inputs(case.graph, case.unary, case.pairwise)
     oracle = Oracle(polytope, "regions", compiled=compiled)
     early = replace(oracle, limits=Limits(max_iter=2)).marginals(scores, 1.0)
     whole = oracle.marginals(scores, 1.0)

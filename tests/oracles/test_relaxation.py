@@ -9,7 +9,7 @@ import torch
 from gspen import Graph
 from gspen.errors import InputError
 from gspen.oracles import Limits, Oracle, programs
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from tests import enumeration
 from tests.oracles.references import linear_optimum
 from tests.problems import SHARINGS, Case, assert_close, noise_like, random_case, ring
@@ -21,7 +21,7 @@ SIZES = {2: 8, 3: 5, 17: 3}
 
 
 def best(case, messages=None, **options):
-    scores, polytope = admit(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+    scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
     return Oracle(polytope, **options).best(scores, messages)
 
 
@@ -98,7 +98,7 @@ def test_a_penalty_that_cannot_be_avoided_is_paid_by_that_example_alone(compiled
     case.unary[1, 0, 0] = case.unary[1, 1, 1] = case.unary[2, 0, 0] = -2e7
 
     def value(case):
-        scores, polytope = admit(case.graph, case.unary, case.pairwise)
+        scores, polytope = check_inputs(case.graph, case.unary, case.pairwise)
         oracle = Oracle(polytope, compiled=compiled)
         return (oracle.marginals(scores, 1.0) if temperature else oracle.best(scores)).value
 

@@ -12,7 +12,7 @@ from scipy import optimize
 from gspen import Graph
 from gspen.oracles import Limits, Oracle
 from gspen.oracles.topology import topology
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from tests import enumeration
 from tests.oracles import references
 from tests.problems import (
@@ -29,7 +29,7 @@ from tests.problems import (
 
 
 def marginals(case, entropy, **options):
-    scores, polytope = admit(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+    scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
     return Oracle(polytope, entropy, **options).marginals(scores, 1.0, edges=True)
 
 

@@ -10,7 +10,7 @@ from gspen.errors import InputError
 from gspen.losses import Loss
 from gspen.losses.value import relaxed_f1
 from gspen.solvers.infer import Result
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import StageSettings
 from tests.toys import chain_recipe, recipe, sentences, signs
@@ -20,7 +20,7 @@ CHAIN = Graph.chain(3)
 
 def objective(solver, unary, pairwise, energy, graph=CHAIN, **settings):
     return Objective.of(
-        *admit(graph, unary, pairwise), StageSettings(solver=solver, **settings), energy
+        *check_inputs(graph, unary, pairwise), StageSettings(solver=solver, **settings), energy
     )
 
 

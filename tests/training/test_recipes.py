@@ -6,7 +6,7 @@ import pytest
 
 from gspen import Recipe, Stage
 from gspen.errors import InputError
-from gspen.training.cookbook import LABEL_SET_RECIPES, SEQUENCE_RECIPES
+from gspen.rows.recipes import LABEL_SET_RECIPES, SEQUENCE_RECIPES
 from gspen.training.recipes import stages_for
 
 SCORES = Stage(part="scores")

@@ -11,7 +11,7 @@ import typer
 
 from gspen import __version__
 from gspen.cli.signals import unwind_on_termination
-from gspen.errors import InputError, TeamError
+from gspen.errors import InputError, WorkerError
 from gspen.streams import as_path
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -158,22 +158,14 @@ def train(
     ] = False,
 ) -> None:
     """Train a model, and print each stage's validation score."""
+    from gspen.base.task import DataFile
     from gspen.cli.commands import train
 
-    settings = {"model": model, "recipe": recipe, "device": device, "random_state": seed}
+    options = {"model": model, "recipe": recipe, "random_state": seed}
     optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
-    layout = {"labels": labels, "separator": separator}
-    train(
-        data,
-        out,
-        valid,
-        layout,
-        settings | given,
-        input_format,
-        resume=resume,
-        all_columns=all_columns,
-    )
+    file = DataFile(data, labels, separator, input_format)
+    train(file, out, valid, options | given, device, resume=resume, all_columns=all_columns)
 
 
 @app.command()
@@ -201,9 +193,10 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Write a line for each example or sentence. A tagger also takes plain text."""
+    from gspen.base.task import DataFile
     from gspen.cli.commands import predict
 
-    predict(model, data, out, form, top, device, input_format)
+    predict(model, DataFile(data, input_format=input_format), out, form, top, device)
 
 
 @app.command()
@@ -217,9 +210,10 @@ def evaluate(
     device: Device = "cpu",
 ) -> None:
     """Score a model on labelled data."""
+    from gspen.base.task import DataFile
     from gspen.cli.commands import evaluate
 
-    evaluate(model, data, {"labels": labels, "separator": separator}, as_json, device, input_format)
+    evaluate(model, DataFile(data, labels, separator, input_format), as_json, device)
 
 
 @app.command()
@@ -235,9 +229,10 @@ def report(
     device: Device = "cpu",
 ) -> None:
     """Write a page on what a model has learned, and how it does on labelled data."""
+    from gspen.base.task import DataFile
     from gspen.cli.commands import report
 
-    report(model, data, out, {"labels": labels, "separator": separator}, device, input_format)
+    report(model, DataFile(data, labels, separator, input_format), out, device)
 
 
 @app.command()
@@ -287,7 +282,7 @@ def main() -> None:
     try:
         with unwind_on_termination():
             app(prog_name="gspen")
-    except (InputError, TeamError) as error:
+    except (InputError, WorkerError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from gspen.cli.files import format_by_name, is_standard_output, open_output
 from gspen.errors import InputError
 from gspen.experiments.demo import run
-from gspen.storage import check_writable
+from gspen.storage.atomic import check_writable
 from gspen.tables import table
 
 _FORMATS = {

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gspen.errors import InputError
-from gspen.storage import write_atomically
+from gspen.storage.atomic import write_atomically
 from gspen.streams import is_dash
 
 STANDARD_OUTPUT = Path("-")

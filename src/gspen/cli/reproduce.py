@@ -6,9 +6,9 @@ from importlib import import_module
 
 from gspen.errors import InputError
 from gspen.experiments.study import Study
-from gspen.storage import check_writable, write_atomically
+from gspen.runtime.locks import lock_output
+from gspen.storage.atomic import check_writable, write_atomically
 from gspen.streams import is_dash
-from gspen.work.locks import lock_output
 
 
 def reproduce(experiment: str, study: Study, as_json: bool) -> None:

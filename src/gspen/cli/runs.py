@@ -5,58 +5,60 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from gspen import __version__
 from gspen.cli.signals import Terminated
-from gspen.errors import DivergenceError, TeamError
+from gspen.errors import DivergenceError, WorkerError
+from gspen.runtime import CheckpointStore, Workers
+from gspen.runtime.locks import lock_output
+from gspen.runtime.workers import join_workers
 from gspen.storage.atomic import is_stream
-from gspen.work.journal import Journal, keeping
-from gspen.work.locks import lock_output
-from gspen.work.team import joined, team
 
 
 @contextmanager
-def taking_part(device: str) -> Iterator[str]:
-    """Gives this process's device. Only the first process speaks, but for its errors."""
+def taking_part(device: str) -> Iterator[tuple[Workers, str]]:
+    """Give the workers, and this one's device. Only the first speaks, but for errors."""
     with ExitStack() as stack:
-        own = stack.enter_context(joined(device))
-        if team().rank:
+        workers, own_device = stack.enter_context(join_workers(device))
+        if workers.rank:
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))
             stack.enter_context(redirect_stderr(nowhere))
-        yield own
+        yield workers, own_device
 
 
 @contextmanager
-def only_run_on(out: Path) -> Iterator[None]:
+def only_run_on(out: Path, workers: Workers) -> Iterator[None]:
     """Refuse other runs with this output. The first process holds the lock for all of them."""
     with ExitStack() as stack:
-        team().leaders(lambda: None if is_stream(out) else stack.enter_context(lock_output(out)))
+        workers.on_first(lambda: None if is_stream(out) else stack.enter_context(lock_output(out)))
         yield
 
 
 @contextmanager
-def checkpointed(out: Path, settings: dict[str, Any], *, resume: bool) -> Iterator[None]:
+def checkpointed(
+    out: Path, settings: dict[str, object], workers: Workers, *, resume: bool
+) -> Iterator[CheckpointStore]:
     """The checkpoint is removed once the block has ended well."""
     # Rounding depends on these too, and the model must be that of an unbroken run.
     run = {f"--{name.replace('random_state', 'seed')}": str(x) for name, x in settings.items()}
-    run["gspen's version"], run["the number of processes"] = __version__, str(team().size)
+    run["gspen's version"], run["the number of processes"] = __version__, str(workers.size)
     run["the number of threads"] = str(torch.get_num_threads())
     folder = out.with_name(f"{out.name}.checkpoint")
-    journal = Journal(None if team().rank or is_stream(out) else folder, run, insist=resume)
+    store = CheckpointStore(
+        None if workers.rank or is_stream(out) else folder, run, require_resume=resume
+    )
     try:
-        with keeping(journal):
-            yield
+        yield store
     except DivergenceError:
-        journal.discard(other_runs=False)  # To go on would be to diverge again.
+        store.discard(other_runs=False)  # To go on would be to diverge again.
         raise
-    except (KeyboardInterrupt, Terminated, TeamError):
-        if journal.exists:
+    except (KeyboardInterrupt, Terminated, WorkerError):
+        if store.exists:
             print(
                 f"\nstopped; the same command with --resume goes on from {folder}", file=sys.stderr
             )
         raise
-    journal.discard(other_runs=True)
+    store.discard(other_runs=True)

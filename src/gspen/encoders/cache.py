@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -16,10 +15,9 @@ from numpy.typing import NDArray
 from rich.console import Console
 from torch import nn
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
+from gspen.runtime import Runtime
 from gspen.storage.atomic import write_atomically
-from gspen.work import jobs
-from gspen.work.team import team
 
 # A file is a chunk's rows in this type, and then their CRC-32.
 _HALF = np.dtype("<f2")
@@ -35,7 +33,7 @@ class Chunk(NamedTuple):
     compute: Callable[[], np.ndarray]
 
 
-class Rows:
+class CachedRows:
     """Some rows of a matrix that lies in blocks. Taking rows reads nothing; `read` does."""
 
     def __init__(self, blocks: Sequence[np.ndarray], rows: NDArray[np.int64] | None = None) -> None:
@@ -58,13 +56,13 @@ class Rows:
         return matrix
 
 
-def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool) -> Rows:
+def features(chunks: Sequence[Chunk], width: int, runtime: Runtime, *, cache: bool) -> CachedRows:
     """The chunks' rows in float16: with `cache`, mapped from files that are written if need be."""
     folder = _usable_folder() if cache else None
     blocks = []
-    if team().size > 1:
-        chunks = _shared_out(chunks, width, folder)
-    with _progress_bar(verbose) as bar:
+    if runtime.workers.size > 1:
+        chunks = _shared_out(chunks, width, folder, runtime)
+    with _progress_bar(runtime.verbose) as bar:
         task = bar.add_task("Computing features", total=sum(chunk.num_rows for chunk in chunks))
         for chunk in chunks:
             path = folder / f"{chunk.key}.f16" if folder else None
@@ -77,28 +75,30 @@ def features(chunks: Sequence[Chunk], width: int, *, cache: bool, verbose: bool)
                     block = mapped
             blocks.append(block)
             bar.advance(task, chunk.num_rows)
-    return Rows(blocks or [np.empty((0, width), _HALF)])
+    return CachedRows(blocks or [np.empty((0, width), _HALF)])
 
 
-def _shared_out(chunks: Sequence[Chunk], width: int, folder: Path | None) -> list[Chunk]:
+def _shared_out(
+    chunks: Sequence[Chunk], width: int, folder: Path | None, runtime: Runtime
+) -> list[Chunk]:
     """With those that any of the processes lacks already computed, each by one of them."""
     lacking = [
         at
         for at, chunk in enumerate(chunks)
         if not folder or _mapped(folder / f"{chunk.key}.f16", (chunk.num_rows, width)) is None
     ]
-    places = sorted(set().union(*team().gather(lacking)))
-    blocks = jobs.each(None, lambda at: chunks[at].compute().astype(_HALF), places)
+    places = sorted(set().union(*runtime.workers.gather(lacking)))
+    blocks = runtime.map(None, lambda at: chunks[at].compute().astype(_HALF), places)
     ready = {at: partial(np.asarray, block) for at, block in zip(places, blocks, strict=True)}
     return [each._replace(compute=ready.get(at, each.compute)) for at, each in enumerate(chunks)]
 
 
 def cached_vectors(
-    keys: Sequence[str], width: int, compute: Callable[[list[int]], np.ndarray], verbose: bool
+    keys: Sequence[str], width: int, compute: Callable[[list[int]], np.ndarray], runtime: Runtime
 ) -> NDArray[np.float32]:
     """A vector per key, each in a file of its own, so that any selection finds those it shares."""
     vectors = np.zeros((len(keys), width), np.float32)
-    team().fill(partial(_write_vectors, vectors, keys, compute, verbose), vectors)
+    runtime.workers.fill(partial(_write_vectors, vectors, keys, compute, runtime), vectors)
     return vectors
 
 
@@ -106,10 +106,10 @@ def _write_vectors(
     vectors: np.ndarray,
     keys: Sequence[str],
     compute: Callable[[list[int]], np.ndarray],
-    verbose: bool,
+    runtime: Runtime,
 ) -> None:
     folder, missing = _usable_folder(), []
-    for row in team().mine(range(len(keys))):
+    for row in runtime.workers.shard(range(len(keys))):
         if (
             folder
             and (found := _mapped(folder / f"{keys[row]}.f16", vectors.shape[1:])) is not None
@@ -117,7 +117,7 @@ def _write_vectors(
             vectors[row] = found
         else:
             missing.append(row)
-    with _progress_bar(verbose and bool(missing)) as bar:
+    with _progress_bar(runtime.verbose and bool(missing)) as bar:
         task = bar.add_task("Computing features", total=len(missing))
         for first in range(0, len(missing), _VECTORS_AT_ONCE):
             rows = missing[first : first + _VECTORS_AT_ONCE]
@@ -194,8 +194,7 @@ def _checksum(array: np.ndarray) -> bytes:
 
 
 def _warn(cause: Exception) -> None:
-    warnings.warn(
+    warn(
         f"features stay in memory, since they cannot be cached ({cause}); "
-        "set GSPEN_CACHE to a folder that can be written",
-        stacklevel=2,
+        "set GSPEN_CACHE to a folder that can be written"
     )

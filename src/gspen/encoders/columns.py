@@ -1,25 +1,28 @@
 """A data frame of numbers, dates, categories and texts, some of them missing, to a matrix."""
 
 import math
-import warnings
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from gspen.encoders.text import TextEncoder, fit_text_encoder, restore_text_encoder
-from gspen.errors import InputError
+from gspen.encoders.text import TextEncoder
+from gspen.encoders.text_choice import fit_text_encoder
+from gspen.errors import InputError, warn
 from gspen.formats.notation import MISSING, TRUTHS, dates_in
 from gspen.formats.table import folded, parse_number
-from gspen.matrices import Matrix
+from gspen.matrices import Matrix, is_sparse
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_kind, require
+from gspen.storage.state import Saveable, State
 
 _KINDS = ("number", "date", "category", "text")
 _FEW_VALUES = 50  # With more, a category that only one row has gets no feature.
-_MOST_VALUES = 1000
-_MOST_DENSE = 1 << 23
+_MAX_VALUES = 1000
+_MAX_DENSE = 1 << 23
 _DAY = 86_400
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -46,19 +49,21 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Picklable, and safe to call from several threads."""
+class Columns(Saveable):
+    """It is safe to call from several threads."""
+
+    kind = "table-encoder"
 
     columns: list[Column]
     texts: dict[str, TextEncoder]
 
     @classmethod
-    def fit(cls, frame: Any, encoder: Any, device: str) -> tuple[Self, Matrix]:
+    def fit(cls, frame: Any, encoder: Any, runtime: Runtime) -> tuple[Self, Matrix]:
         columns, texts, blocks = [], {}, []
         for name, series in frame.items():
             columns.append(column := _fitted(str(name), series))
             if column.kind == "text":
-                texts[column.name], block = fit_text_encoder(_strings(series), encoder, device)
+                texts[column.name], block = fit_text_encoder(_strings(series), encoder, runtime)
             else:
                 block = _encoded(column, series, "X")
             blocks.append(block)
@@ -66,30 +71,46 @@ class Columns:
             raise InputError(f"encoder={encoder!r} is for texts, but no column of X holds any")
         return cls(columns, texts), _joined(blocks)
 
+    @property
+    def num_features(self) -> int:
+        plain = sum(column.width for column in self.columns if column.kind != "text")
+        return plain + sum(encoder.num_features for encoder in self.texts.values())
+
+    def to(self, device: torch.device) -> None:
+        for encoder in self.texts.values():
+            encoder.to(device)
+
+    def get_state(self) -> State:
+        columns = [
+            {
+                "name": column.name,
+                "kind": column.kind,
+                "fill_value": column.usual,
+                "has_missing_indicator": column.flagged,
+                "categories": column.values,
+                "has_all_categories": column.complete,
+            }
+            for column in self.columns
+        ]
+        return {"columns": columns, "texts": list(self.texts.items())}
+
     @classmethod
-    def restore(cls, saved: Mapping[str, Any], arrays: Mapping[str, Any], device: str) -> Self:
-        texts = {}
-        for at, (name, description) in enumerate(saved["texts"]):
-            own = {k.partition(".")[2]: x for k, x in arrays.items() if k.startswith(f"{at}.")}
-            texts[name] = restore_text_encoder(description, own, device)
-        columns = [Column(**column) for column in saved["columns"]]
-        if list(texts) != [column.name for column in columns if column.kind == "text"]:
-            raise ValueError("its columns of texts are not those that it has encoders for")
-        return cls(columns, texts)
+    def from_state(cls, state: State) -> Self:
+        keys = "name kind fill_value has_missing_indicator categories has_all_categories".split()
+        columns = [Column(*(column[key] for key in keys)) for column in state["columns"]]
+        return cls(columns, dict(state["texts"]))
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        texts, arrays = [], {}
-        for at, (name, encoder) in enumerate(self.texts.items()):
-            description, own = encoder.describe()
-            texts.append([name, description])
-            arrays.update({f"{at}.{key}": array for key, array in own.items()})
-        return {"columns": list(map(vars, self.columns)), "texts": texts}, arrays
+    def check(self) -> None:
+        names = [column.name for column in self.columns if column.kind == "text"]
+        require(list(self.texts) == names, "its columns of texts are not those of its encoders")
+        for encoder in self.texts.values():
+            check_kind("a column's encoder", encoder, TextEncoder)
 
-    def __call__(self, frame: Any, name: str) -> Matrix:
+    def transform(self, frame: Any, name: str, runtime: Runtime) -> Matrix:
         """The frame has the columns of training, in their order."""
         return _joined(
             [
-                self.texts[column.name](_strings(series))
+                self.texts[column.name].transform(_strings(series), runtime)
                 if column.kind == "text"
                 else _encoded(column, series, name)
                 for column, (_, series) in zip(self.columns, frame.items(), strict=True)
@@ -120,7 +141,7 @@ def _fitted(name: str, series: Any) -> Column:
         return Column(name, kind)
     counts = Counter(_keys(series))
     common = [key for key, count in counts.items() if count > 1 or len(counts) <= _FEW_VALUES]
-    kept = sorted(sorted(common), key=lambda key: -counts[key])[:_MOST_VALUES]
+    kept = sorted(sorted(common), key=lambda key: -counts[key])[:_MAX_VALUES]
     return Column(name, kind, values=sorted(kept), complete=len(kept) == len(counts))
 
 
@@ -157,7 +178,7 @@ def _one_hot(column: Column, series: Any) -> Matrix:
     places, keys = {key: at for at, key in enumerate(column.values)}, _keys(series)
     if column.complete and any(key and key not in places for key in keys):
         message = f"column {column.name!r} has values that training lacked; they count as none"
-        warnings.warn(message, stacklevel=1)
+        warn(message)
     codes = np.array([places.get(key, -1) for key in keys], np.int32)
     rows = np.flatnonzero(codes >= 0).astype(np.int32)
     entries = np.ones(len(rows), np.float32), (rows, codes[rows])
@@ -209,6 +230,6 @@ def _keys(series: Any) -> list[str]:
 def _joined(blocks: list[Matrix]) -> Matrix:
     size = blocks[0].shape[0] * sum(block.shape[1] for block in blocks)
     filled = sum(block.size for block in blocks)
-    if size <= min(_MOST_DENSE, 10 * filled) or size == filled:
-        return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+    if size <= min(_MAX_DENSE, 10 * filled) or size == filled:
+        return np.hstack([block.toarray() if is_sparse(block) else block for block in blocks])
     return sparse.csr_array(sparse.hstack(list(map(sparse.csc_array, blocks)), format="csc"))

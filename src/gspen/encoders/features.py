@@ -10,7 +10,9 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.matrices import Matrix
+from gspen.matrices import Matrix, count_nonzero, is_sparse
+from gspen.storage.checks import check_array, check_positive, require
+from gspen.storage.state import Saveable, State
 
 # Data with fewer non-zeros than this is computed as sparse, however the caller stored it.
 _SPARSE_BELOW = 0.1
@@ -27,8 +29,10 @@ class SparseRows(NamedTuple):
 Inputs = Tensor | SparseRows
 
 
-class Scaler(nn.Module):
+class Scaler(nn.Module, Saveable):
     """Turns rows of a matrix into a network's inputs: (x − centre) / spread."""
+
+    kind = "scaler"
 
     centre: Tensor
     spread: Tensor
@@ -40,15 +44,14 @@ class Scaler(nn.Module):
         self.register_buffer("spread", torch.ones(num_features))
 
     @classmethod
-    def fitted(cls, matrix: Matrix, scaling: str) -> Self:
+    def fit(cls, matrix: Matrix, scaling: str) -> Self:
         """With "auto", sparse data is scaled into [-1, 1], and dense data is standardised.
 
         "standard" standardises even sparse data, a batch at a time.
         """
-        stored = sparse.issparse(matrix)
-        filled = int(matrix.count_nonzero() if stored else np.count_nonzero(matrix))
-        is_sparse = scaling != "standard" and filled < _SPARSE_BELOW * math.prod(matrix.shape)
-        scaler = cls(matrix.shape[1], is_sparse=is_sparse)
+        filled = count_nonzero(matrix)
+        as_sparse = scaling != "standard" and filled < _SPARSE_BELOW * math.prod(matrix.shape)
+        scaler = cls(matrix.shape[1], is_sparse=as_sparse)
         if scaling == "none":
             return scaler
         low, high = (_dense(each).ravel() for each in (matrix.min(axis=0), matrix.max(axis=0)))
@@ -64,6 +67,27 @@ class Scaler(nn.Module):
         scaler.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, np.inf)))
         return scaler
 
+    @property
+    def num_features(self) -> int:
+        return len(self.spread)
+
+    def get_state(self) -> State:
+        centre, spread = (tensor.numpy(force=True) for tensor in (self.centre, self.spread))
+        return {"is_sparse": bool(self.is_sparse), "centre": centre, "spread": spread}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        scaler = cls(0, is_sparse=state["is_sparse"])
+        scaler.centre, scaler.spread = torch.tensor(state["centre"]), torch.tensor(state["spread"])
+        return scaler
+
+    def check(self) -> None:
+        require(isinstance(self.is_sparse, bool), "is_sparse is not true or false")
+        check_array("the scaler's centre", self.centre.numpy(), np.float32, None)
+        spread = self.spread.numpy()  # It is infinite for a feature that never varied.
+        check_positive("the scaler's spread", spread)
+        check_array("the scaler's spread", np.sign(spread), np.float32, len(self.centre))
+
     def forward(self, rows: Matrix) -> Inputs:
         device = self.spread.device
         if not self.is_sparse:
@@ -78,7 +102,7 @@ class Scaler(nn.Module):
 
 
 def _dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
+    return matrix.toarray() if is_sparse(matrix) else np.ascontiguousarray(matrix)
 
 
 def _blocks(matrix: Matrix) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -11,7 +11,8 @@ import torch
 
 from gspen.encoders.hub_files import Repository, is_commit, load_pretrained
 from gspen.errors import InputError
-from gspen.storage.checks import require
+from gspen.storage.checks import check_array, require
+from gspen.storage.state import Saveable, State
 
 # A model's fingerprint is its vector for this text. Unlike a hash of its files, that survives a
 # change of file format or device, and still tells another tokenizer or a fine-tuned copy.
@@ -30,17 +31,16 @@ class _Known(Protocol):
 Loaded = TypeVar("Loaded", bound=_Known)
 
 
-class Reference(Generic[Loaded]):
+class Reference(Saveable, Generic[Loaded]):
     """Names a model, which is loaded on first use and is never saved or pickled.
 
     `folder` is where a local model was found, for use from another working directory. `commit` is
     the version of a model from the hub; without one, the latest is loaded.
     """
 
-    _KIND: ClassVar[Any]
+    _LOADER: ClassVar[Any]
     """Loads the model, from its repository and a device."""
     _model: Loaded | None = None
-    commit: str | None = None  # Pickles of release 0.1 have none.
 
     def __init__(
         self,
@@ -48,44 +48,51 @@ class Reference(Generic[Loaded]):
         folder: str | None,
         commit: str | None,
         fingerprint: np.ndarray,
-        device: str,
+        device: str = "cpu",
     ) -> None:
         self.name, self.folder, self.commit = name, folder, commit
         self.fingerprint, self.device = fingerprint, device
 
     @classmethod
-    def named(cls, name: str, device: str) -> Self:
+    def named(cls, name: str, device: torch.device) -> Self:
         return cls.load(name, open_repository(name), device)
 
     @classmethod
-    def load(cls, name: str, repository: Repository, device: str) -> Self:
+    def load(cls, name: str, repository: Repository, device: torch.device) -> Self:
         with _LOCK:
-            model = cls._KIND(repository, device)
+            model = cls._LOADER(repository, str(device))
         folder = None if repository.commit else repository.source
-        reference = cls(name, folder, repository.commit, model.fingerprint(), device)
+        reference = cls(name, folder, repository.commit, model.fingerprint(), str(device))
         reference._model = model
         return reference
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description = {"name": self.name, "folder": self.folder, "commit": self.commit}
-        return description, {"fingerprint": self.fingerprint}
+    @property
+    def num_features(self) -> int:
+        return len(self.fingerprint)
 
-    @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        commit = description.get("commit")  # Files of release 0.1 have none.
+    def to(self, device: torch.device) -> None:
+        """Have the model compute on this device, from its next use."""
+        with _LOCK:
+            if str(device) != self.device:
+                self.device, self._model = str(device), None
+
+    def get_state(self) -> State:
+        return {
+            "name": self.name,
+            "folder": self.folder,
+            "commit": self.commit,
+            "fingerprint": self.fingerprint,
+        }
+
+    def check(self) -> None:
+        commit = self.commit
         require(commit is None or is_commit(commit), f"the encoder's commit is {commit!r:.60}")
-        name, folder = description["name"], description["folder"]
-        return cls(name, folder, commit, arrays["fingerprint"], device)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_model": None}
+        check_array("the encoder's fingerprint", self.fingerprint, np.float32, None)
 
     def loaded(self) -> Loaded:
         with _LOCK:
             if self._model is None:
-                model = self._KIND(Repository.open(self._source(), self.commit), self.device)
+                model = self._LOADER(Repository.open(self._source(), self.commit), self.device)
                 check_fingerprint(self.name, model.fingerprint(), self.fingerprint)
                 self._model = model
             return self._model
@@ -180,7 +187,8 @@ class Model:
 
 
 class TextReference(Reference[Model]):
-    _KIND = Model
+    kind = "hub-text-model"
+    _LOADER = Model
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 
 # Before these, a model's config could run code in spite of `trust_remote_code=False`
 # (CVE-2026-4372, CVE-2026-5241), and its weights in spite of `weights_only` (CVE-2026-24747).
@@ -56,10 +55,9 @@ class Repository:
             # A mirror's plain 404 ends here too, and is an answer. No network is none.
             response = getattr(error.__cause__, "response", None)
             if response is None or response.status_code != HTTPStatus.NOT_FOUND:
-                warnings.warn(
+                warn(
                     f"encoder {self.source!r} is read without {name}: that is not in the cache, "
-                    "and the hub cannot be asked whether there is one",
-                    stacklevel=2,
+                    "and the hub cannot be asked whether there is one"
                 )
             return None
 
@@ -118,7 +116,7 @@ def load_pretrained(
         k for k in report["missing_keys"] if not k.startswith(("pooler", "decoder"))
     ):
         message = f"encoder {source!r} has no weights for {missing[0]}, which are left random"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return model, companion
 
 

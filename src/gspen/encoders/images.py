@@ -16,6 +16,7 @@ from gspen.encoders.hub import Reference, has_bfloat16
 from gspen.encoders.hub_files import Repository, load_pretrained
 from gspen.errors import InputError
 from gspen.formats.images import decode_image, image_bytes, name_images
+from gspen.runtime import Runtime
 
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
@@ -69,14 +70,11 @@ class Vision:
 
 
 class Pictures(Reference[Vision]):
-    _KIND = Vision
+    kind = "pictures"
+    _LOADER = Vision
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description, arrays = super().describe()
-        return {"kind": "pictures", **description}, arrays
-
-    def __call__(
-        self, paths: Sequence[Any], /, *, training: bool = False, verbose: bool = False
+    def transform(
+        self, paths: Sequence[Any], runtime: Runtime, *, training: bool = False
     ) -> np.ndarray:
         """Every file is checked before the first is encoded."""
         model = self.loaded()
@@ -100,7 +98,7 @@ class Pictures(Reference[Vision]):
             if faults := [str(each) for each in keys if isinstance(each, InputError)]:
                 more = [f"and {len(faults) - _FAULTS_SHOWN:,} more"] * (len(faults) > _FAULTS_SHOWN)
                 raise InputError("\n".join([*faults[:_FAULTS_SHOWN], *more]))
-            return cached_vectors(list(map(str, keys)), len(self.fingerprint), compute, verbose)
+            return cached_vectors(list(map(str, keys)), self.num_features, compute, runtime)
 
 
 def as_paths(X: Any, texts: list[str] | None) -> list[Any] | None:

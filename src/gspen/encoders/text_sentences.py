@@ -16,7 +16,9 @@ from torch.nn import functional
 
 from gspen.encoders.hub import PROBE, Model, Reference
 from gspen.encoders.hub_files import Repository, loading_errors
+from gspen.encoders.text import TextEncoder
 from gspen.encoders.text_pretrained import encode_in_blocks
+from gspen.runtime import Runtime
 
 _Layer = Callable[[Tensor], Tensor]
 
@@ -144,16 +146,16 @@ class SentenceModel:
         return torch.cat([pooling(tokens, positions) for pooling in self.poolings])
 
 
-class SentenceEncoder(Reference[SentenceModel]):
-    _KIND = SentenceModel
+class SentenceEncoder(Reference[SentenceModel], TextEncoder):
+    kind = "sentence-transformers"
+    _LOADER = SentenceModel
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description, arrays = super().describe()
-        return {"kind": "sentence-transformers", **description}, arrays
-
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+    def transform(self, texts: Sequence[str], runtime: Runtime) -> np.ndarray:
         return encode_in_blocks(
-            lambda block, size: self.loaded().vectors(block, size), texts, len(self.fingerprint)
+            lambda block, size: self.loaded().vectors(block, size),
+            texts,
+            self.num_features,
+            runtime,
         )
 
 

@@ -1,26 +1,30 @@
 """Sublinear TF-IDF of words, pairs of words, and character n-grams within words.
 
 A saved vocabulary means something only under this way of splitting text. A new way needs a new
-`kind` in the description.
+`kind`.
 """
 
 import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import count, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from gspen.encoders.text import TextEncoder
 from gspen.errors import InputError
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_array, check_columns, check_positive
+from gspen.storage.state import State
 
 _Lookup = Callable[[str], int | None]
 
-_MOST_TERMS = 50_000  # Of words and pairs, and again of character n-grams.
+_MAX_TERMS = 50_000  # Of words and pairs, and again of character n-grams.
 _GRAM_SIZES = range(2, 6)
 _FEW_TEXTS = 200  # With fewer, even a term that only one text has is too precious to drop.
 _BLOCK = 4096  # Texts counted at once.
@@ -29,8 +33,10 @@ _PARTS = ("words", "grams")
 _IDEOGRAPHS = r"\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 
 
-class Tfidf:
+class Tfidf(TextEncoder):
     """The columns are the words and pairs, and then the n-grams. Each part has length 1."""
+
+    kind = "tfidf"
 
     def __init__(self, words: Sequence[str], grams: Sequence[str], idf: np.ndarray) -> None:
         self.words = {word: column for column, word in enumerate(words)}
@@ -56,22 +62,23 @@ class Tfidf:
             block.resize(block.shape[0], total)
         return encoder, encoder._weigh([block[:, kept] for block in blocks])
 
+    @property
+    def num_features(self) -> int:
+        return len(self.idf)
+
+    def get_state(self) -> State:
+        return {"words": _as_lines(self.words), "grams": _as_lines(self.grams), "idf": self.idf}
+
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        words, grams = (
-            arrays[part].tobytes().decode(errors="surrogatepass").split("\n")[:-1]
-            for part in _PARTS
-        )
-        return cls(words, grams, arrays["idf"])
+    def from_state(cls, state: State) -> Self:
+        return cls(_from_lines(state["words"]), _from_lines(state["grams"]), state["idf"])
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {"idf": self.idf}
-        for part, terms in zip(_PARTS, (self.words, self.grams), strict=True):
-            lines = "".join(f"{term}\n" for term in terms).encode(errors="surrogatepass")
-            arrays[part] = np.frombuffer(lines, np.uint8)
-        return {"kind": "tfidf"}, arrays
+    def check(self) -> None:
+        check_array("the texts' idf", self.idf, np.float32, None)
+        check_positive("the texts' idf", self.idf)
+        check_columns([*self.words.values(), *self.grams.values()], range(len(self.idf)))
 
-    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+    def transform(self, texts: Sequence[str], runtime: Runtime) -> sparse.csr_array:
         if not len(texts):
             return sparse.csr_array((0, len(self.idf)), dtype=np.float32)
         return self._weigh(_count(texts, self.words.get, self.grams.get, len(self.idf)))
@@ -84,6 +91,16 @@ class Tfidf:
             parts = 2 * rows + (block.indices >= len(self.words))
             block.data[:] = weights / np.sqrt(np.bincount(parts, weights**2))[parts]
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+
+def _as_lines(terms: Iterable[str]) -> np.ndarray:
+    """As an array, since safetensors limits the size of its JSON. No term holds a line break."""
+    lines = "".join(f"{term}\n" for term in terms)
+    return np.frombuffer(lines.encode(errors="surrogatepass"), np.uint8)
+
+
+def _from_lines(lines: np.ndarray) -> list[str]:
+    return lines.tobytes().decode(errors="surrogatepass").split("\n")[:-1]
 
 
 def tokenize(text: str) -> list[str]:
@@ -136,4 +153,4 @@ def _count(
 def _commonest(columns: dict[str, int], frequency: list[int], least: int) -> list[str]:
     """Sorted, and with ties broken by spelling, so that the order of the texts does not matter."""
     terms = sorted(term for term, column in columns.items() if frequency[column] >= least)
-    return sorted(sorted(terms, key=lambda term: -frequency[columns[term]])[:_MOST_TERMS])
+    return sorted(sorted(terms, key=lambda term: -frequency[columns[term]])[:_MAX_TERMS])

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.energies.gradient import Bound, ClosedForm
+from gspen.energies.base import Bound, BuiltInEnergy
 from gspen.errors import InputError, check_count
 from gspen.regions import Scores, View
 
 
-class _Dense(ClosedForm):
+class _Dense(BuiltInEnergy):
     """Lays beliefs and scores out as vectors, and gradients back as tables.
 
     A binary node takes one place: its belief in state 1, or that state's score less the other's.
@@ -26,10 +26,6 @@ class _Dense(ClosedForm):
         self.num_edges, self.with_scores = int(num_edges), bool(with_scores)
         self._node_size = self.num_nodes * (1 if num_states == 2 else self.num_states)
         self._size = self._node_size + self.num_edges * self.num_states**2
-
-    def _arguments(self) -> dict[str, Any]:
-        names = "num_nodes", "num_states", "num_edges", "with_scores"
-        return {name: getattr(self, name) for name in names}
 
     def _vector(self, view: View, *, of_scores: bool = False) -> Tensor:
         unary = view.unary
@@ -67,6 +63,8 @@ class MLP(_Dense):
     the scores is there only `with_scores`.
     """
 
+    name = "mlp"
+
     def __init__(
         self,
         num_nodes: int,
@@ -91,10 +89,11 @@ class MLP(_Dense):
             if parameter is not None:
                 nn.init.zeros_(parameter)
 
-    def _arguments(self) -> dict[str, Any]:
-        return {**super()._arguments(), "hidden": len(self.bias)}
+    @property
+    def hidden(self) -> int:
+        return len(self.bias)
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         weight, output = self.weight.to(scores.unary.dtype), self.output.to(scores.unary.dtype)
         offset = self._offset(scores, self.bias, self.score_weight)
 
@@ -112,6 +111,8 @@ class Quadratic(_Dense):
     `num_edges` and `with_scores` are as in `MLP`.
     """
 
+    name = "quadratic"
+
     def __init__(
         self, num_nodes: int, num_states: int = 2, *, num_edges: int = 0, with_scores: bool = False
     ) -> None:
@@ -126,7 +127,7 @@ class Quadratic(_Dense):
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         weight = ((self.weight + self.weight.T) / 2).to(scores.unary.dtype)
         offset = self._offset(scores, self.bias, self.score_weight)
 

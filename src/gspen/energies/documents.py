@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.energies.gradient import Bound, ClosedForm
+from gspen.energies.base import Bound, BuiltInEnergy
 from gspen.kernels import agreement
 from gspen.kernels.vector import LANES
 from gspen.oracles.bridge import array
@@ -20,7 +20,7 @@ _NUM_SIZES = 6
 _RELUCTANCE = 0.3  # What all classes share is learned sooner than what sets one apart.
 
 
-class Agreement(ClosedForm):
+class Agreement(BuiltInEnergy):
     """T = Σᵣ Σᵢ wᵣ(nᵢ) · uᵣᵢ · (the mean of vᵣⱼ over the nᵢ other tokens j in i's group for r).
 
     u and v are learned projections of a token's beliefs, which depend on its class. So it learns
@@ -31,19 +31,23 @@ class Agreement(ClosedForm):
     token of the group, and then the class.
     """
 
+    name = "document"
+    needs = "mentions"
+
     def __init__(self, num_states: int, *, hidden: int = 8) -> None:
         super().__init__()
-        self.num_states, self.rank = num_states, hidden
+        self.num_states = num_states
         shared = torch.randn(num_states, NUM_RELATIONS, 2, hidden) / 2
         shared[:, :, 0] = 0  # u, which makes a new energy a no-op.
         self.shared = nn.Parameter(shared)
         self.by_class = nn.Parameter(torch.zeros(_NUM_CLASSES, *shared.shape))
         self.log_weights = nn.Parameter(torch.zeros(_NUM_SIZES, NUM_RELATIONS))
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"num_states": self.num_states, "hidden": self.rank}
+    @property
+    def hidden(self) -> int:
+        return self.shared.shape[-1]
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         context, dtype = scores.context, scores.unary.dtype
         assert context is not None
         firsts, present = context[..., :-1], scores.mask[..., None].expand_as(context[..., :-1])
@@ -55,7 +59,7 @@ class Agreement(ClosedForm):
         projection = (self.shared + self.by_class * _RELUCTANCE).to(dtype)
         outward, inward = projection.flatten(2), projection.flip(3).flatten(2).mT
 
-        compiled = context.is_cpu and 2 * self.rank % LANES == 0 and not torch.is_grad_enabled()
+        compiled = context.is_cpu and 2 * self.hidden % LANES == 0 and not torch.is_grad_enabled()
         pull = (_compiled if compiled else _plain)(context, weights, outward, inward)
 
         def bound(beliefs: View) -> Any:

@@ -1,46 +1,24 @@
 """An energy together with its gradient in the beliefs: in closed form, or else by autograd."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gspen.energies.base import BuiltInEnergy, full_precision
 from gspen.errors import InputError
 from gspen.regions import Energy, Scores, View
-
-Bound = Callable[[View], tuple[Tensor, Callable[[], Scores]]]
-"""From beliefs to the energy `[B]`, and a function that computes its gradient."""
-
-
-class ClosedForm(nn.Module):
-    """A built-in energy, which knows its own gradient."""
-
-    def forward(self, beliefs: View, scores: View) -> Tensor:
-        with full_precision(scores.unary.device):
-            return self._bind(scores)(beliefs)[0]
-
-    def _bind(self, scores: View) -> Bound:
-        """Do, once, the work that does not depend on the beliefs."""
-        raise NotImplementedError
-
-    def _arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, which a model file keeps."""
-        raise NotImplementedError
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
 
 
 def linearise(energy: Energy, scores: View) -> Callable[[View], tuple[Tensor, Scores]]:
     """A function from beliefs to T `[B]` and ∇T. Both are differentiable if gradients are on."""
-    if not _has_closed_form(energy):
+    if not (isinstance(energy, BuiltInEnergy) and energy.has_closed_form()):
         return lambda beliefs: _by_autograd(energy, beliefs, scores)
-    assert isinstance(energy, ClosedForm)
     with full_precision(scores.unary.device):
-        bound = energy._bind(scores)
+        bound = energy.bind(scores)
 
     def in_closed_form(beliefs: View) -> tuple[Tensor, Scores]:
         with full_precision(scores.unary.device):
@@ -60,21 +38,6 @@ def evaluate(energy: Energy, beliefs: View, scores: View) -> Tensor:
             f"got {found}"
         )
     return value.to(beliefs.unary.dtype)
-
-
-def _has_closed_form(energy: Energy) -> bool:
-    """A subclass's own `forward`, or a hook, may change the energy, and so its gradient."""
-    return (
-        isinstance(energy, ClosedForm)
-        and getattr(energy.forward, "__func__", None) is ClosedForm.forward
-        and not (energy._forward_hooks or energy._forward_pre_hooks)
-    )
-
-
-def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Out of a caller's autocast: half precision cannot tell whether the objective rose."""
-    on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if on else nullcontext()
 
 
 def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, Scores]:

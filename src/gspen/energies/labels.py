@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gspen.energies.gradient import Bound, ClosedForm
+from gspen.energies.base import Bound, BuiltInEnergy
 from gspen.regions import Scores, View
 
 # Under one ridge penalty, this holds `mixing` about six times as tightly as `coupling`.
@@ -13,7 +13,7 @@ _MIXING_SCALE = 0.4
 _FEW_ROWS = 16  # For these, two products cost less than making W symmetric.
 
 
-class Cooccurrence(ClosedForm):
+class Cooccurrence(BuiltInEnergy):
     """T = s·p + ½ (p − p₁)·W·(p − p₁), where p is each label's belief in being on.
 
     The shift s corrects each label's log-odds from the other labels' scores, and p₁ are the
@@ -21,16 +21,20 @@ class Cooccurrence(ClosedForm):
     what the scores did not foresee, such as a known label, and does not count them twice.
     """
 
+    name = "cooccurrence"
+    needs = "log-odds"
+
     def __init__(self, num_nodes: int) -> None:
         super().__init__()
         self.coupling = nn.Parameter(torch.zeros(num_nodes, num_nodes))
         self.mixing = nn.Parameter(torch.zeros(num_nodes, num_nodes))
         self.shared = nn.Parameter(torch.zeros(6))
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"num_nodes": len(self.mixing)}
+    @property
+    def num_nodes(self) -> int:
+        return len(self.mixing)
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         odds = scores.unary[..., 1] - scores.unary[..., 0]
         alone = odds.sigmoid()
         total, likeliest = alone.sum(1, keepdim=True), alone.amax(1, keepdim=True)

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.energies.gradient import Bound, ClosedForm
+from gspen.energies.base import Bound, BuiltInEnergy
 from gspen.errors import InputError, check_count
 from gspen.regions import Scores, View
 
 
-class _Sequential(ClosedForm):
+class _Sequential(BuiltInEnergy):
     """One hidden layer over `span` vectors of the states' size."""
 
     def __init__(self, num_states: int, span: int, hidden: int, with_scores: bool) -> None:
@@ -32,9 +32,9 @@ class _Sequential(ClosedForm):
             if parameter is not None:
                 nn.init.zeros_(parameter)
 
-    def _arguments(self) -> dict[str, Any]:
-        hidden = len(self.bias)
-        return {"num_states": self.num_states, "hidden": hidden, "with_scores": self.with_scores}
+    @property
+    def hidden(self) -> int:
+        return len(self.bias)
 
     def _layer(self, scores: View) -> tuple[Tensor, Tensor, Tensor]:
         """The weight, the output weight, and the part of the hidden layer that the scores fix."""
@@ -60,6 +60,8 @@ class Convolutional(_Sequential):
     layer also reads the softmax of the scores in the window.
     """
 
+    name = "convolutional"
+
     def __init__(
         self, num_states: int, *, width: int = 5, hidden: int = 128, with_scores: bool = False
     ) -> None:
@@ -67,15 +69,12 @@ class Convolutional(_Sequential):
         super().__init__(num_states, width, hidden, with_scores)
         self.width = int(width)
 
-    def _arguments(self) -> dict[str, Any]:
-        return {**super()._arguments(), "width": self.width}
-
     def _read(self, unary: Tensor, mask: Tensor) -> Tensor:
         padded = functional.pad(unary, (0, 0, (self.width - 1) // 2, self.width // 2))
         windows = padded.flatten(1).unfold(1, self.width * self.num_states, self.num_states)
         return windows.flatten(0, 1)
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         weight, output, offset = self._layer(scores)
         (batch, length, states), present = scores.unary.shape, scores.mask.flatten()[:, None]
         backward = weight * output[:, None]
@@ -106,6 +105,8 @@ class Pooled(_Sequential):
     `with_scores` is as in `Convolutional`.
     """
 
+    name = "pooled"
+
     def __init__(self, num_states: int, *, hidden: int = 64, with_scores: bool = False) -> None:
         super().__init__(num_states, 2, hidden, with_scores)
 
@@ -113,7 +114,7 @@ class Pooled(_Sequential):
         counts = unary.sum(1)
         return torch.cat([counts / mask.sum(1, keepdim=True).clamp_min(1), counts.log1p()], 1)
 
-    def _bind(self, scores: View) -> Bound:
+    def bind(self, scores: View) -> Bound:
         weight, output, offset = self._layer(scores)
         lengths = scores.mask.sum(1, keepdim=True).clamp_min(1)
 

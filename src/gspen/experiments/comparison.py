@@ -8,10 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gspen.estimators.public import MultiLabelClassifier
+from gspen.base.params import FitCache, FitData
 from gspen.experiments.study import Figures, Findings, Study, percent
+from gspen.rows.fitting import fit_pipeline
+from gspen.rows.params import LabelSetParams
+from gspen.rows.recipes import label_set_recipe
+from gspen.runtime import Runtime
 from gspen.tables import table
-from gspen.training.cookbook import label_set_recipe
 from gspen.training.recipes import MODELS
 
 _QUICK_ROWS = 200
@@ -48,25 +51,23 @@ def compare(
     """
     runs: dict[str, list[Figures]] = {model: [] for model in MODELS}
     for seed in range(study.seeds):
-        shared: dict[Any, Any] = {}
+        shared = FitCache()
         for model in MODELS:
             own = study.recipe(label_set_recipe(recipe, model))
-            classifier = MultiLabelClassifier(
-                model=model, metric=metric, recipe=own, random_state=seed
-            )
-            compute = partial(_run, classifier, split, {} if model == "dvn" else shared)
+            params = LabelSetParams(model=model, metric=metric, recipe=own, random_state=seed)
+            compute = partial(_run, params, split, FitCache() if model == "dvn" else shared)
             runs[model].append(study.run(f"{name} {model} seed {seed}", (own, data), compute))
     return {
         model: {key: [run[key] for run in own] for key in own[0]} for model, own in runs.items()
     }
 
 
-def _run(classifier: MultiLabelClassifier, split: Callable[[], Split], shared: Any) -> Figures:
+def _run(params: LabelSetParams, split: Callable[[], Split], cache: FitCache) -> Figures:
     data, started = split(), time.monotonic()
-    classifier._fit(data.X, data.y, None, None, None, shared=shared)
+    pipeline = fit_pipeline(params, FitData(data.X, data.y), Runtime(), cache=cache)
     return {
-        "validation": abs(classifier.history_[-1]["score"]),
-        "test": abs(classifier.score(data.X_test, data.y_test)),
+        "validation": abs(pipeline.history[-1]["score"]),
+        "test": abs(pipeline.score(data.X_test, data.y_test, None)),
         "seconds": time.monotonic() - started,
     }
 

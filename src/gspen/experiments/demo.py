@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from gspen.estimators.public import SequenceTagger
-from gspen.experiments.family import accuracies, fit_together, four_models
+from gspen.base.params import FitData
+from gspen.experiments.ablations import accuracies, fit_together, four_models
 from gspen.experiments.letters import SIDE, Words, draw_words
 from gspen.experiments.plots import render
+from gspen.runtime import Runtime
+from gspen.sequence.pipeline import SequencePipeline
 from gspen.training.recipes import Recipe, Stage
 
 _RECIPE = Recipe(
@@ -44,13 +46,15 @@ def run(blend: float, seed: int, form: str = "png") -> tuple[dict[str, dict[str,
         draw_words(count, blend, 3 * seed + part) for part, count in enumerate((3000, 400, 1000))
     )
     taggers = dict(
-        fit_together(four_models(_RECIPE, random_state=seed, verbose=True), *training, *validation)
+        fit_together(
+            four_models(_RECIPE, seed), FitData(*training, None, *validation), Runtime(verbose=True)
+        )
     )
     scores = {name: accuracies(tagger, *test) for name, tagger in taggers.items()}
     return scores, render(_draw(taggers, test), form)
 
 
-def _draw(taggers: Mapping[str, SequenceTagger], words: Words) -> Figure:
+def _draw(taggers: Mapping[str, SequencePipeline], words: Words) -> Figure:
     """The first few test words, unselected. A wrong letter is a red capital."""
     images, truths = words.images[:_SHOWN], words.letters[:_SHOWN]
     readings: dict[str, Sequence[Sequence[object]]] = {"truth": truths}

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gspen.base.params import FitData
 from gspen.errors import InputError
-from gspen.experiments.family import accuracies, fit_together, four_models
+from gspen.experiments.ablations import accuracies, fit_together, four_models
 from gspen.experiments.study import Figures, Findings, Study, percent
+from gspen.sequence.recipes import SEQUENCE_RECIPES
 from gspen.tables import table
-from gspen.training.cookbook import SEQUENCE_RECIPES
-from gspen.training.recipes import FAMILY, Recipe
+from gspen.training.recipes import ABLATIONS, Recipe
 
 _WORD_GROUPS = 5
 _QUICK_WORDS = 300
@@ -67,9 +68,9 @@ def reproduce(study: Study) -> Findings:
             for seed in range(study.seeds)
             for part in np.unique(parts)[: 1 if study.quick else None]
         ]
-        figures[split] = {model: [run[model] for run in runs] for model in FAMILY}
+        figures[split] = {model: [run[model] for run in runs] for model in ABLATIONS}
 
-    rows = [[model, *(percent(each[model], 2) for each in figures.values())] for model in FAMILY]
+    rows = [[model, *(percent(each[model], 2) for each in figures.values())] for model in ABLATIONS]
     errors = table(["letter error, %", "folds", "unseen words"], rows)
     return Findings({"letter_error": figures}, f"{errors}\n\n{_CAVEAT.format(len(lexicon))}")
 
@@ -80,6 +81,6 @@ def _letter_errors(
     trained = ~tested
     if quick:
         trained &= np.random.default_rng(seed).permutation(len(tested)) < _QUICK_WORDS
-    fitted = fit_together(four_models(recipe, random_state=seed), *data.part(trained))
+    fitted = fit_together(four_models(recipe, seed), FitData(*data.part(trained)))
     test = data.part(tested)
     return {model: 1 - accuracies(tagger, *test)["char_accuracy"] for model, tagger in fitted}

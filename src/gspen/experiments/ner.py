@@ -4,15 +4,17 @@ import re
 from functools import partial
 from typing import Any
 
+from gspen.base.params import FitData
 from gspen.encoders.tokens import find_encoder
 from gspen.errors import InputError
-from gspen.estimators.public import SequenceTagger
+from gspen.experiments.ablations import fit_together
 from gspen.experiments.comparison import checksum
-from gspen.experiments.family import fit_together
 from gspen.experiments.study import Figures, Findings, Study, percent
 from gspen.formats import read
+from gspen.runtime import Runtime
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.token_recipes import token_recipe
 from gspen.tables import table
-from gspen.training.token_recipes import token_recipe
 
 _ENCODERS = ("lexical", "bilstm-cnn:google-bert/bert-base-cased", "FacebookAI/roberta-base")
 _MODELS = ("struct", "gspen")
@@ -65,13 +67,15 @@ def reproduce(study: Study) -> Findings:
 
 def _run(encoder: str, seed: int, parts: list[tuple[Any, Any]]) -> Figures:
     training, validation, test = parts
-    settings: dict[str, Any] = {"encoder": encoder, "random_state": seed, "verbose": True}
-    taggers = {model: SequenceTagger(model=model, **settings) for model in _MODELS}
+    settings: dict[str, Any] = {"encoder": encoder, "random_state": seed}
+    taggers = {model: SequenceParams(model=model, **settings) for model in _MODELS}
     return {
         model: {
-            "validation": [stage for stage in tagger.history_ if stage["kept"]][-1]["score"],
-            "test": tagger.score(*test),
-            "stages": [{key: each[key] for key in ("part", "score")} for each in tagger.history_],
+            "validation": [stage for stage in tagger.history if stage["kept"]][-1]["score"],
+            "test": tagger.evaluate(*test)["f1"],
+            "stages": [{key: each[key] for key in ("part", "score")} for each in tagger.history],
         }
-        for model, tagger in fit_together(taggers, *training, *validation)
+        for model, tagger in fit_together(
+            taggers, FitData(*training, None, *validation), Runtime(verbose=True)
+        )
     }

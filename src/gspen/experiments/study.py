@@ -15,7 +15,7 @@ from typing import Any
 from gspen import __version__
 from gspen.errors import InputError
 from gspen.experiments.sources import ADVICE, DOWNLOADS, download
-from gspen.storage import write_atomically
+from gspen.storage.atomic import write_atomically
 from gspen.training.recipes import Recipe
 
 Figures = dict[str, Any]

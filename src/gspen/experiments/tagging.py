@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from gspen import MultiLabelClassifier
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures
 from gspen.errors import InputError
-from gspen.estimators.public import MultiLabelClassifier
 from gspen.estimators.validation import summary
 from gspen.experiments.comparison import Split, checksum, compare
 from gspen.experiments.study import Figures, Findings, Study, mean_and_spread
 from gspen.formats import read
 from gspen.formats.table import located_error
 from gspen.formats.text import read_text
+from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.runtime import Runtime
 from gspen.tables import table
-from gspen.training.cookbook import LABEL_SET_RECIPES
 
 PHOTOS, TRAINING_PHOTOS = 25_000, 15_000  # The recipe validates on the last 5,000 of the latter.
 ANNOTATIONS = "mirflickr25k_annotations_v080"
@@ -36,12 +37,10 @@ def reproduce(study: Study) -> Findings:
 
     @cache
     def split() -> Split:
-        pictures, rows = (
-            Pictures.named(encoder, "cpu"),
-            slice(_QUICK_PHOTOS if study.quick else None),
-        )
-        training = pictures(photos.X[rows], training=True, verbose=True)
-        test = pictures(photos.X_test[rows], verbose=True)
+        runtime, rows = Runtime(verbose=True), slice(_QUICK_PHOTOS if study.quick else None)
+        pictures = Pictures.named(encoder, runtime.device)
+        training = pictures.transform(photos.X[rows], runtime, training=True)
+        test = pictures.transform(photos.X_test[rows], runtime)
         return Split(training, photos.y[rows], test, photos.y_test[rows])
 
     fractions, count = (

@@ -5,19 +5,22 @@ from functools import partial
 
 import torch
 
-from gspen.estimators.public import SequenceTagger
+from gspen.base.params import FitData
 from gspen.experiments import plots
-from gspen.experiments.family import accuracies, fit_together, four_models
+from gspen.experiments.ablations import accuracies, fit_together, four_models
 from gspen.experiments.letters import Words, draw_words
 from gspen.experiments.study import Figures, Findings, Study, percent
+from gspen.sequence.corpus import Corpus
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.pipeline import SequencePipeline
+from gspen.sequence.recipes import SEQUENCE_RECIPES
 from gspen.solvers.solve import solve
 from gspen.tables import table
-from gspen.training.cookbook import SEQUENCE_RECIPES
-from gspen.training.recipes import FAMILY, Recipe, stages_for
+from gspen.training.recipes import ABLATIONS, Recipe, stages_for
 
 _BLENDS, _SIZES = (0.3, 0.5, 0.7), (200, 1000, 10_000)
 _VALIDATION, _TEST = 300, 1000
-_MOST_WORDS_SEEN = 50_000  # By the energy, over all its epochs. It takes most of the time.
+_MAX_WORDS_SEEN = 50_000  # By the energy, over all its epochs. It takes most of the time.
 _SOLVER_BLEND, _SOLVER_SIZE = 0.5, 1000
 _STEPS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
 
@@ -42,7 +45,7 @@ def reproduce(study: Study) -> Findings:
                 study.run(f"words {size} blend {blend} seed {seed}", recipe, partial(run, seed))
                 for seed in seeds
             ]
-            scores = {model: [run[model]["word_accuracy"] for run in runs] for model in FAMILY}
+            scores = {model: [run[model]["word_accuracy"] for run in runs] for model in ABLATIONS}
             models.append({"size": size, "blend": blend, "word_accuracy": scores})
 
     size = sizes[0] if study.quick else _SOLVER_SIZE
@@ -77,8 +80,8 @@ def with_nlstruct(study: Study, size: int = _SOLVER_SIZE) -> Figures:
 
     def run(seed: int) -> Figures:
         training, validation, test = _words(study, size, _SOLVER_BLEND, seed)
-        taggers = {m: SequenceTagger(model=m, recipe=recipe, random_state=seed) for m in models}
-        fitted = fit_together(taggers, *training, *validation)
+        taggers = {m: SequenceParams(model=m, recipe=recipe, random_state=seed) for m in models}
+        fitted = fit_together(taggers, FitData(*training, None, *validation))
         return {model: accuracies(tagger, *test)["word_accuracy"] for model, tagger in fitted}
 
     runs = [
@@ -98,7 +101,7 @@ def _text(models: list[Figures], solvers: list[Figures], baseline: Figures, size
     ]
     parts = (
         "Words right, %:",
-        table(["training words", "blend", *FAMILY], by_model, left=2),
+        table(["training words", "blend", *ABLATIONS], by_model, left=2),
         f"GSPEN by its solver, with {size:,} training words and a blend of {_SOLVER_BLEND}:",
         table(["solver", "entropy", "words right, %"], by_solver, left=2),
         "NLStruct, on the same words:",
@@ -115,9 +118,9 @@ def _words(study: Study, size: int, blend: float, seed: int) -> list[Words]:
 def _by_model(study: Study, recipe: Recipe, size: int, blend: float, seed: int) -> Figures:
     training, validation, test = _words(study, size, blend, seed)
     *earlier, last = stages_for(recipe, "gspen")
-    last = replace(last, epochs=min(last.epochs, _MOST_WORDS_SEEN // size))
+    last = replace(last, epochs=min(last.epochs, _MAX_WORDS_SEEN // size))
     recipe = replace(recipe, stages=(*earlier, last))
-    fitted = fit_together(four_models(recipe, random_state=seed), *training, *validation)
+    fitted = fit_together(four_models(recipe, seed), FitData(*training, None, *validation))
     return {model: accuracies(tagger, *test) for model, tagger in fitted}
 
 
@@ -129,8 +132,8 @@ def _by_solver(study: Study, recipe: Recipe, size: int, seed: int) -> Figures:
     for solver, temperature in _SOLVERS:
         stages = (*earlier, replace(last, solver=solver, temperature=temperature))
         variant = replace(recipe, stages=stages)
-        taggers[solver, temperature] = SequenceTagger(recipe=variant, random_state=seed)
-    fitted = dict(fit_together(taggers, *training, *validation))
+        taggers[solver, temperature] = SequenceParams(recipe=variant, random_state=seed)
+    fitted = dict(fit_together(taggers, FitData(*training, None, *validation)))
     steps, paper = _STEPS[:3] if study.quick else _STEPS, fitted[last.solver, last.temperature]
     return {
         "accuracies": [accuracies(tagger, *test)["word_accuracy"] for tagger in fitted.values()],
@@ -141,11 +144,11 @@ def _by_solver(study: Study, recipe: Recipe, size: int, seed: int) -> Figures:
 
 @torch.no_grad()
 def _objectives(
-    tagger: SequenceTagger, words: Words, solver: str, temperature: float, steps: tuple[int, ...]
+    tagger: SequencePipeline, words: Words, solver: str, temperature: float, steps: tuple[int, ...]
 ) -> list[float]:
     """The mean objective of one batch, under one model, after each number of steps."""
-    examples = tagger._examples(words.images)[1]
-    objective = tagger._model.objective(next(examples.batches(64)))
+    examples = tagger.examples(Corpus.of(words.images, "X"))[1]
+    objective = tagger.model.objective(examples.batch(examples.batch_indices(64)[0]))
     settings = replace(objective.settings, solver=solver, temperature=temperature, tol=0.0)
     return [
         solve(replace(objective, settings=replace(settings, max_iter=count))).value.mean().item()

@@ -9,10 +9,10 @@ import numpy as np
 from gspen.formats.arff import read_arff, stream_arff
 from gspen.formats.arff.dates import date_column, python_pattern
 from gspen.formats.dataset import Dataset, as_frame
-from gspen.formats.expected import Expected
 from gspen.formats.fields import Field, label_field, named_features, own_features
 from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
 from gspen.formats.matrices import columns_of, feature_matrix, has_gaps, label_matrix, without_gaps
+from gspen.formats.schema import Schema
 from gspen.formats.table import Column, Table
 from gspen.formats.text import TextFile
 
@@ -38,7 +38,7 @@ def read_arff_data(source: TextFile, labels: LabelSpec | None, all_columns: bool
     return _assemble(table, _Features(numbers, {}), found, None)
 
 
-def read_arff_for_model(source: TextFile, model: Expected, labels: LabelSpec | None) -> Dataset:
+def read_arff_for_model(source: TextFile, model: Schema, labels: LabelSpec | None) -> Dataset:
     """y has the model's labels, and then any others that the file declares."""
     table = read_arff(source)
     declared = _declared_columns(table) if labels is None else find_labels(table, labels).names
@@ -56,7 +56,7 @@ def read_arff_for_model(source: TextFile, model: Expected, labels: LabelSpec | N
     return _assemble(table, features, found, model)
 
 
-def stream_arff_data(source: TextFile, model: Expected) -> Iterator[Dataset]:
+def stream_arff_data(source: TextFile, model: Schema) -> Iterator[Dataset]:
     tables = stream_arff(source)
     first = next(tables)
     names = [] if model.labels_named else _declared_columns(first)
@@ -76,7 +76,7 @@ def _tells_something(table: Table, column: Column) -> bool:
     return len(set(cells)) < len(cells) or any(" " in cell or not cell.isascii() for cell in cells)
 
 
-def _features_for(table: Table, model: Expected, label_names: list[str]) -> _Features:
+def _features_for(table: Table, model: Schema, label_names: list[str]) -> _Features:
     if model.width is None:
         if model.pictures:
             raise table.error("the model takes pictures, which are listed in a CSV file")
@@ -128,7 +128,7 @@ def _columns(table: Table, features: _Features) -> list[str]:
     return list(dict.fromkeys([*numbers, *features.others]))
 
 
-def _inputs(table: Table, features: _Features, model: Expected | None) -> Any:
+def _inputs(table: Table, features: _Features, model: Schema | None) -> Any:
     numbers, others = features
     if not numbers and list(others.values()) == ["text"]:
         return [text or "" for text in table.strings(*others)]
@@ -148,7 +148,7 @@ def _inputs(table: Table, features: _Features, model: Expected | None) -> Any:
     return as_frame(columns)
 
 
-def _assemble(table: Table, features: _Features, labels: Labels, model: Expected | None) -> Dataset:
+def _assemble(table: Table, features: _Features, labels: Labels, model: Schema | None) -> Dataset:
     feature_columns = _columns(table, features)
     used = {*feature_columns, *labels.names}
     ignored = {

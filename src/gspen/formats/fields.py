@@ -1,13 +1,13 @@
 """Fields, the columns of X and y: how each is made from a column of the table."""
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from gspen.errors import warn
 from gspen.formats.table import Table, parse_number
 
 _TRUTHS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -58,10 +58,9 @@ def named_features(table: Table, names: Iterable[str]) -> list[Field]:
     for position, codes in seen.items():
         column = table.columns[position]
         if unseen := [value for code, value in enumerate(column.values) if code not in codes]:
-            warnings.warn(
+            warn(
                 f"{table.path}: column {column.name!r} declares {unseen}, which the model never "
-                "saw; such a value counts as none of those it knows",
-                stacklevel=3,
+                "saw; such a value counts as none of those it knows"
             )
     return fields
 

@@ -3,10 +3,9 @@
 import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.table import Table
 
 _SEPARATORS = "|;,"
@@ -92,7 +91,7 @@ def _warn_of_lookalikes(table: Table, sets: list[list[str]], known: Collection[s
         for name in names:
             if name not in seen and (other := spellings.setdefault(_plain(name), name)) != name:
                 cause = f"{name!a} and {other!a} are spelt differently, so they are two labels"
-                warnings.warn(str(table.error(cause, row)), stacklevel=5)
+                warn(str(table.error(cause, row)))
             seen.add(name)
 
 

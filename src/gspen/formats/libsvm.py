@@ -1,7 +1,6 @@
 """LIBSVM's multilabel format, with or without the Extreme Classification repository's header."""
 
 import re
-import warnings
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -10,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.dataset import Dataset
-from gspen.formats.expected import Expected
-from gspen.formats.limits import MOST_COLUMNS, batches, check_labels, check_size
+from gspen.formats.limits import MAX_COLUMNS, batches, check_labels, check_size
+from gspen.formats.schema import Schema
 from gspen.formats.table import located_error, parse_number
 from gspen.formats.text import TextFile
 
@@ -53,20 +52,20 @@ def read_libsvm(source: TextFile) -> Dataset:
     return _assemble(source, rows, first, list(map(str, range(first, last + 1))), labels)
 
 
-def read_libsvm_for_model(source: TextFile, model: Expected) -> Dataset:
+def read_libsvm_for_model(source: TextFile, model: Schema) -> Dataset:
     first, names = _numbering(source, model)
     if not all(name.isdecimal() for name in model.label_names):
         raise located_error(source.path, None, "its labels are numbers, but the model's have names")
     return _assemble(source, list(_rows(source)), first, names, model.label_names)
 
 
-def stream_libsvm(source: TextFile, model: Expected) -> Iterator[Dataset]:
+def stream_libsvm(source: TextFile, model: Schema) -> Iterator[Dataset]:
     first, names = _numbering(source, model)
     for rows in batches(_rows(source)):
         yield _assemble(source, rows, first, names, None)
 
 
-def _numbering(source: TextFile, model: Expected) -> tuple[int, list[str]]:
+def _numbering(source: TextFile, model: Schema) -> tuple[int, list[str]]:
     """The index of the model's first feature, and the features' names."""
     if (width := model.width) is None or model.kinds:
         raise located_error(source.path, None, "LIBSVM holds only numbers; the model takes more")
@@ -99,7 +98,7 @@ def _header(source: TextFile) -> tuple[int, int, int] | None:
     if not (sizes := _HEADER.fullmatch(text)):
         return None
     rows, features, labels = map(int, sizes.groups())
-    check_size(source.path, features, MOST_COLUMNS, "features", line)
+    check_size(source.path, features, MAX_COLUMNS, "features", line)
     check_labels(source.path, 1, labels, line)
     return rows, features, labels
 
@@ -138,8 +137,8 @@ def _parse(line: int, text: str) -> _Row:
             continue
         if not index.isdecimal() or (value := parse_number(written)) is None:
             raise InputError(f"expected a feature as index:value; found {word[:40]!r}")
-        if len(index) > 18 or int(index) > MOST_COLUMNS:
-            raise InputError(f"feature {index[:40]} is past the limit of {MOST_COLUMNS:,}")
+        if len(index) > 18 or int(index) > MAX_COLUMNS:
+            raise InputError(f"feature {index[:40]} is past the limit of {MAX_COLUMNS:,}")
         if abs(value) > _LARGEST:
             raise InputError(f"{word[:40]!r} is not finite in float32")
         row.indices.append(int(index))
@@ -162,7 +161,7 @@ def _assemble(
     X = sparse.csr_array((values, indices, starts), shape=(len(rows), width))
     if width > len(names):
         message = f"{source.path}: features after {names[-1]} were not in training, and are ignored"
-        warnings.warn(message, stacklevel=1)
+        warn(message)
         X = X[:, : len(names)]
     X.sort_indices()
     X.eliminate_zeros()

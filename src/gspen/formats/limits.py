@@ -9,11 +9,11 @@ from typing import TypeVar
 from gspen.formats.table import located_error
 
 LONGEST_LINE = 2**26
-MOST_COLUMNS = 5_000_000
-MOST_LABELS = 100_000
-MOST_CELLS = 1_000_000_000  # Of a matrix that is held dense.
+MAX_COLUMNS = 5_000_000
+MAX_LABELS = 100_000
+MAX_CELLS = 1_000_000_000  # Of a matrix that is held dense.
 FREELY_UNPACKED = 2**28
-MOST_EXPANSION = 500
+MAX_EXPANSION = 500
 
 _BATCH_ROWS = 1024
 _BATCH_CELLS = 2**20
@@ -27,16 +27,16 @@ def check_size(path: Path, count: int, most: int, what: str, line: int | None = 
 
 
 def check_labels(path: Path, rows: int, labels: int, line: int | None = None) -> None:
-    check_size(path, labels, MOST_LABELS, "labels", line)
-    check_size(path, rows * labels, MOST_CELLS, "cells for its rows × labels", line)
+    check_size(path, labels, MAX_LABELS, "labels", line)
+    check_size(path, rows * labels, MAX_CELLS, "cells for its rows × labels", line)
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
-    if unpacked > max(FREELY_UNPACKED, MOST_EXPANSION * packed):
+    if unpacked > max(FREELY_UNPACKED, MAX_EXPANSION * packed):
         raise located_error(
             path,
             None,
-            f"it unpacks to over {MOST_EXPANSION} times its size, which is the limit; if that is "
+            f"it unpacks to over {MAX_EXPANSION} times its size, which is the limit; if that is "
             "right, save it without compression",
         )
 

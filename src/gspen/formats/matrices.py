@@ -1,6 +1,5 @@
 """X and y from a table and their fields, with every value checked."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -8,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from gspen.errors import warn
 from gspen.formats.fields import Field
-from gspen.formats.limits import MOST_CELLS, check_labels, check_size
+from gspen.formats.limits import MAX_CELLS, check_labels, check_size
 from gspen.formats.table import Table
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -22,7 +22,7 @@ def feature_matrix(table: Table, fields: list[Field]) -> Matrix:
     if not fields:
         raise table.error("no numeric or nominal column is left to be a feature")
     if not sparse.issparse(table.cells):
-        check_size(table.path, len(table.lines) * len(fields), MOST_CELLS, "cells of features")
+        check_size(table.path, len(table.lines) * len(fields), MAX_CELLS, "cells of features")
     matrix = _gather(table, fields)
     if place := _first(matrix, lambda values: np.abs(values) > _LARGEST):
         row, field = place[0], fields[place[1]]
@@ -47,7 +47,7 @@ def without_gaps(
     cause = f"column {names[place[1]]!r} has a missing value, but had none in training"
     if usual is None:
         raise error(f"{cause}; fill it in, or train the model again", place[0])
-    warnings.warn(str(error(f"{cause}; its mean there stands in")), stacklevel=1)
+    warn(str(error(f"{cause}; its mean there stands in")))
     if isinstance(matrix, np.ndarray):
         return np.where(np.isnan(matrix), usual, matrix)
     values = np.where(np.isnan(matrix.data), usual[matrix.indices], matrix.data)

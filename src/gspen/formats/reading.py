@@ -9,11 +9,11 @@ from pathlib import Path
 from gspen.errors import InputError
 from gspen.formats import arff_reading, libsvm, sheet_reading
 from gspen.formats.dataset import Dataset
-from gspen.formats.expected import Expected
 from gspen.formats.images import is_image_name, unlisted_pictures
 from gspen.formats.labels import LabelSpec
 from gspen.formats.limits import batches
 from gspen.formats.npz import holds_sequences, read_npz
+from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
 from gspen.formats.sheets import is_binary, is_csv, is_json
 from gspen.formats.text import TextFile
@@ -79,7 +79,7 @@ def read_for_training(
 
 
 def read_for_model(
-    path: Path, model: Expected, labels: LabelSpec | None = None, separator: str | None = None
+    path: Path, model: Schema, labels: LabelSpec | None = None, separator: str | None = None
 ) -> Dataset:
     """X has the model's features. y has its labels, and then any others of the file."""
     if model.pictures and _is_pictures(path):
@@ -94,7 +94,7 @@ def read_for_model(
     return sheet_reading.read_sheet_for_model(source, model, labels, separator)
 
 
-def stream_for_model(path: Path, model: Expected) -> Iterator[Dataset]:
+def stream_for_model(path: Path, model: Schema) -> Iterator[Dataset]:
     """The model's features, a batch of rows at a time. Labels are neither needed nor read."""
     if model.pictures and _is_pictures(path):
         data = unlisted_pictures(path)

@@ -22,17 +22,17 @@ class SequenceDataset:
     y: list[list[Any]]
     label_names: list[Any]
     roles: dict[str, str] = field(default_factory=dict)
-    _tag_column: str | int | None = None
+    tag_column: str | int | None = None
 
     @property
-    def _has_documents(self) -> bool:
+    def has_documents(self) -> bool:
         return bool(self.X) and isinstance(self.X[0], Document)
 
     @property
-    def _sequence_tags(self) -> list[list[Any]]:
-        return [tags for document in self.y for tags in document] if self._has_documents else self.y
+    def sequence_tags(self) -> list[list[Any]]:
+        return [tags for document in self.y for tags in document] if self.has_documents else self.y
 
     def __repr__(self) -> str:
-        documents = f" in {len(self.X)} documents" if self._has_documents else ""
-        sequences = f"{len(self._sequence_tags)} sequences{documents}"
+        documents = f" in {len(self.X)} documents" if self.has_documents else ""
+        sequences = f"{len(self.sequence_tags)} sequences{documents}"
         return f"SequenceDataset({sequences}, {len(self.label_names)} tags)"

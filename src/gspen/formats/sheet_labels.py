@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gspen.formats.expected import Expected
 from gspen.formats.label_cells import label_sets
 from gspen.formats.labels import Labels, LabelSpec, declared_labels, find_labels
 from gspen.formats.limits import check_labels
 from gspen.formats.mulan import Rule
 from gspen.formats.notation import MISSING, TRUTHS
+from gspen.formats.schema import Schema
 from gspen.formats.sheets import Rows
 from gspen.formats.table import Column, Table, excerpts
 
@@ -47,7 +47,7 @@ def own_labels(rows: Rows, spec: LabelSpec | None, separator: str | None) -> Lab
 
 def model_labels(
     rows: Rows,
-    model: Expected,
+    model: Schema,
     taken: Sequence[str],
     spec: LabelSpec | None,
     separator: str | None,

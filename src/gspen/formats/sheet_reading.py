@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gspen.formats.dataset import NOTATION, Dataset, as_frame
-from gspen.formats.expected import Expected
 from gspen.formats.images import name_images, with_pictures
 from gspen.formats.labels import LabelSpec, find_labels
 from gspen.formats.matrices import without_gaps
 from gspen.formats.notation import MISSING, Notation
+from gspen.formats.schema import Schema
 from gspen.formats.sheet_labels import HEADINGS, Labelled, header_of, model_labels, own_labels
 from gspen.formats.sheets import Rows, Sheet, open_sheet
 from gspen.formats.table import excerpts, folded
@@ -52,7 +52,7 @@ def read_sheet(
 
 
 def read_sheet_for_model(
-    source: TextFile, model: Expected, labels: LabelSpec | None, separator: str | None
+    source: TextFile, model: Schema, labels: LabelSpec | None, separator: str | None
 ) -> Dataset:
     # The labels' names are no sign of the header: a cell that lists several would outvote it.
     sheet = _open(source, labels, model.names or ())
@@ -62,7 +62,7 @@ def read_sheet_for_model(
     return features.read(rows, model_labels(rows, model, taken, labels, separator))
 
 
-def stream_sheet(source: TextFile, model: Expected) -> Iterator[Dataset]:
+def stream_sheet(source: TextFile, model: Schema) -> Iterator[Dataset]:
     sheet = _open(source, None, model.names or ())
     parts = sheet.batches()
     first = next(parts)
@@ -75,7 +75,7 @@ def stream_sheet(source: TextFile, model: Expected) -> Iterator[Dataset]:
 class _Features:
     """Where in a sheet a model's features are."""
 
-    def __init__(self, sheet: Sheet, rows: Rows, model: Expected, labels: LabelSpec | None) -> None:
+    def __init__(self, sheet: Sheet, rows: Rows, model: Schema, labels: LabelSpec | None) -> None:
         self._model, self._header = model, header_of(rows)
         self._sources: list[tuple[str, str | None]]
         if model.names is None:

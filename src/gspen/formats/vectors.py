@@ -5,7 +5,6 @@ import codecs
 import gzip
 import lzma
 import re
-import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
@@ -15,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 
 _OPENERS: dict[bytes, Callable[..., IO[Any]]] = {
     b"\x1f\x8b": gzip.open,
@@ -65,10 +64,9 @@ def read_vectors(
         raise InputError(f"{path}: the file holds no word vectors")
     _parse(line, width, f"{path}, line {number}")  # Where a file that was cut short shows it.
     if undecoded:
-        warnings.warn(
+        warn(
             f"{path}, line {undecoded[0]}: the word is not UTF-8; "
-            f"such words are left out ({len(undecoded)} in all)",
-            stacklevel=2,
+            f"such words are left out ({len(undecoded)} in all)"
         )
     return list(vectors), np.stack(list(vectors.values()))
 

@@ -26,7 +26,7 @@ from gspen.kernels.vector import (
 )
 
 # Conditionals are kept between the passes up to this many entries, and computed twice beyond it.
-_MOST_KEPT = 1 << 20
+_MAX_KEPT = 1 << 20
 
 
 @routine
@@ -238,7 +238,7 @@ def workspace(unary: Array) -> tuple[Array, Array, Array]:
     """Room for each node's scores from below, and for each edge's conditionals and sums."""
     _, nodes, states = unary.shape
     padded = -(-states // LANES) * LANES
-    slots = nodes if nodes * states * padded <= _MOST_KEPT else 1
+    slots = nodes if nodes * states * padded <= _MAX_KEPT else 1
     weights, sums = aligned(slots * states, padded, unary), aligned(slots * 3, padded, unary)
     clear(sums)
     return (

@@ -10,7 +10,7 @@ from gspen.kernels.vector import Vector, any_lane, load, splat, store, where, wi
 Layout = tuple[Array, Array, Array, Array]
 """starts, splits, ends, and the node at each end."""
 
-MOST_PASSES = 20
+MAX_PASSES = 20
 """Of local search. It usually ends after three or four, but rounding could make it cycle."""
 
 
@@ -50,7 +50,7 @@ def improve(states: int, layout: Layout, blocks: tuple[Array, ...], labels: Arra
     """Give each node in turn its best state given its neighbours, until none changes."""
     starts, splits, ends, node_at = layout
     zero = splat(0.0, labels)
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_PASSES):
         changed = zero > zero
         for node in range(len(splits)):
             peak = held = splat(-np.inf, labels)

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gspen.decoding.chains import best_paths, random_paths
 from gspen.errors import InputError, check_choice, check_count
+from gspen.layers.chains import best_paths, random_paths
 from gspen.layers.packing import Packing, check_no_nan
 from gspen.losses import Loss, check_possible
 from gspen.oracles import chain
 from gspen.regions import Energy, first_index
 from gspen.schemes import Moves, legal_moves
 from gspen.solvers.infer import Result, uncompiled
-from gspen.solvers.inputs import admit, as_mask, as_tensor, check_scores, working_type
+from gspen.solvers.inputs import as_mask, as_tensor, check_inputs, check_scores, working_type
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
@@ -97,7 +97,7 @@ class CRF(nn.Module):
                 were that many times as common.
         """
         check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
-        emissions, mask = self._admit(emissions, mask)
+        emissions, mask = self._check_inputs(emissions, mask)
         if costs is not None:  # Logit adjustment (Menon et al. 2021).
             emissions = emissions - _factors("costs", costs, self.num_tags, emissions).log()
         values = self._log_likelihood(emissions, tags, mask)
@@ -120,7 +120,7 @@ class CRF(nn.Module):
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> list[list[int]]:
         """The best tags of each sequence, one for each unmasked position."""
-        emissions, mask = self._admit(emissions, mask)
+        emissions, mask = self._check_inputs(emissions, mask)
         plain = known is None and self.energy is None and emissions.is_cpu
         if plain and (decoded := chain.decode(self._chain(emissions, mask))) is not None:
             return decoded
@@ -135,7 +135,7 @@ class CRF(nn.Module):
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> Tensor:
         """Each tag's probability, shaped as the emissions, and 0 where masked. Differentiable."""
-        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         return packing.unpack(solve(objective).beliefs.unary)
 
     @uncompiled
@@ -145,7 +145,7 @@ class CRF(nn.Module):
     ) -> list[list[tuple[list[int], float]]]:
         """For each sequence, up to `k` pairs of (tags, log-probability), best first."""
         check_count("k", k)
-        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         # In float32, a long path's score less log Z would be mostly rounding error.
         scores = solve(objective).gradient.map(lambda table: table.cpu().double())
         objective = Objective.of(scores, objective.polytope.cpu(), self._settings)
@@ -171,7 +171,7 @@ class CRF(nn.Module):
     ) -> list[list[list[int]]]:
         """For each sequence, `num_samples` lists of tags, drawn independently."""
         check_count("num_samples", num_samples)
-        packing, objective = self._objective(*self._admit(emissions, mask), known)
+        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         tables = objective.polytope.forbid(solve(objective).gradient)
         return packing.lists(random_paths(*tables, packing.lengths, num_samples, generator))
 
@@ -179,7 +179,7 @@ class CRF(nn.Module):
         scheme = f", scheme={self._scheme!r}" if self._scheme else ""
         return f"num_tags={self.num_tags}{scheme}"
 
-    def _admit(self, emissions: Tensor, mask: Any) -> tuple[Tensor, Tensor | None]:
+    def _check_inputs(self, emissions: Tensor, mask: Any) -> tuple[Tensor, Tensor | None]:
         check_scores("emissions", emissions)
         shape = emissions.shape
         if len(shape) != 3 or shape[2] != self.num_tags:
@@ -219,7 +219,7 @@ class CRF(nn.Module):
         positions = torch.arange(packing.graph.num_nodes, device=emissions.device)[:, None]
         unary = packing.emissions() + torch.where(positions == 0, first, 0)
         unary = unary + torch.where(positions == packing.lengths[:, None, None] - 1, last, 0)
-        problem = admit(packing.graph, unary, between, packing.mask)
+        problem = check_inputs(packing.graph, unary, between, packing.mask)
         objective = Objective.of(*problem, self._settings, self.energy)
         if known is not None:
             objective = objective.given(self._possible("known", known, packing, objective))

@@ -4,10 +4,10 @@ from torch import Tensor, nn
 
 from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
-from gspen.losses import Loss, admit_labels
+from gspen.losses import Loss, check_labels
 from gspen.regions import Energy
 from gspen.solvers.infer import Result, infer_with, uncompiled
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 
@@ -78,9 +78,9 @@ class GSPEN(nn.Module):
         `reduction` is over the examples: "mean", "sum" or "none".
         """
         check_choice("reduction", reduction, ("mean", "sum", "none"))
-        scores, polytope = admit(self.graph, unary, pairwise, mask, edge_mask)
+        scores, polytope = check_inputs(self.graph, unary, pairwise, mask, edge_mask)
         objective = Objective.of(scores, polytope, self._settings, self.energy, context)
-        losses = self._loss(objective, admit_labels(labels, scores, polytope))
+        losses = self._loss(objective, check_labels(labels, scores, polytope))
         if reduction == "none":
             return losses
         return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)

@@ -11,7 +11,7 @@ from gspen.regions import UNKNOWN, Scores, first_index
 from gspen.solvers.inputs import as_tensor
 
 
-def admit_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
+def check_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
     """The states that `labels` `[B, N]` leave possible. Under the mask, that is all of them."""
     batch, nodes, states = scores.unary.shape
     labels = as_tensor("labels", labels, (batch, nodes), scores.unary)

@@ -12,7 +12,7 @@ from torch import Tensor
 from gspen.oracles.polytope import Polytope
 from gspen.regions import Beliefs, Scores
 
-MOST_SWEEPS = 10_000
+MAX_SWEEPS = 10_000
 
 
 class Limits(NamedTuple):
@@ -23,7 +23,7 @@ class Limits(NamedTuple):
 
     def for_sweeps(self, dtype: torch.dtype) -> tuple[int, float]:
         tol = 1e-10 if dtype == torch.float64 else 1e-6
-        return int(self.max_iter or MOST_SWEEPS), float(tol if self.tol is None else self.tol)
+        return int(self.max_iter or MAX_SWEEPS), float(tol if self.tol is None else self.tol)
 
 
 class Problem(NamedTuple):

@@ -39,7 +39,7 @@ class Oracle:
     limits: Limits = Limits()  # noqa: RUF009 (it is immutable)
     compiled: bool = True  # False takes the plain-torch algorithms on the CPU too.
     method: str = "auto"  # one of ORACLES
-    instalment: int | None = None  # the most sweeps for marginals with cycles, if `limits` has none
+    max_sweeps: int | None = None  # the most sweeps for marginals with cycles, if `limits` has none
 
     @property
     def has_cycles(self) -> bool:
@@ -86,7 +86,7 @@ class Oracle:
         if cycles and messages is None and self.polytope.allowed_pairs is not None:
             self._check_satisfiable(scores)
         if cycles and self.limits.max_iter is None:
-            problem = problem._replace(limits=self.limits._replace(max_iter=self.instalment))
+            problem = problem._replace(limits=self.limits._replace(max_iter=self.max_sweeps))
         if self.iterates:
             algorithm = self._on_device(scores, sweeps, sweeps_torch).marginals
             marginals = penalties.marginals(algorithm, problem, scores, temperature, edges)
@@ -106,7 +106,7 @@ class Oracle:
         left = marginals.progress.gap
         return left.where(left > self.limits.for_sweeps(left.dtype)[1], 0)
 
-    def honest(self, gap: Tensor, value: Tensor, *sources: Marginals) -> Tensor:
+    def safe_gap(self, gap: Tensor, value: Tensor, *sources: Marginals) -> Tensor:
         """A solver's `gap`, computed from `sources`, allowing for sweeps that were cut short.
 
         Their values are still drifting, so the gap may be anything, even 0. Relative to `value`, it

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gspen.kernels.relaxation import BOLD_SWEEPS, GENEROUS, LOOSE, MODERATE, ROUND_EVERY
-from gspen.kernels.rounding import MOST_PASSES
+from gspen.kernels.rounding import MAX_PASSES
 from gspen.oracles.contract import Problem, Vertex, certified
 from gspen.oracles.logspace import level
 from gspen.oracles.sweeps_torch import Sweeper
@@ -86,7 +86,7 @@ class _Relaxation(Sweeper):
 
     def improved(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         labels = labels.clone()
-        for _ in range(MOST_PASSES):
+        for _ in range(MAX_PASSES):
             before = labels.clone()
             for wave in self.waves:
                 totals, former = (

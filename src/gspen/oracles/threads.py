@@ -24,7 +24,7 @@ from gspen.kernels.vector import LANES
 Outcome = TypeVar("Outcome")
 
 # Starting a thread's part takes tens of microseconds: about as long as this many table entries do.
-_LEAST_WORK_PER_THREAD = 200_000
+_MIN_WORK_PER_THREAD = 200_000
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 _has_lost_threads = False
@@ -48,7 +48,7 @@ def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> li
     `work` is the number of table entries that the whole batch visits.
     """
     blocks, threads = -(-batch // LANES), torch.get_num_threads()
-    parts = min(threads, blocks, work // _LEAST_WORK_PER_THREAD)
+    parts = min(threads, blocks, work // _MIN_WORK_PER_THREAD)
     if parts <= 1:
         return [task(0, batch)]
     ends = (min(batch, blocks * part // parts * LANES) for part in range(parts + 1))

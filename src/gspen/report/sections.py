@@ -13,8 +13,8 @@ from gspen.report import plots
 from gspen.report.page import beside, chips, note, signed, table, titled
 from gspen.solvers.solve import solve
 from gspen.training.examples import Batch
-from gspen.training.model import Model
-from gspen.training.recipes import RIVALS
+from gspen.training.model import StructuredModel
+from gspen.training.recipes import BASELINES
 
 Ratio = tuple[np.ndarray, np.ndarray]
 """A measure, as a numerator and a denominator per example: it is the ratio of their sums."""
@@ -29,8 +29,8 @@ _TITLES = {"nodes": "node scores alone", "whole_sets": "+ memory of whole sets"}
 class Report(ABC):
     """What a kind of model must supply."""
 
-    model: Model
-    sample: Batch
+    model: StructuredModel[Any]
+    sample: Batch[Any]
 
     def parts(self) -> dict[str, Html]:
         return {
@@ -193,7 +193,7 @@ def groups(names: Sequence[str], coupling: np.ndarray, meaning: str, *more: Html
     return joined([note(meaning), beside(*more, *tables)])
 
 
-def _without_groups(model: Model) -> Html | None:
+def _without_groups(model: StructuredModel[Any]) -> Html | None:
     if model.energy is None:
         return note("This model has no energy.")
     if model.name == "nlstruct":
@@ -202,7 +202,7 @@ def _without_groups(model: Model) -> Html | None:
 
 
 @torch.no_grad()
-def _convergence(model: Model, batch: Batch) -> Html:
+def _convergence(model: StructuredModel[Any], batch: Batch[Any]) -> Html:
     objective = model.objective(batch)
     if objective.energy is None and not objective.oracle.iterates:
         return note(
@@ -216,7 +216,7 @@ def _convergence(model: Model, batch: Batch) -> Html:
     beliefs = np.array([each.beliefs.unary.cpu().numpy() for each in solutions])
     measures = {"largest change still to come": np.abs(beliefs - beliefs[-1]).max((2, 3))}
     text = f"For {beliefs.shape[1]} examples: how far a belief still moves, up to step {steps[-1]}."
-    if model.name not in RIVALS:
+    if model.name not in BASELINES:
         measures["gap"] = np.array([each.gap.cpu().numpy() for each in solutions])
         text += " The gap is 0 at a stationary point, which need not be the best one."
     if objective.settings.tol == 0:

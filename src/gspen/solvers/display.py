@@ -4,20 +4,20 @@ from torch import Tensor
 
 from gspen.drawing import Html, element, html_table, joined
 
-_MOST_EXAMPLES, _MOST_NODES = 8, 40
+_MAX_EXAMPLES, _MAX_NODES = 8, 40
 
 
 def result_html(summary: str, beliefs: Tensor, labels: Tensor, *figures: Tensor) -> Html:
     """`figures` are the value, the gap and the iterations."""
     sure = beliefs.detach().gather(2, labels[..., None])[..., 0]
     present, rows = beliefs.detach().sum(2) > 0, []
-    for example in range(min(len(labels), _MOST_EXAMPLES)):
+    for example in range(min(len(labels), _MAX_EXAMPLES)):
         nodes = present[example].nonzero()[:, 0].tolist()
         cells = [
-            _node(n, int(labels[example, n]), float(sure[example, n])) for n in nodes[:_MOST_NODES]
+            _node(n, int(labels[example, n]), float(sure[example, n])) for n in nodes[:_MAX_NODES]
         ]
         value, gap, steps = (each[example].item() for each in figures)
-        shown = joined([*cells, " …" * (len(nodes) > _MOST_NODES)])
+        shown = joined([*cells, " …" * (len(nodes) > _MAX_NODES)])
         rows.append([example, shown, f"{value:.4g}", f"{gap:.2g}", steps])
     table = html_table(
         ["example", "labels, paler where unsure", "value", "gap", "iterations"], rows, 2

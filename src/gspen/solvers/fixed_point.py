@@ -89,7 +89,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             if with_gap:
                 best = oracle.marginals(scores + pull, temperature, messages)
                 gap = best.value - rest - pull.dot(beliefs)
-                gap = oracle.honest(gap, rest + height, marginals, best)
+                gap = oracle.safe_gap(gap, rest + height, marginals, best)
         doubt = _doubt(oracle, marginals, shift, temperature) if oracle.has_cycles else None
         exact = marginals if messages is None else None
         return _Point(shift, pull, rest + height, gap, messages, doubt, exact)

@@ -10,9 +10,9 @@ from torch import Tensor
 from gspen.graph import Graph
 from gspen.regions import Energy
 from gspen.solvers.display import result_html
-from gspen.solvers.inputs import admit
+from gspen.solvers.inputs import check_inputs
+from gspen.solvers.labels import best_labels
 from gspen.solvers.linear import wants_edges
-from gspen.solvers.local_search import best_labelling
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
@@ -88,23 +88,9 @@ class Result:
     @cached_property
     @uncompiled
     def _labels(self) -> Tensor:
-        if self._solution.labels is not None:
-            return self._solution.labels
-        if self._objective.settings.temperature == 0:
-            return best_labelling(self._objective, self._solution)
-        self._check_unchanged("labels")
-        return self._objective.oracle.best(self._solution.gradient).labels
-
-    @property
-    def _mode(self) -> Tensor:
-        """Above a temperature of 0, the likeliest labelling of the beliefs' distribution.
-
-        It is `labels` once the solver has converged, and needs no step that training never took.
-        """
-        source = self._solution.source
-        if source is None or self._objective.settings.temperature == 0:
-            return self.labels
-        return self._objective.oracle.best(source[0]).labels
+        if self._solution.labels is None:
+            self._check_unchanged("labels")
+        return best_labels(self._objective, self._solution)
 
     @property
     def value(self) -> Tensor:
@@ -194,7 +180,7 @@ def infer_with(
     energy: Energy | None,
     context: Tensor | None,
 ) -> Result:
-    scores, polytope = admit(graph, unary, pairwise, mask, edge_mask)
+    scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
     borrowed = None
     if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
         # Some fields are computed when read, by when an optimiser may have changed the scores.

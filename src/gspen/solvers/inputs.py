@@ -12,7 +12,7 @@ from gspen.oracles import Polytope
 from gspen.regions import Scores, check_table_size, first_index
 
 
-def admit(
+def check_inputs(
     graph: Graph, unary: Tensor, pairwise: Tensor | None, mask: Any = None, edge_mask: Any = None
 ) -> tuple[Scores, Polytope]:
     if not isinstance(graph, Graph):

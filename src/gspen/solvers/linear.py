@@ -1,12 +1,11 @@
 """With no energy, one call of the oracle is the answer."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
+from gspen.errors import warn
 from gspen.kernels.sweeps import FAR
-from gspen.oracles.contract import MOST_SWEEPS, Progress
+from gspen.oracles.contract import MAX_SWEEPS, Progress
 from gspen.regions import LazyBeliefs
 from gspen.solvers.objective import Objective, Solution
 
@@ -43,11 +42,10 @@ def wants_edges(objective: Objective) -> bool:
 
 
 def _warn_if_unsettled(gap: Tensor, sweeps: Tensor) -> None:
-    if ((sweeps >= MOST_SWEEPS) & (gap > FAR)).any():
-        warnings.warn(
-            f"message passing did not converge in {MOST_SWEEPS:,} sweeps for some examples; their "
-            "gap says how far their edge and node beliefs disagree",
-            stacklevel=2,
+    if ((sweeps >= MAX_SWEEPS) & (gap > FAR)).any():
+        warn(
+            f"message passing did not converge in {MAX_SWEEPS:,} sweeps for some examples; their "
+            "gap says how far their edge and node beliefs disagree"
         )
 
 

@@ -34,7 +34,7 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
                 best, linear = _upper_bound(objective, gradient, gap_messages)
                 gap, gap_messages = best - gradient.dot(beliefs) - entropy, _messages(linear)
                 sources = (each for each in (marginals, linear) if isinstance(each, Marginals))
-                gap = oracle.honest(gap, value, *sources)
+                gap = oracle.safe_gap(gap, value, *sources)
             now = [beliefs.unary, beliefs.pairwise, value, gap]
             if not active.all():  # Examples that have stopped keep what they stopped with.
                 now = [choose(active, *pair) for pair in zip(now, ends, strict=True)]

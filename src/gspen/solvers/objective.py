@@ -210,7 +210,7 @@ class Objective:
             self.settings.entropy,
             limits,
             method=self.settings.oracle,
-            instalment=None if self.energy is None else _SWEEPS_PER_STEP,
+            max_sweeps=None if self.energy is None else _SWEEPS_PER_STEP,
         )
 
     def plus(self, bonus: Tensor) -> "Objective":

@@ -17,8 +17,8 @@ from gspen.solvers.saddle_point import saddle_point
 from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT
 
 _OTHER_OBJECTIVES = {SADDLE_POINT: saddle_point, GRADIENT_ASCENT: gradient_ascent}
-_MOST_STEPS = 100
-_LEAST_TRACKED_STEPS = 10
+_MAX_STEPS = 100
+_MIN_TRACKED_STEPS = 10
 _TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-10}
 
 
@@ -30,7 +30,7 @@ def solve(objective: Objective) -> Solution:
     if settings.solver in _OTHER_OBJECTIVES:
         return _OTHER_OBJECTIVES[settings.solver](objective)
     tol = _TOLERANCE[objective.scores.unary.dtype] if settings.tol is None else settings.tol
-    most = settings.max_iter or _MOST_STEPS
+    most = settings.max_iter or _MAX_STEPS
     stopping, tracked = Stopping(0, most, tol), _needs_gradients(objective, energy)
 
     if settings.temperature == 0 and settings.solver != "mirror-descent":
@@ -39,7 +39,7 @@ def solve(objective: Objective) -> Solution:
 
     # A new energy is a no-op with a gap of 0. Stopping at once would give it no gradient, ever.
     if tracked:
-        stopping = replace(stopping, least=settings.max_iter or _LEAST_TRACKED_STEPS)
+        stopping = replace(stopping, least=settings.max_iter or _MIN_TRACKED_STEPS)
     if tol == 0:
         stopping = replace(stopping, least=most)
     solver = mirror_descent if settings.solver == "mirror-descent" else fixed_point

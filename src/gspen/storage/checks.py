@@ -1,6 +1,7 @@
 """What a model file's parts must satisfy. A checksum shows only that they are as written."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ class InconsistentError(InputError):
 def require(holds: object, cause: str) -> None:
     if not holds:
         raise InconsistentError(cause)
+
+
+def check_kind(name: str, part: object, *kinds: type) -> None:
+    require(isinstance(part, kinds), f"{name} cannot be a {getattr(part, 'kind', part)!r:.40}")
 
 
 def check_array(name: str, array: Any, dtype: Any, *shape: int | None) -> None:
@@ -40,6 +45,8 @@ def check_matrix(name: str, matrix: Any, dtype: Any, *shape: int | None) -> None
     )
     sizes = ", ".join("n" if size is None else str(size) for size in shape)
     require(fits, f"{name} has shape {list(matrix.shape)}, and should have [{sizes}]")
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    require(wanted.kind != "f" or np.isfinite(values).all(), f"{name} holds NaN or infinity")
 
 
 def check_indices(name: str, indices: np.ndarray, count: int) -> None:
@@ -57,7 +64,16 @@ def check_within(name: str, values: np.ndarray, low: float, high: float = math.i
     require(inside, f"{name} has a value outside [{low:g}, {high:g}]")
 
 
+def check_positive(name: str, values: np.ndarray) -> None:
+    require((values > 0).all(), f"{name} has a value that is not above 0")
+
+
 def check_names(name: str, names: Any, count: int | None, kinds: Any = str) -> None:
     listed = isinstance(names, list) and all(isinstance(each, kinds) for each in names)
     require(listed, f"{name} are not a list of names")
     require(count in (None, len(names)), f"there are {len(names)} {name}, and should be {count}")
+
+
+def check_columns(columns: Iterable[int], wanted: range) -> None:
+    """Check the columns of a vocabulary, in which a repeated entry would leave a gap."""
+    require(list(columns) == list(wanted), "the vocabulary does not have one entry for each column")

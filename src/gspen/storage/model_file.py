@@ -1,113 +1,78 @@
-"""The model file: arrays in safetensors, with a JSON description, a version and a checksum."""
+"""Model files and checkpoint entries: a tree, whose arrays are kept apart from its JSON."""
 
-import hashlib
-import json
 import os
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from gspen.errors import InputError
-from gspen.storage.atomic import write_atomically
-from gspen.streams import open_input
+from gspen.storage import migration
+from gspen.storage.checks import InconsistentError
+from gspen.storage.container import FORMAT_VERSION, read_container, write_container
+from gspen.storage.state import KIND, USER_OBJECT, Tree, from_tree, to_tree
 
-FORMAT_VERSION = 1
+_ARRAY = "$array"
 
-# The only metadata key: safetensors writes several in an order that changes from run to run.
-_KEY = "gspen"
-_HEADER_START = 8  # The JSON header follows its length, a little-endian 64-bit integer.
-_ALTERED = "the model file is damaged: it was altered after it was saved"
-_CUT_SHORT = "the model file is cut short; copy or save it again"
-_MALFORMED = (SafetensorError, LookupError, RecursionError, TypeError, ValueError)
-
-
-def write_model(
-    path: str | os.PathLike[str], description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-) -> None:
-    """Save atomically. The same description and arrays always give the same bytes."""
-    # safetensors copies an array's memory as it lies, whatever its strides.
-    packed = {
-        name: np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
-        for name, array in arrays.items()
-    }
-    record = {"format_version": FORMAT_VERSION, "description": dict(description)}
-    metadata = json.dumps({**record, "sha256": _checksum(record, packed)})
-    content = save(packed, metadata={_KEY: metadata})
-    with write_atomically(path) as file:
-        file.write(content)
+_UNBUILDABLE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The description and the arrays, which are writable and independent of the file."""
+def write_file(path: str | os.PathLike[str], value: object) -> None:
+    """Save a part, or any value of a state, atomically."""
+    arrays: dict[str, np.ndarray] = {}
+    description = _take_arrays(to_tree(value), "", arrays)
+    write_container(path, description, arrays)
+
+
+def read_file(path: str | os.PathLike[str]) -> object:
+    """Build and check what a file of any format version holds. Nothing is unpickled."""
+    version, description, arrays = read_container(path)
     try:
-        with open_input(path) as file:
-            _check_start(start := file.read(_HEADER_START + 2))  # A wrong file may be huge.
-            return _unpack(start + file.read())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        if version < FORMAT_VERSION:
+            tree = migration.upgrade_file(description, arrays)
+        else:
+            tree = _put_arrays(description, arrays)
+        return from_tree(tree, check=True)
+    except InconsistentError as error:
+        raise InputError(
+            f"{path}: the model file is inconsistent: {error}; save it again or, if a newer "
+            "release saved it, upgrade gspen"
+        ) from None
+    except _UNBUILDABLE as error:
+        raise InputError(
+            f"{path}: this release cannot build the model that the file describes "
+            f"({error!r:.400}); if a newer release saved it, upgrade gspen"
+        ) from None
 
 
-def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    header, data_size = _read_header(content)
-    metadata = header.pop("__metadata__", None)
-    if not isinstance(metadata, dict) or _KEY not in metadata:
-        raise InputError("this safetensors file is not a gspen model")
-    try:
-        record = json.loads(metadata[_KEY])
-        if record["format_version"] > FORMAT_VERSION and not _was_older(record, content):
-            raise InputError(
-                f"the model file has format version {record['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}; upgrade gspen"
-            )
-        if any(entry["data_offsets"][1] > data_size for entry in header.values()):
-            raise InputError(_CUT_SHORT)
-        arrays = {name: array.copy() for name, array in sorted(load(content).items())}
-        if record.pop("sha256") != _checksum(record, arrays):
-            raise InputError(_ALTERED)
-        return record["description"], arrays
-    except InputError:
-        raise
-    except _MALFORMED:
-        raise InputError(_ALTERED) from None
+def _take_arrays(tree: Tree, name: str, arrays: dict[str, np.ndarray]) -> Tree:
+    """Return the tree as JSON, and move its arrays to `arrays`, named by their place in it."""
+    if isinstance(tree, np.ndarray):
+        arrays[name] = tree
+        return {_ARRAY: name}
+    if isinstance(tree, list):
+        return [_take_arrays(item, f"{name}/{index}", arrays) for index, item in enumerate(tree)]
+    if not isinstance(tree, dict):
+        return tree
+    if tree.get(KIND) == USER_OBJECT:
+        raise InputError(
+            f"a model file holds no code, so it cannot hold your own {tree['description']}; "
+            "save this estimator with pickle"
+        )
+    return {key: _take_arrays(item, f"{name}/{key}", arrays) for key, item in tree.items()}
 
 
-def _was_older(record: dict[str, Any], content: bytes) -> bool:
-    """Whether the checksum shows that only the version's number has changed."""
-    try:
-        arrays, rest = load(content), {key: record[key] for key in record if key != "sha256"}
-        older = (rest | {"format_version": n} for n in range(1, FORMAT_VERSION + 1))
-        return any(_checksum(each, arrays) == record["sha256"] for each in older)
-    except _MALFORMED:
-        return False
-
-
-def _check_start(start: bytes) -> None:
-    if not start:
-        raise InputError("the file is empty")
-    if not start.startswith(b'\0\0\0\0{"', _HEADER_START - 4):
-        raise InputError("not a gspen model file; those are written by `save` or `gspen train`")
-
-
-def _read_header(content: bytes) -> tuple[dict[str, Any], int]:
-    """The safetensors header, whose metadata the library gives only by mapping the file."""
-    end = _HEADER_START + int.from_bytes(content[:_HEADER_START], "little")
-    if end > len(content):
-        raise InputError(_CUT_SHORT)
-    try:
-        return json.loads(content[_HEADER_START:end]), len(content) - end
-    except _MALFORMED:
-        raise InputError(_ALTERED) from None
-
-
-def _checksum(record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
-    names = sorted(arrays)
-    layout = [(name, arrays[name].dtype.name, arrays[name].shape) for name in names]
-    digest = hashlib.sha256(json.dumps([record, layout]).encode())
-    for name in names:
-        digest.update(arrays[name].tobytes())
-    return digest.hexdigest()
+def _put_arrays(description: Tree, arrays: dict[str, np.ndarray]) -> Tree:
+    if isinstance(description, list):
+        return [_put_arrays(item, arrays) for item in description]
+    if not isinstance(description, dict):
+        return description
+    if _ARRAY in description:
+        return arrays.pop(description[_ARRAY])
+    return {key: _put_arrays(item, arrays) for key, item in description.items()}

@@ -1,1 +1,1 @@
-"""One model, one training loop, and recipes as data."""
+"""Recipes, the model that grows by their stages, and the training loop. It knows no task."""

@@ -1,32 +1,75 @@
-"""The model: scores, edges and an energy, of which the last two may be switched off."""
+"""The model: node scores, edge scores and an energy, which a recipe's stages add one at a time."""
 
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Generic, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from gspen import energies
-from gspen.encoders.features import Perceptron, Scaler
-from gspen.energies.gradient import full_precision
+from gspen.encoders.features import Perceptron
+from gspen.energies.base import full_precision
 from gspen.errors import DivergenceError, InputError
 from gspen.graph import Graph
-from gspen.losses import Loss, admit_labels
+from gspen.losses import Loss
 from gspen.regions import Energy
-from gspen.solvers.infer import Result
-from gspen.solvers.inputs import admit
-from gspen.solvers.objective import Objective
-from gspen.training.examples import Batch
-from gspen.training.recipes import MODELS, RIVALS, Stage, inference_settings
+from gspen.solvers.inputs import check_inputs
+from gspen.solvers.objective import Objective, Solution
+from gspen.solvers.solve import solve
+from gspen.training.energy_spec import EnergyFactory, EnergySpec
+from gspen.training.examples import Batch, ExamplesT
+from gspen.training.recipes import BASELINES, MODELS, Stage, inference_settings
 
-EnergyFactory = Callable[..., Energy]
+
+class StagedModel(nn.Module, ABC, Generic[ExamplesT]):
+    """What the trainer needs of a model."""
+
+    _on_device: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stages: list[Stage] = []
+        self.register_buffer("_on_device", torch.empty(0), persistent=False)
+
+    @abstractmethod
+    def grow(self, stage: Stage, energy: EnergyFactory | None = None) -> list[nn.Parameter]:
+        """Add the stage's part, and return the parameters that the stage trains."""
+
+    @abstractmethod
+    def loss(self, batch: Batch[ExamplesT]) -> Tensor:
+        """Return the last stage's loss for each example, `[B]`."""
+
+    @property
+    def name(self) -> str:
+        """Which of `MODELS` this is so far."""
+        for name, solver in BASELINES.items():
+            if self.stages[-1].solver == solver:
+                return name
+        parts = {stage.part for stage in self.stages} - {"all"}
+        return next(name for name, wanted in MODELS.items() if parts == wanted)
+
+    @property
+    def device(self) -> torch.device:
+        return self._on_device.device
+
+    def _check_finite(self, batch: Batch[ExamplesT], scores: Tensor) -> None:
+        """A score that overflowed to -inf would otherwise pass for one that forbids a state."""
+        if math.isfinite(scores.detach().sum()):
+            return
+        finite = scores.isfinite().flatten(1).all(1).cpu().numpy()
+        if finite.all():
+            return
+        if self.training:
+            raise DivergenceError("the scores overflow")
+        raise InputError(
+            f"the scores of example {batch.indices[~finite].min()} overflow: its "
+            "features are far larger than those in training, or training diverged"
+        )
 
 
-class Problem(NamedTuple):
+class BatchScores(NamedTuple):
     """The arguments of `infer` that a batch determines."""
 
     graph: Graph
@@ -37,35 +80,43 @@ class Problem(NamedTuple):
     context: Tensor | None = None
 
 
-class Model(nn.Module, ABC):
-    """Grows a stage at a time, and predicts with the inference settings of its last stage.
+class StructuredModel(StagedModel[ExamplesT]):
+    """It predicts with the inference settings of its last stage.
 
-    A subclass says how an example's features become the tables of a graph.
+    A task's subclass says how examples become the scores of a graph.
     """
 
-    def __init__(self, scaler: Scaler, graph: Graph, num_states: int) -> None:
+    def __init__(self, graph: Graph, num_states: int) -> None:
         super().__init__()
-        self.scaler, self.graph, self.num_states = scaler, graph, num_states
-        self.stages: list[Stage] = []
+        self.graph, self.num_states = graph, num_states
         self.scores: nn.Module | None = None
         self.edges: nn.Module | None = None
         self.energy: Energy | None = None
 
     @property
-    def name(self) -> str:
-        """Which of the models this is so far."""
-        for name, solver in RIVALS.items():
-            if self.stages[-1].solver == solver:
-                return name
-        parts = {stage.part for stage in self.stages} - {"all"}
-        return next(name for name, wanted in MODELS.items() if parts == wanted)
+    @abstractmethod
+    def size(self) -> tuple[int, ...]:
+        """What an `EnergyFactory` is called with."""
 
-    @property
-    def device(self) -> torch.device:
-        return self.scaler.spread.device
+    @abstractmethod
+    def batch_scores(self, batch: Batch[ExamplesT]) -> BatchScores:
+        """Run the networks on a batch."""
+
+    @abstractmethod
+    def _possible_states(self, batch: Batch[ExamplesT], objective: Objective) -> Tensor:
+        """Return the states that the batch's labels leave possible, `[B, N, K]`."""
+
+    @abstractmethod
+    def _new_scores(self, stage: Stage) -> nn.Module | None: ...
+
+    @abstractmethod
+    def _new_edges(self, stage: Stage) -> nn.Module: ...
 
     def grow(self, stage: Stage, energy: EnergyFactory | None = None) -> list[nn.Parameter]:
-        """Add the stage's part, as a no-op. Return the parameters that the stage trains."""
+        """Add the stage's part, and return the parameters that the stage trains.
+
+        New edges and a new energy are no-ops. `energy` takes the place of the stage's own.
+        """
         if stage.part == "scores":
             self.scores = self._new_scores(stage)
         elif stage.part == "edges":
@@ -77,17 +128,43 @@ class Model(nn.Module, ABC):
         self.stages.append(stage)
         self.to(self.device, torch.float32)  # Whatever the caller made the default type.
         # A DVN's scores are not log-odds but shares of its value, so they cannot stay frozen.
-        part = self if stage.part == "all" or self.name == "dvn" else getattr(self, stage.part)
-        return list(part.parameters()) if isinstance(part, nn.Module) else []
+        trains_all = stage.part == "all" or self.name == "dvn"
+        trained = self if trains_all else getattr(self, stage.part)
+        return list(trained.parameters()) if isinstance(trained, nn.Module) else []
+
+    def loss(self, batch: Batch[ExamplesT]) -> Tensor:
+        objective, stage = self.objective(batch), self.stages[-1]
+        possible = self._possible_states(batch, objective)
+        if stage.reveal:  # Some examples are given a random share of their labels.
+            chance, share = torch.rand(2, len(possible), 1, 1, device=self.device)
+            draws = torch.rand(*possible.shape[:2], 1, device=self.device)
+            hidden = draws >= share * (chance < stage.reveal)
+            objective = objective.given(possible | hidden)
+        return Loss(stage.loss, stage.margin)(objective, possible)
+
+    def objective(self, batch: Batch[ExamplesT]) -> Objective:
+        """Return what inference maximises for a batch."""
+        graph, unary, pairwise, mask, edge_mask, context = self.batch_scores(batch)
+        scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
+        settings = inference_settings(self.stages[-1])
+        return Objective.of(scores, polytope, settings, self.energy, context)
+
+    def infer(self, batch: Batch[ExamplesT], *, given: bool = False) -> tuple[Objective, Solution]:
+        """Run inference on a batch. If `given`, it keeps to the examples' known labels."""
+        with full_precision(self.device):
+            objective = self.objective(batch)
+            if given:
+                objective = objective.given(self._possible_states(batch, objective))
+            return objective, solve(objective)
 
     def with_scores(self, scores: nn.Module | None) -> Self:
-        """A copy with other scores. Its other parts are shared."""
+        """Return a copy with other node scores. It shares the other parts."""
         model = self._shallow_copy()
         model.scores = scores
         return model
 
     def only(self, *parts: str) -> Self:
-        """A copy with its scores and these parts. Without the energy, its beliefs are soft."""
+        """Return a copy with the node scores and these parts. Without the energy it is soft."""
         model, last = self._shallow_copy(), self.stages[-1]
         for part in {"edges", "energy"}.difference(parts):
             setattr(model, part, None)
@@ -98,89 +175,21 @@ class Model(nn.Module, ABC):
 
     def _shallow_copy(self) -> Self:
         model = copy.copy(self)
-        model._modules = dict(self._modules)
+        vars(model)["_modules"] = dict(self._modules)  # Torch keeps the parts in this dict.
         return model
 
-    def loss(self, batch: Batch) -> Tensor:
-        """The last stage's loss, `[B]`."""
-        objective, stage = self.objective(batch), self.stages[-1]
-        possible = self._possible(batch, objective)
-        if stage.reveal:  # Some examples are given a random share of their labels.
-            chosen, share = torch.rand(2, len(possible), 1, 1, device=self.device)
-            draws = torch.rand(*possible.shape[:2], 1, device=self.device)
-            objective = objective.given(possible | (draws >= share * (chosen < stage.reveal)))
-        return Loss(stage.loss, stage.margin)(objective, possible)
-
-    @torch.no_grad()
-    def results(
-        self, batches: Iterable[Batch], *, given: bool = False
-    ) -> Iterator[tuple[Batch, Result]]:
-        """Inference, a batch at a time. If `given`, it keeps to the examples' known labels."""
-        for batch in batches:
-            with full_precision(self.device):
-                objective = self.objective(batch)
-                if given:
-                    objective = objective.given(self._possible(batch, objective))
-                result = Result(objective)
-            yield batch, result
-
-    def objective(self, batch: Batch) -> Objective:
-        settings = inference_settings(self.stages[-1])
-        problem = self._problem(batch)
-        return Objective.of(*admit(*problem[:5]), settings, self.energy, problem.context)
-
-    def _possible(self, batch: Batch, objective: Objective) -> Tensor:
-        """The states that the batch's labels leave possible, `[B, N, K]`."""
-        return admit_labels(batch.labels, objective.scores, objective.polytope)
-
-    def _check_finite(self, batch: Batch, unary: Tensor) -> None:
-        """A score that overflowed to -inf would otherwise pass for one that forbids a state."""
-        if math.isfinite(unary.detach().sum()):
-            return
-        if (finite := unary.isfinite().flatten(1).all(1)).all():
-            return
-        if self.training:
-            raise DivergenceError("the scores overflow")
-        raise InputError(
-            f"the scores of example {batch.indices[~finite.cpu().numpy()].min()} overflow: its "
-            "features are far larger than those in training, or training diverged"
-        )
-
-    @property
-    @abstractmethod
-    def size(self) -> tuple[int, ...]:
-        """What a caller's own energy is built from."""
-
-    @abstractmethod
-    def _problem(self, batch: Batch) -> Problem: ...
-
-    @abstractmethod
-    def _new_scores(self, stage: Stage) -> nn.Module: ...
-
-    @abstractmethod
-    def _new_edges(self, stage: Stage) -> nn.Module: ...
-
     def _new_energy(self, stage: Stage) -> Energy:
-        options: dict[str, Any] = {"with_scores": stage.with_scores}
-        if stage.hidden and stage.network != "quadratic":
-            options["hidden"] = stage.hidden[0]
-        if stage.network == "convolutional":
-            return energies.Convolutional(self.num_states, width=stage.width, **options)
-        if stage.network == "pooled":
-            return energies.Pooled(self.num_states, **options)
-        if stage.with_edges and self.edges is not None:
-            options["num_edges"] = self.graph.num_edges
-        dense = energies.Quadratic if stage.network == "quadratic" else energies.MLP
-        return dense(self.graph.num_nodes, self.num_states, **options)
-
-    def _perceptron(self, stage: Stage, outputs: int) -> Perceptron:
-        return Perceptron(
-            [len(self.scaler.spread), *stage.hidden, outputs],
-            dropout=stage.dropout,
-            input_dropout=stage.input_dropout,
-            flip=stage.flip,
-            silent=stage.part == "edges",
+        reads_edges = stage.with_edges and self.edges is not None
+        spec = EnergySpec.from_options(
+            stage.network,
+            num_nodes=self.graph.num_nodes,
+            num_states=self.num_states,
+            num_edges=self.graph.num_edges if reads_edges else 0,
+            width=stage.width,
+            with_scores=stage.with_scores,
+            **({"hidden": stage.hidden[0]} if stage.hidden else {}),
         )
+        return spec()
 
 
 class Tables(nn.Module):
@@ -190,5 +199,13 @@ class Tables(nn.Module):
         super().__init__()
         self.tables = nn.Parameter(torch.zeros(shape))
 
-    def forward(self, inputs: Any) -> Tensor:
-        return self.tables
+
+def new_perceptron(stage: Stage, num_inputs: int, num_outputs: int) -> Perceptron:
+    """Return the network that a stage describes. One for edges starts with an output of 0."""
+    return Perceptron(
+        [num_inputs, *stage.hidden, num_outputs],
+        dropout=stage.dropout,
+        input_dropout=stage.input_dropout,
+        flip=stage.flip,
+        silent=stage.part == "edges",
+    )

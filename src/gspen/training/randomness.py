@@ -26,7 +26,7 @@ def seeded(*key: int, device: torch.device = _CPU) -> Iterator[None]:
         yield
 
 
-def streams(device: torch.device) -> list[np.ndarray]:
+def get_rng_states(device: torch.device) -> list[np.ndarray]:
     """Where the random streams that a model on this device draws from stand now."""
     states = [torch.get_rng_state()]
     if device.type != "cpu":
@@ -34,7 +34,7 @@ def streams(device: torch.device) -> list[np.ndarray]:
     return [state.numpy() for state in states]
 
 
-def rewind(states: list[np.ndarray], device: torch.device) -> None:
+def set_rng_states(states: list[np.ndarray], device: torch.device) -> None:
     torch.set_rng_state(torch.from_numpy(states[0]))
     for state in states[1:]:
         torch.get_device_module(device).set_rng_state(torch.from_numpy(state), device)

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gspen.energies.base import built_in_energies
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.losses import Loss
 from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT, Settings, StageSettings
+from gspen.storage.state import Saveable, State
 
 MODELS = {
     "unary": {"scores"},
@@ -19,28 +21,27 @@ MODELS = {
 }
 """Each model, with the parts that it has switched on."""
 
-RIVALS = {"nlstruct": SADDLE_POINT, "dvn": GRADIENT_ASCENT}
+BASELINES = {"nlstruct": SADDLE_POINT, "dvn": GRADIENT_ASCENT}
 """The models that use their energy in another way, each with its solver. That implies its loss."""
 
-FAMILY = tuple(model for model in MODELS if model not in RIVALS)
+ABLATIONS = tuple(model for model in MODELS if model not in BASELINES)
 
 _NETWORKS = {
     "scores": ("mlp", "blend"),
     "edges": ("mlp", "table", "shared", "association"),
-    "energy": ("mlp", "quadratic", "convolutional", "pooled", "cooccurrence", "document"),
+    "energy": tuple(built_in_energies()),
     "all": ("mlp",),
 }
 
-FOR_LABEL_SETS = ("blend", "association", "cooccurrence")
-"""The networks that sequences cannot use."""
-
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class Stage(Saveable):
     """Adds `part` to the model and trains it, with the rest frozen. "all" trains what is there.
 
     docs/training.md describes each field.
     """
+
+    kind = "stage"
 
     part: str
     models: tuple[str, ...] | None = None
@@ -108,10 +109,15 @@ class Stage:
                 raise InputError(f"{name} must be below 1; got {getattr(self, name)}")
         Loss(self.loss, self.margin).check(inference_settings(self).temperature)
 
+    def get_state(self) -> State:
+        return _public_fields(self)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Saveable):
     """Everything that training needs besides the data. docs/training.md describes each field."""
+
+    kind = "recipe"
 
     stages: tuple[Stage, ...]
     graph: str = "chow-liu"
@@ -131,6 +137,22 @@ class Recipe:
             raise InputError("flip needs features that stay 0 or 1; set scaling='none'")
         if not (isinstance(self.validation_share, float) and 0 < self.validation_share < 1):
             raise InputError(f"validation_share must lie in (0, 1); got {self.validation_share!r}")
+
+    def get_state(self) -> State:
+        return _public_fields(self)
+
+
+def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:
+    """Return the recipe itself, or the one of this name."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    check_choice("recipe, unless it is a gspen.Recipe,", recipe, named)
+    return named[recipe]
+
+
+def _public_fields(settings: Stage | Recipe) -> State:
+    """The fields' names are part of the API, and so as stable as a key must be."""
+    return {field.name: getattr(settings, field.name) for field in fields(settings)}
 
 
 def _make_plain(settings: Stage | Recipe) -> None:
@@ -164,9 +186,9 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
         for stage in recipe.stages
         if stage.part in {*MODELS[model], "all"} and model in (stage.models or MODELS)
     ]
-    if model in RIVALS:
-        stages = _for_rival(stages, model)
-    elif odd := [stage.solver for stage in stages if stage.solver in RIVALS.values()]:
+    if model in BASELINES:
+        stages = _for_baseline(stages, model)
+    elif odd := [stage.solver for stage in stages if stage.solver in BASELINES.values()]:
         raise InputError(f"solver {odd[0]!r} is not for model {model!r}; set the stage's models")
     parts = [stage.part for stage in stages]
     added = sorted(part for part in parts if part != "all")
@@ -178,7 +200,7 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
     return stages
 
 
-def _for_rival(stages: list[Stage], model: str) -> list[Stage]:
+def _for_baseline(stages: list[Stage], model: str) -> list[Stage]:
     """A stage that names the model replaces one for all. From the energy on, the solver is its."""
     named = {stage.part for stage in stages if stage.models}
     adapted: list[Stage] = []
@@ -188,6 +210,6 @@ def _for_rival(stages: list[Stage], model: str) -> list[Stage]:
         if "energy" in (each.part for each in (*adapted, stage)):
             if not stage.models:  # Its steps and its loss were meant for another solver.
                 stage = replace(stage, loss="ssvm", margin=1.0, max_iter=None)
-            stage = replace(stage, solver=RIVALS[model], loss="ssvm")
+            stage = replace(stage, solver=BASELINES[model], loss="ssvm")
         adapted.append(stage)
     return adapted

@@ -60,7 +60,7 @@ def test_only_rare_words_train_the_unknown_word(words, trained):
 
 
 def test_lookup_falls_back_among_the_first_words_and_the_training_words(tmp_path, monkeypatch):
-    monkeypatch.setattr(word_vectors, "_MOST_WORDS", 4)
+    monkeypatch.setattr(word_vectors, "_MAX_WORDS", 4)
     (tmp_path / "vectors").write_text(VECTORS)
     vectors = BilstmCnn.fit(TEXT, str(tmp_path / "vectors"), "cpu").vectors
     found = vectors(["The", "THE", "Paris", "1984", "late", "Dog"])

@@ -1,12 +1,7 @@
 """Encoders from tokens to scores, by name. `contract` says what each provides."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
-
-from gspen.encoders.tokens.attributes import Attributes
 from gspen.encoders.tokens.bilstm_cnn import BilstmCnn
 from gspen.encoders.tokens.contract import TokenEncoder
 from gspen.encoders.tokens.flair import Flair
@@ -15,7 +10,6 @@ from gspen.encoders.tokens.transformer import FineTuned, Frozen
 from gspen.errors import InputError
 
 _NAMED = {each.kind: each for each in (Lexical, BilstmCnn, FineTuned, Flair)}
-_KINDS = {**_NAMED, Frozen.kind: Frozen, Attributes.kind: Attributes}
 
 
 def find_encoder(name: str | os.PathLike[str] | None) -> tuple[type[TokenEncoder], str]:
@@ -31,9 +25,3 @@ def find_encoder(name: str | os.PathLike[str] | None) -> tuple[type[TokenEncoder
     if isinstance(name, str) and kind in _NAMED:
         return _NAMED[kind], source
     return Frozen, os.fspath(name)
-
-
-def restore_encoder(
-    description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-) -> TokenEncoder:
-    return _KINDS[description["kind"]].restore(description["own"], arrays, device)

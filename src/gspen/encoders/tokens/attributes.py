@@ -8,12 +8,16 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.tokens.bags import Bags, WindowTagger, commonest
+from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, commonest
 from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
 from gspen.errors import InputError
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_array, check_columns, check_positive
+from gspen.storage.state import State
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -55,7 +59,7 @@ class Attributes(TokenEncoder):
         self.counts, self.scales = counts, scales
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         columns: dict[str, int] = defaultdict(count().__next__)
         _, indices, values = _entries(text.tokens, columns.__getitem__)
         if not columns:
@@ -65,7 +69,7 @@ class Attributes(TokenEncoder):
         kept, names = commonest(counts), list(columns)
         return cls([names[column] for column in kept], counts[kept], largest[kept])
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Bags:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Bags:
         starts, indices, values = _entries(text.tokens, self.columns.get)
         shape = len(text.tokens), len(self.counts)
         matrix = sparse.csr_array((values / self.scales[indices], indices, starts), shape)
@@ -74,15 +78,19 @@ class Attributes(TokenEncoder):
     def network(self, shape: Shape) -> WindowTagger:
         return WindowTagger(self.counts, shape)
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def get_state(self) -> State:
         names = np.frombuffer(json.dumps(list(self.columns)).encode(), np.uint8)
-        return {}, {"names": names, "counts": self.counts, "scales": self.scales}
+        return {"names": names, "counts": self.counts, "scales": self.scales}
 
     @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        return cls(json.loads(arrays["names"].tobytes()), arrays["counts"], arrays["scales"])
+    def from_state(cls, state: State) -> Self:
+        return cls(json.loads(state["names"].tobytes()), state["counts"], state["scales"])
+
+    def check(self) -> None:
+        check_counts(self.counts)
+        check_array("the encoder's scales", self.scales, np.float32, len(self.counts))
+        check_positive("the encoder's scales", self.scales)
+        check_columns(self.columns.values(), range(len(self.counts)))
 
 
 def _entries(

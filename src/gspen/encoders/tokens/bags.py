@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from gspen.encoders.features import dropped
 from gspen.encoders.tokens.contract import Extents, Indices, Shape
+from gspen.storage.checks import check_array, check_within
 
 LIGHT = ("lexical", "features")
 """The encoders with this network, which is quick enough to train again."""
@@ -20,7 +21,7 @@ _WIDTH = 64
 _REACH = 2
 _WINDOW = 2 * _REACH + 1
 _FEATURE_DROPOUT = 0.15
-_MOST_FEATURES = 1 << 18
+_MAX_FEATURES = 1 << 18
 _FEW_FEATURES = 20_000
 
 
@@ -38,7 +39,7 @@ class Bags:
 def commonest(counts: Indices, precious: NDArray[np.bool_] | bool = False) -> Indices:
     """Which features to keep. Of many, those that occur once would only be memorised."""
     useful = np.flatnonzero((counts > 1) | precious | (len(counts) <= _FEW_FEATURES))
-    return np.sort(useful[np.argsort(-counts[useful], kind="stable")[:_MOST_FEATURES]])
+    return np.sort(useful[np.argsort(-counts[useful], kind="stable")[:_MAX_FEATURES]])
 
 
 class WindowTagger(nn.Module):
@@ -102,3 +103,9 @@ def _windows(rows: Indices, sentences: Indices, outside: int) -> Indices:
     spaced = np.full(len(rows) + _REACH * (len(sentences) + 1), outside)
     spaced[places + _REACH] = rows
     return np.lib.stride_tricks.sliding_window_view(spaced, _WINDOW)[places]
+
+
+def check_counts(counts: np.ndarray) -> None:
+    """Check a model file's counts of features."""
+    check_array("the encoder's counts", counts, np.int64, None)
+    check_within("the encoder's counts", counts, 0, 2**62)

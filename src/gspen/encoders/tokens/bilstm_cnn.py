@@ -1,11 +1,10 @@
 """A BiLSTM over word vectors and a convolution of each word's characters (Ma and Hovy 2016)."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,7 +14,10 @@ from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenE
 from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.recurrent import Bilstm
 from gspen.encoders.tokens.subwords import Subwords
-from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, plain, restore_vectors
+from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, plain
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_columns, check_kind
+from gspen.storage.state import State
 
 _CHARACTER_WIDTH = 30
 _FILTERS = 30
@@ -57,7 +59,6 @@ class BilstmCnn(TokenEncoder):
     """
 
     kind = "bilstm-cnn"
-    forms: Mapping[str, int] = MappingProxyType({})  # Pickles of release 0.1 have none.
 
     def __init__(
         self,
@@ -73,7 +74,7 @@ class BilstmCnn(TokenEncoder):
         self.num_common, self.vectors = num_common, vectors
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         characters = Counter(chain.from_iterable(text.tokens))
         words = Counter(map(plain, text.tokens))
         return cls(
@@ -84,7 +85,7 @@ class BilstmCnn(TokenEncoder):
             fit_vectors(source, set(text.tokens), device),
         )
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Words:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Words:
         rows = {word: row for row, word in enumerate(dict.fromkeys(text.tokens))}
         spellings = list(map(self._spelling, rows))
         lexicon = Lexicon(
@@ -98,25 +99,25 @@ class BilstmCnn(TokenEncoder):
     def network(self, shape: Shape) -> nn.Module:
         return WordTagger(self, shape)
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        vectors, arrays = self.vectors.describe()
-        description = {
+    def to(self, device: torch.device) -> None:
+        if isinstance(self.vectors, Composed):
+            self.vectors.reference.to(device)
+
+    def get_state(self) -> State:
+        return {
             "characters": list(self.characters),
             "words": list(self.words),
             "num_common": self.num_common,
             "forms": list(self.forms),
-            "vectors": vectors,
+            "vectors": self.vectors,
         }
-        return description, arrays
 
-    @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        vectors = restore_vectors(description["vectors"], arrays, device)
-        characters, words = description["characters"], description["words"]
-        forms = description.get("forms", [])  # Files of release 0.1 have none.
-        return cls(characters, words, description["num_common"], forms, vectors)
+    def check(self) -> None:
+        first_form = len(self.words) + 1
+        check_columns(self.words.values(), range(1, first_form))
+        check_columns(self.forms.values(), range(first_form, first_form + len(self.forms)))
+        check_columns(self.characters.values(), range(2, len(self.characters) + 2))
+        check_kind("the word vectors", self.vectors, Listed, Composed)
 
     def _spelling(self, word: str) -> list[int]:
         ids = [self.characters.get(character, _UNKNOWN) for character in word]

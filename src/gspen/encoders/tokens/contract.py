@@ -1,12 +1,15 @@
 """What every encoder of tokens provides."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import nn
+
+from gspen.runtime import Runtime
+from gspen.storage.state import Saveable
 
 Indices = NDArray[np.int64]
 
@@ -41,14 +44,14 @@ class Shape(NamedTuple):
     input_dropout: float
 
 
-class TokenEncoder(ABC):
+class TokenEncoder(Saveable):
     """The part that training never changes: a vocabulary, or the name of a pretrained model.
 
-    It is picklable and safe to call from several threads. What is trained is in its `network`.
+    It is safe to call from several threads. What is trained is in its `network`.
     """
 
-    kind: ClassVar[str]
-    """Its name in a model file, and the name of its default recipe."""
+    is_fine_tuned: ClassVar[bool] = False
+    """Whether the network is a pretrained model, which takes its size from its own files."""
     reads_documents: ClassVar[bool] = False
     """Whether the network looks past a sentence, so that batches must hold whole documents."""
 
@@ -57,23 +60,16 @@ class TokenEncoder(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         """`source` is what follows the colon in the encoder's name, and may be empty."""
 
     @abstractmethod
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Encoded:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Encoded:
         """With `cache`, what is costly to compute is kept on disk for the next time."""
 
     @abstractmethod
     def network(self, shape: Shape) -> nn.Module:
         """A new module, from `Encoded` rows and their `Extents` to scores `[tokens, states]`."""
 
-    @abstractmethod
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """JSON and arrays, from which `restore` builds it again."""
-
-    @classmethod
-    @abstractmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self: ...
+    def to(self, device: torch.device) -> None:
+        """Have a pretrained model compute on this device."""

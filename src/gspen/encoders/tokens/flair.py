@@ -1,22 +1,25 @@
 """Frozen contextual string embeddings (Akbik et al. 2018), from Flair's language models."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from gspen.encoders.cache import Chunk, Rows, digest, features, weights_digest
+from gspen.encoders.cache import CachedRows, Chunk, digest, features, weights_digest
 from gspen.encoders.hub import check_fingerprint
 from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
 from gspen.encoders.tokens.flair_files import LanguageModelFile, read_language_model
 from gspen.encoders.tokens.flair_names import fetch_language_model, reads_lower_case
 from gspen.encoders.tokens.recurrent import FeatureTagger, chunked
 from gspen.errors import InputError
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_array
+from gspen.storage.state import State
 
 _DEFAULT = "news-forward,news-backward"
 _PROBE = "The quick brown fox jumps over 13 lazy dogs ! Où est le café ?"
@@ -40,26 +43,26 @@ class Flair(TokenEncoder):
         names: Sequence[str],
         files: Sequence[str | None],
         fingerprint: np.ndarray,
-        device: str,
+        device: str = "cpu",
     ) -> None:
         self.names, self.files = list(names), list(files)
         self.fingerprint, self.device = fingerprint, device
         self._readers: list[_Reader] | None = None
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         names = [name.strip() for name in (source or _DEFAULT).split(",")]
         if not all(names):
             raise InputError(f"an empty name in 'flair:{source}'; write, say, 'flair:{_DEFAULT}'")
         paths = [Path(name).expanduser() for name in names]
         files = [str(path.resolve()) if path.is_file() else None for path in paths]
         with _LOCK:
-            readers = _load(names, files, device)
-        encoder = cls(names, files, _fingerprint(readers), device)
+            readers = _load(names, files, str(device))
+        encoder = cls(names, files, _fingerprint(readers), str(device))
         encoder._readers = readers
         return encoder
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Rows:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> CachedRows:
         readers = self._loaded()
         identity = [_FEATURES, *(reader.identity() for reader in readers if cache)]
         chunks = []
@@ -67,22 +70,21 @@ class Flair(TokenEncoder):
             tokens = text.tokens[rows[0] : rows[-1] + 1]
             key = digest([*identity, sentences, *tokens]) if cache else ""
             chunks.append(Chunk(key, len(tokens), partial(_features, readers, tokens, sentences)))
-        return features(chunks, len(self.fingerprint), cache=cache, verbose=verbose)
+        return features(chunks, len(self.fingerprint), runtime, cache=cache)
 
     def network(self, shape: Shape) -> nn.Module:
         return FeatureTagger(len(self.fingerprint), shape)
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"names": self.names, "files": self.files}, {"fingerprint": self.fingerprint}
+    def to(self, device: torch.device) -> None:
+        with _LOCK:
+            if str(device) != self.device:
+                self.device, self._readers = str(device), None
 
-    @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        return cls(description["names"], description["files"], arrays["fingerprint"], device)
+    def get_state(self) -> State:
+        return {"names": self.names, "files": self.files, "fingerprint": self.fingerprint}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_readers": None}
+    def check(self) -> None:
+        check_array("the encoder's fingerprint", self.fingerprint, np.float32, None)
 
     def _loaded(self) -> "list[_Reader]":
         with _LOCK:

@@ -4,19 +4,22 @@ Each digit is read as 0, which carries over to numbers that training never saw. 
 depend on the digits, as with 404 and 200, the feature also counts as it is written.
 """
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.tokens.bags import Bags, WindowTagger, commonest
+from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, commonest
 from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
 from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.spelling import Spelling
 from gspen.errors import InputError
 from gspen.kernels import hashing
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_array, require
+from gspen.storage.state import State
 
 
 class Lexical(TokenEncoder):
@@ -32,7 +35,7 @@ class Lexical(TokenEncoder):
         self._table = hashing.index(keys)
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         if source:
             raise InputError(f"encoder 'lexical' takes nothing after a colon; got {source!r}")
         spelling = Spelling.of(text.tokens)
@@ -48,7 +51,7 @@ class Lexical(TokenEncoder):
         kept = commonest(counts, np.isin(keys, whole_words))
         return cls(keys[kept], counts[kept])
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Bags:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Bags:
         return self.bags(Spelling.of(text.tokens))
 
     def bags(self, spelling: Spelling) -> Bags:
@@ -62,14 +65,17 @@ class Lexical(TokenEncoder):
     def network(self, shape: Shape) -> WindowTagger:
         return WindowTagger(self.counts, shape)
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {}, {"keys": self.keys, "counts": self.counts}
+    def get_state(self) -> State:
+        return {"keys": self.keys, "counts": self.counts}
 
     @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        return cls(arrays["keys"], arrays["counts"])
+    def from_state(cls, state: State) -> Self:
+        # The constructor builds a hash table of the keys, so they cannot wait for `check`.
+        keys, counts = state["keys"], state["counts"]
+        check_counts(counts)
+        check_array("the encoder's keys", keys, np.uint64, len(counts))
+        require((keys[1:] > keys[:-1]).all(), "the encoder's keys are not distinct and in order")
+        return cls(keys, counts)
 
 
 def _without_idle_digits(spelling: Spelling, text: Text) -> Spelling:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gspen.encoders.cache import Rows
+from gspen.encoders.cache import CachedRows
 from gspen.encoders.tokens.contract import Extents, Indices, Shape
 
 _TOKENS_PER_CHUNK = 8192
-_MOST_CHUNKS = 128  # Each file that is mapped holds a descriptor open.
+_MAX_CHUNKS = 128  # Each file that is mapped holds a descriptor open.
 _TOKENS_PER_BATCH = 8192
 _FREE_PADDING = 32  # About the cost of one more call, in tokens.
 
@@ -44,14 +44,14 @@ class Bilstm(nn.Module):
 class FeatureTagger(Bilstm):
     """The same, over frozen features."""
 
-    def forward(self, rows: Rows, extents: Extents) -> Tensor:  # type: ignore[override]
+    def forward(self, rows: CachedRows, extents: Extents) -> Tensor:  # type: ignore[override]
         vectors = torch.from_numpy(rows.read()).to(self.output.weight)
         return super().forward(vectors, extents.sentences)
 
 
 def chunked(lengths: Indices) -> Iterator[tuple[Indices, Indices]]:
     """Runs of whole sentences or documents, to be cached together: their tokens and lengths."""
-    size = max(_TOKENS_PER_CHUNK, lengths.sum() // _MOST_CHUNKS)
+    size = max(_TOKENS_PER_CHUNK, lengths.sum() // _MAX_CHUNKS)
     starts = np.cumsum(lengths) - lengths
     firsts = np.flatnonzero(np.diff(starts // size, prepend=-1))
     for first, run in zip(firsts, np.split(lengths, firsts)[1:], strict=True):

@@ -12,7 +12,7 @@ from gspen.encoders.tokens.contract import Indices
 
 _OVERLAP = 1 / 4
 _SUBWORDS_PER_BATCH = 4096
-_MOST_PADDING = 1 / 8
+_MAX_PADDING = 1 / 8
 _SHORT = 16  # So few subwords that padding to them costs less than another pass over the weights.
 
 
@@ -84,7 +84,7 @@ class Frame(NamedTuple):
         group: list[Window] = []
         for window in windows:
             longest = len(group[0].ids) if group else 0
-            padded = longest - len(window.ids) > max(_SHORT, longest * _MOST_PADDING)
+            padded = longest - len(window.ids) > max(_SHORT, longest * _MAX_PADDING)
             if padded or longest * (len(group) + 1) > _SUBWORDS_PER_BATCH:
                 yield self._padded(group)
                 group = []

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -11,12 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.encoders.cache import Chunk, Rows, digest, features, weights_digest
+from gspen.encoders.cache import CachedRows, Chunk, digest, features, weights_digest
 from gspen.encoders.hub import Model, TextReference, has_bfloat16
 from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenEncoder
 from gspen.encoders.tokens.recurrent import FeatureTagger, chunked
 from gspen.encoders.tokens.subwords import Frame, Subwords
 from gspen.errors import InputError
+from gspen.runtime import Runtime
+from gspen.storage.checks import check_kind
+from gspen.storage.state import State
 
 _LAYERS = 4
 _FEATURES = "last layers, 1"  # In the cache's keys: change it whenever the features change.
@@ -31,7 +34,7 @@ class _Transformer(TokenEncoder):
         self.reference = reference
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: str) -> Self:
+    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
         if not source:
             raise InputError(
                 f"encoder {cls.kind!r} needs a Hugging Face model's name or folder, "
@@ -39,14 +42,14 @@ class _Transformer(TokenEncoder):
             )
         return cls(TextReference.named(source, device))
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return self.reference.describe()
+    def to(self, device: torch.device) -> None:
+        self.reference.to(device)
 
-    @classmethod
-    def restore(
-        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-    ) -> Self:
-        return cls(TextReference.restore(description, arrays, device))
+    def get_state(self) -> State:
+        return {"reference": self.reference}
+
+    def check(self) -> None:
+        check_kind("the encoder's model", self.reference, TextReference)
 
 
 class Frozen(_Transformer):
@@ -54,7 +57,7 @@ class Frozen(_Transformer):
 
     kind = "frozen"
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Rows:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> CachedRows:
         model = self.reference.loaded()
         subwords = Subwords.of(text.tokens, model)
         half = cache and has_bfloat16(torch.device(model.device))
@@ -64,7 +67,7 @@ class Frozen(_Transformer):
             part = subwords[tokens]
             key = digest([identity, part.ids, part.counts, documents])
             chunks.append(Chunk(key, len(part), partial(_features, model, part, documents, half)))
-        return features(chunks, model.width, cache=cache, verbose=verbose)
+        return features(chunks, model.width, runtime, cache=cache)
 
     def network(self, shape: Shape) -> nn.Module:
         return FeatureTagger(len(self.reference.fingerprint), shape)
@@ -74,9 +77,9 @@ class FineTuned(_Transformer):
     """A linear layer over the model, all of which is trained but its table of subwords."""
 
     kind = "fine-tune"
-    reads_documents = True
+    is_fine_tuned = reads_documents = True
 
-    def __call__(self, text: Text, *, cache: bool = False, verbose: bool = False) -> Subwords:
+    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Subwords:
         return Subwords.of(text.tokens, self.reference.loaded())
 
     def network(self, shape: Shape) -> nn.Module:

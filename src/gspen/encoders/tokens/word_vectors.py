@@ -1,9 +1,9 @@
 """Pretrained word vectors, from a text file or from a Hugging Face model's table of subwords."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,9 +13,11 @@ from gspen.encoders.hub import Model, TextReference
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.errors import InputError
 from gspen.formats.vectors import read_vectors
+from gspen.storage.checks import check_array, check_columns, check_kind
+from gspen.storage.state import Saveable, State
 
-_MOST_WORDS = 200_000  # The tools write the most frequent words first.
-_MOST_COMPONENTS = 256
+_MAX_WORDS = 200_000  # The tools write the most frequent words first.
+_MAX_COMPONENTS = 256
 _SCALE = 0.5  # The root mean square of an entry, so that one recipe suits every source.
 _FILE_SUFFIXES = {".txt", ".vec", ".bin", ".gz", ".bz2", ".xz", ".zip"}
 _DIGIT = re.compile(r"\d")
@@ -25,8 +27,10 @@ def plain(word: str) -> str:
     return _DIGIT.sub("0", word.lower())
 
 
-class Listed:
+class Listed(Saveable):
     """A vector for each listed word, and zeros for the rest."""
+
+    kind = "listed-vectors"
 
     def __init__(self, words: Sequence[str], table: np.ndarray) -> None:
         self.rows = {word: row for row, word in enumerate(words)}
@@ -35,7 +39,7 @@ class Listed:
     @classmethod
     def read(cls, path: Path, training_words: Collection[str]) -> Self:
         wanted = {form for word in training_words for form in _forms(word)}
-        words, table = read_vectors(path, _MOST_WORDS, wanted)
+        words, table = read_vectors(path, _MAX_WORDS, wanted)
         table *= _rescaling(table)
         return cls(words, table.astype(np.float16))
 
@@ -46,10 +50,19 @@ class Listed:
             vectors[rows >= 0] = self.table[rows[rows >= 0]]
         return vectors
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        # As an array, since safetensors limits the size of a description. No word holds a "\n".
+    def get_state(self) -> State:
+        # As an array, since safetensors limits the size of its JSON. No word holds a "\n".
         words = np.frombuffer("\n".join(self.rows).encode(), np.uint8)
-        return {"kind": "listed"}, {"vector_words": words, "vectors": self.table}
+        return {"words": words, "table": self.table}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        words = state["words"].tobytes().decode()
+        return cls(words.split("\n") if words else [], state["table"])
+
+    def check(self) -> None:
+        check_array("the word vectors", self.table, np.float16, len(self.rows), self.width)
+        check_columns(self.rows.values(), range(len(self.table)))
 
     def _row(self, word: str) -> int:
         if word in self.rows:
@@ -57,8 +70,10 @@ class Listed:
         return next((self.rows[form] for form in _forms(word) if form in self.rows), -1)
 
 
-class Composed:
+class Composed(Saveable):
     """The mean of a word's subwords' vectors, along the table's principal components."""
+
+    kind = "composed-vectors"
 
     def __init__(
         self, reference: TextReference, centre: np.ndarray, projection: np.ndarray
@@ -67,12 +82,12 @@ class Composed:
         self.width = projection.shape[1]
 
     @classmethod
-    def named(cls, name: str, device: str) -> Self:
+    def named(cls, name: str, device: torch.device) -> Self:
         reference = TextReference.named(name, device)
         table = _table(reference.loaded()).cpu().numpy()
         centre = table.mean(0)
         centred = table - centre
-        components = np.linalg.eigh(centred.T @ centred)[1][:, : -_MOST_COMPONENTS - 1 : -1]
+        components = np.linalg.eigh(centred.T @ centred)[1][:, : -_MAX_COMPONENTS - 1 : -1]
         return cls(reference, centre, components * _rescaling(centred @ components))
 
     def __call__(self, words: Sequence[str]) -> np.ndarray:
@@ -85,13 +100,18 @@ class Composed:
         means = functional.embedding_bag(ids, _table(model), starts, mode="mean").cpu().numpy()
         return ((means - self.centre) @ self.projection).astype(np.float16)
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        description, arrays = self.reference.describe()
-        arrays |= {"centre": self.centre, "projection": self.projection}
-        return {"kind": "composed", **description}, arrays
+    def get_state(self) -> State:
+        return {"reference": self.reference, "centre": self.centre, "projection": self.projection}
+
+    def check(self) -> None:
+        check_kind("the word vectors' model", self.reference, TextReference)
+        check_array("the word vectors' centre", self.centre, np.float32, None)
+        check_array("their projection", self.projection, np.float32, len(self.centre), None)
 
 
-def fit_vectors(source: str, training_words: Collection[str], device: str) -> Listed | Composed:
+def fit_vectors(
+    source: str, training_words: Collection[str], device: torch.device
+) -> Listed | Composed:
     if not source:
         return Listed([], np.zeros((0, 0), np.float16))
     path = Path(source).expanduser()
@@ -100,16 +120,6 @@ def fit_vectors(source: str, training_words: Collection[str], device: str) -> Li
     if not path.is_dir() and (path.is_absolute() or source.startswith(".")):
         raise InputError(f"cannot read word vectors from {source}: there is no such file or folder")
     return Composed.named(source, device)
-
-
-def restore_vectors(
-    description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str
-) -> Listed | Composed:
-    if description["kind"] == "listed":
-        words = arrays["vector_words"].tobytes().decode()
-        return Listed(words.split("\n") if words else [], arrays["vectors"])
-    reference = TextReference.restore(description, arrays, device)
-    return Composed(reference, arrays["centre"], arrays["projection"])
 
 
 def _forms(word: str) -> tuple[str, ...]:

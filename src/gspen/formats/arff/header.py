@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gspen.errors import InputError
 from gspen.formats.arff.syntax import QUOTED, Lines, excerpt, split_values, unquote
-from gspen.formats.limits import MOST_COLUMNS
+from gspen.formats.limits import MAX_COLUMNS
 from gspen.formats.table import Column, located_error
 
 _DECLARATION = re.compile(r"(@[a-zA-Z]+\b|)\s*(.*)")
@@ -35,8 +35,8 @@ def read_header(path: Path, lines: Lines) -> tuple[str, list[Column]]:
                 if column.name in columns:
                     raise InputError(f"attribute {column.name!r} is declared twice")
                 columns[column.name] = column
-                if len(columns) > MOST_COLUMNS:
-                    raise InputError(f"the limit is {MOST_COLUMNS:,} attributes")
+                if len(columns) > MAX_COLUMNS:
+                    raise InputError(f"the limit is {MAX_COLUMNS:,} attributes")
                 if column.kind == "relational":
                     _skip_nested_attributes(lines)
             elif keyword == "@data" and not rest:

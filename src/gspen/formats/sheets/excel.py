@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.delimited import Record
 from gspen.formats.limits import check_archive, check_size
 from gspen.formats.sheets.sheet import as_cells
 from gspen.formats.table import located_error
 
-_MOST_ROWS = 2**20  # Excel's own limit.
+_MAX_ROWS = 2**20  # Excel's own limit.
 # What openpyxl says about styles, print areas and properties, none of which is read here.
 _HARMLESS = "Workbook contains no|Print area cannot|Defined names for sheet|Unknown type for"
 
@@ -57,10 +57,8 @@ def _rows(path: Path, *, results: bool) -> Iterator[tuple[int, Any]]:
         with closing(book):
             sheet, *others = (each for each in book.worksheets if each.sheet_state == "visible")
             if others:
-                warnings.warn(
-                    f"{path}: only the first sheet, {sheet.title!r}, is read", stacklevel=1
-                )
+                warn(f"{path}: only the first sheet, {sheet.title!r}, is read")
             sheet.reset_dimensions()  # Some programs declare too few rows, or far too many.
             for line, row in enumerate(sheet.iter_rows(), 1):
-                check_size(path, line, _MOST_ROWS, "rows")
+                check_size(path, line, _MAX_ROWS, "rows")
                 yield line, row

@@ -1,12 +1,12 @@
 """From a grid of cells, as a CSV file or a worksheet is, to its header and the rows below."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from gspen.errors import warn
 from gspen.formats.delimited import Record
 from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import located_error
@@ -61,7 +61,7 @@ def below_header(
     header = find_header(first, known).record
     if header.line != first[0].line:
         message = f"{path}: line {header.line} is the header, and what is above it is skipped"
-        warnings.warn(message, stacklevel=5)
+        warn(message)
     names = [str(name).strip() for name in header.cells]
 
     def rows() -> Iterator[Record]:
@@ -103,7 +103,7 @@ def _rows(path: Path, records: Iterator[Record], header: Record, ragged: bool) -
                 f"{width}{hint * (len(cells) > width and not ragged)}",
             )
         if width > 1 and cells == header.cells:
-            warnings.warn(f"{path}, line {line}: skipped a repeat of the header", stacklevel=1)
+            warn(f"{path}, line {line}: skipped a repeat of the header")
         elif len(cells) == width:
             yield Record(line, cells)
 

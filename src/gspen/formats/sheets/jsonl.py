@@ -7,12 +7,12 @@ from typing import Any
 
 from gspen.errors import InputError
 from gspen.formats.delimited import Record
-from gspen.formats.limits import MOST_CELLS, check_size
+from gspen.formats.limits import MAX_CELLS, check_size
 from gspen.formats.sheets.sheet import Sheet, as_cells
 from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
 
-_MOST_KEYS = 100_000
+_MAX_KEYS = 100_000
 
 
 def open_jsonl(source: TextFile) -> Sheet:
@@ -21,8 +21,8 @@ def open_jsonl(source: TextFile) -> Sheet:
     for line, record in _objects(source):
         keys |= dict.fromkeys(record)
         count, given = count + 1, given + len(record)
-        check_size(source.path, len(keys), _MOST_KEYS, "keys", line)
-        check_size(source.path, count * len(keys) - given, MOST_CELLS, "empty cells", line)
+        check_size(source.path, len(keys), _MAX_KEYS, "keys", line)
+        check_size(source.path, count * len(keys) - given, MAX_CELLS, "empty cells", line)
     if not keys:
         raise located_error(source.path, None, "the file is empty")
 

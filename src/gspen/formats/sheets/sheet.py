@@ -1,7 +1,6 @@
 """What every format of named columns comes to: a header, and rows of cells as text."""
 
 import json
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.delimited import Record
-from gspen.formats.limits import MOST_COLUMNS, batches, check_size
+from gspen.formats.limits import MAX_COLUMNS, batches, check_size
 from gspen.formats.notation import Exact
 from gspen.formats.table import located_error
 
@@ -40,7 +39,7 @@ class Sheet:
     delimiter: str | None = None
 
     def __post_init__(self) -> None:
-        check_size(self.path, len(self.names), MOST_COLUMNS, "columns", self.header_line)
+        check_size(self.path, len(self.names), MAX_COLUMNS, "columns", self.header_line)
         for name, count in Counter(self.names).items():
             if count > 1:
                 cause = f"{count} columns are named {name!r}"
@@ -53,7 +52,7 @@ class Sheet:
             message = (
                 f"{self.path}: skipped {len(empty)} empty row(s), the first on line {empty[0]}"
             )
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         return self._rows([record for record in records if not record.is_empty])
 
     def batches(self) -> Iterator[Rows]:

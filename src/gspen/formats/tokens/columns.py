@@ -24,7 +24,7 @@ SENTENCE_ID = re.compile(r"# ?(?:sent_id|id)(?: ?= ?| )(\S+)")
 _SURE_COMMENT = re.compile(r"# (?:[\w.-]+(?: id)? ?=|id [^\t]+\t|newpar\b|newdoc\b)")
 _TOKEN_HEADINGS = {"token", "tokens", "word", "words", "form", "text"}
 _TAG_HEADING = re.compile(r"((ner|pos|bio|iob|chunk)[-_]?)?(tag|label)s?|ner|[ux]?pos|entity")
-_MOST_TAGS = 10_000
+_MAX_TAGS = 10_000
 
 
 def split_words(line: str) -> list[str]:
@@ -176,7 +176,7 @@ class Columns(TokenFile):
             by_tabs[cells] += 1
             examples.setdefault((False, len(words)), number)
             examples.setdefault((True, cells), number)
-            if len(self._last_cells) < _MOST_TAGS:
+            if len(self._last_cells) < _MAX_TAGS:
                 self._last_cells.add(words[-1])
             index = int(words[0]) if words[0].isdecimal() and len(words[0]) < 10 else None
             counting += index is not None and (previous is None or index == previous + 1)

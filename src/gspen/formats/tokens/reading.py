@@ -1,14 +1,13 @@
 """From a file to its reader, and from the reader to a data set."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from itertools import islice, zip_longest
 from numbers import Integral
 from typing import Any
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.delimited import DELIMITERS
 from gspen.formats.labels import LabelSpec
 from gspen.formats.npz import holds_sequences
@@ -75,10 +74,9 @@ def read_tokens(
     tags = [tag for document in documents for sentence in document for tag in sentence.tags]
     names = sorted({tag for tag in tags if tag is not None})
     if isinstance(file, Columns) and labels is None and len(names) > max(len(tags) / 2, 10):
-        warnings.warn(
+        warn(
             f"{file.source.path}: the last column has {len(names)} values in {len(tags)} rows, so "
-            f"it may hold words and not tags; choose the column with {OPTION}",
-            stacklevel=3,
+            f"it may hold words and not tags; choose the column with {OPTION}"
         )
     X, y = file.nested_tokens(documents), file.nested_tags(documents)
     return SequenceDataset(X, y, names, file.roles(), file.tag_column)
@@ -138,10 +136,9 @@ def _tsv_holds_tokens(source: TextFile, labels: LabelSpec | None) -> bool:
     headings = {cell.strip('"').lower() for cell in rows[0]}
     if headings & {"labels", "tags"}:
         if detection.has_sentence_breaks(lines) and any(row[-1][:2] == "B-" for row in rows):
-            warnings.warn(
+            warn(
                 f"{source.path}: its header makes it a table of texts; if its rows are tokens, "
-                "remove the header or give --input-format conll",
-                stacklevel=4,
+                "remove the header or give --input-format conll"
             )
         return False
     if labels is not None and not re.fullmatch(r"\[?'?\d+'?\]?", str(labels)):

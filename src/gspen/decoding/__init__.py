@@ -1,1 +1,0 @@
-"""From beliefs to the labels that suit a metric."""

@@ -1,0 +1,78 @@
+"""What a built-in energy provides. Any module of this package that defines one is found."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from gspen.regions import Scores, View
+
+Bound = Callable[[View], tuple[Tensor, Callable[[], Scores]]]
+"""From beliefs to the energy `[B]`, and a function that computes its gradient."""
+
+
+class BuiltInEnergy(nn.Module):
+    """An energy that recipes can name, that model files can hold, and that knows its gradient.
+
+    A subclass sets `name`, defines `bind`, and starts as a no-op. Its constructor may take any of
+    `num_nodes`, `num_states`, `num_edges`, `hidden`, `width` and `with_scores`, which a recipe's
+    stage supplies, and keeps each argument as an attribute of the same name.
+    """
+
+    name: ClassVar[str]
+    """As in `Stage(network=name)`. Model files hold it too."""
+
+    needs: ClassVar[Literal["log-odds", "mentions"] | None] = None
+    """What only one task gives: the calibrated scores of label sets, or the context of tokens."""
+
+    def bind(self, scores: View) -> Bound:
+        """Do, once, the work that does not depend on the beliefs."""
+        raise NotImplementedError
+
+    def forward(self, beliefs: View, scores: View) -> Tensor:
+        """Return the energy of each example, `[B]`."""
+        with full_precision(scores.unary.device):
+            return self.bind(scores)(beliefs)[0]
+
+    @classmethod
+    def argument_names(cls) -> list[str]:
+        """Return the names of the constructor's arguments."""
+        defining = next(base for base in cls.__mro__ if "name" in vars(base))
+        return list(inspect.signature(defining).parameters)
+
+    def arguments(self) -> dict[str, int | bool]:
+        """Return the arguments that would build this energy again."""
+        return {name: getattr(self, name) for name in self.argument_names()}
+
+    def has_closed_form(self) -> bool:
+        """Whether `bind` still gives the energy, which an override or a hook could change."""
+        is_overridden = getattr(self.forward, "__func__", None) is not BuiltInEnergy.forward
+        return not (is_overridden or self._forward_hooks or self._forward_pre_hooks)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
+
+
+@cache
+def built_in_energies() -> dict[str, type[BuiltInEnergy]]:
+    """Return the energies that the modules of this package define, by name."""
+    energies = {}
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        for member in vars(import_module(f"{__package__}.{module.name}")).values():
+            is_energy = isinstance(member, type) and issubclass(member, BuiltInEnergy)
+            if is_energy and "name" in vars(member):
+                energies[member.name] = member
+    return dict(sorted(energies.items()))
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Leave a caller's autocast: half precision cannot tell whether the objective rose."""
+    on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if on else nullcontext()

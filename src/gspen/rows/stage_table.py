@@ -1,0 +1,45 @@
+"""The table that training on stacked scores prints, and what it says about structure."""
+
+import numpy as np
+
+from gspen.base.pipeline import StageSummary
+from gspen.tables import table
+
+_FIGURES = ("score", "log_loss", "log_loss_half_known")
+
+
+def comparison_table(history: list[StageSummary], metric: str) -> str:
+    """Return the first stage's figures, and each later stage's changes from them."""
+    first, *later = history
+    headings = ["model", "trained", f"validation {metric}", "log loss", "with half known", "kept"]
+    figures = first["score"], first["log_loss"], first["log_loss_half_known"]
+    rows = [[first["model"], first["part"], *(f"{abs(x):.4f}" for x in figures), "yes"]]
+    signs = [-1 if metric == "hamming_loss" else 1, 1, 1]  # That score is the loss, negated.
+    for stage in later:
+        changes = map(_format_change, (stage["changes"][name] for name in _FIGURES), signs)
+        rows.append([stage["model"], stage["part"], *changes, "yes" if stage["kept"] else "no"])
+    if not later:
+        return table(headings, rows, left=2)
+
+    final = [stage for stage in history if stage["kept"]][-1]["changes"]
+    findings = [
+        f"{metric}: {_finding(final['score'], 1)}",
+        f"log loss: {_finding(final['log_loss'], -1)}",
+        f"log loss with half known: {_finding(final['log_loss_half_known'], -1)}",
+    ]
+    return (
+        f"{table(headings, rows, left=2)}\n"
+        "Later rows are changes from the first, with 95% bootstrap intervals.\n"
+        f"Does structure help here? {'; '.join(findings)}."
+    )
+
+
+def _format_change(change: list[float], sign: int) -> str:
+    mean, *bounds = np.multiply(change, sign).round(4)
+    nearer = min(bounds) if mean > 0 else max(bounds)  # It decides whether 0 is excluded.
+    return f"{mean + 0:+.4f} ± {abs(nearer - mean):.4f}"
+
+
+def _finding(change: list[float], sign_of_gain: int) -> str:
+    low, high = sorted(np.multiply(change[1:], sign_of_gain))
+    return "helps" if low > 1e-6 else "hurts" if high < -1e-6 else "no clear change"

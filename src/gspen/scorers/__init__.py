@@ -1,1 +1,0 @@
-"""Strong scores for label sets: several kinds of scorer, trained out of fold and blended."""

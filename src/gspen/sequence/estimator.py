@@ -1,0 +1,176 @@
+"""`SequenceTagger`: sequences, with scikit-learn's conventions."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+
+from gspen.base.estimator import Estimator
+from gspen.base.params import FitData, RandomState
+from gspen.sequence.fitting import fit_pipeline
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.pipeline import SequencePipeline
+from gspen.training.energy_spec import EnergyFactory
+from gspen.training.recipes import Recipe
+
+
+class SequenceTagger(Estimator[SequencePipeline]):
+    """Predict a tag for each position of a sequence.
+
+    A sequence is a list of tokens, a list of features in python-crfsuite's forms, or an
+    `[n, features]` array. Each x is a sequence or a `Document` of them; y and predictions
+    nest alike.
+
+    Args:
+        model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both); or,
+            for arrays, the baseline "nlstruct".
+        scheme: "BIO", "BIOES" or "IOB1" keeps spans legal. "auto" detects it; None is free.
+        recipe: "default", "paper-words" or a `Recipe`.
+        encoder: For tokens: "lexical" (the default), "bilstm-cnn[:VECTORS]", "flair[:NAMES]", a
+            Hugging Face model's name or folder, or "fine-tune:" and one of those.
+        energy: `energy(num_tags)` builds the energy, in place of the recipe's.
+        device: Where torch computes.
+        random_state: The same seed, data and number of threads give the same model.
+        verbose: Whether to show progress, and the table of stages, on standard error.
+
+    Attributes:
+        classes_: The tags, sorted.
+        scheme_: The scheme that predictions keep to, or None.
+        history_: A dict per stage, with its validation `score` and its curves.
+
+    References:
+        Graber and Schwing, "Graph Structured Prediction Energy Networks", NeurIPS 2019.
+
+    Examples:
+        >>> import gspen
+        >>> X, y = [["Ada", "saw", "Rome"]] * 9, [["B-PER", "O", "B-LOC"]] * 9
+        >>> tagger = gspen.SequenceTagger(random_state=0).fit(X, y)
+        >>> tagger.scheme_
+        'BIO'
+        >>> tagger.predict([["Ada", "saw", "Rome"]])
+        [['B-PER', 'O', 'B-LOC']]
+    """
+
+    __module__ = "gspen"  # Pickles name it by this, so that it may move.
+
+    def __init__(
+        self,
+        *,
+        model: str = "gspen",
+        scheme: str | None = "auto",
+        recipe: str | Recipe = "default",
+        encoder: str | os.PathLike[str] | None = None,
+        energy: EnergyFactory | None = None,
+        device: str = "cpu",
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.model = model
+        self.scheme = scheme
+        self.recipe = recipe
+        self.encoder = encoder
+        self.energy = energy
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: object,
+        y: object,
+        sample_weight: object = None,
+        *,
+        X_val: object = None,
+        y_val: object = None,
+    ) -> Self:
+        """Train the model.
+
+        Args:
+            X: A list of sequences, or of documents.
+            y: Their tags, where None or -100 is unknown.
+            sample_weight: A weight for each sequence or document.
+            X_val: Validation examples, which are never trained on. Without them, the recipe
+                validates on a part of `X`.
+            y_val: Their tags.
+
+        Returns:
+            The estimator itself.
+        """
+        data = FitData(X, y, sample_weight, X_val, y_val)
+        pipeline = fit_pipeline(self._params(SequenceParams), data, self._training_runtime())
+        return self._set_pipeline(pipeline)
+
+    def predict(self, X: object) -> list[Any]:
+        """Predict the best tags.
+
+        Args:
+            X: Examples like those of training.
+
+        Returns:
+            A list of tags for each sequence.
+        """
+        return self._fitted.predict(X)
+
+    def predict_marginals(self, X: object) -> list[Any]:
+        """Predict every tag's probability.
+
+        Args:
+            X: Examples like those of training.
+
+        Returns:
+            For each position of each sequence, a dict from tag to probability.
+        """
+        return self._fitted.predict_marginals(X)
+
+    def predict_entities(self, X: object) -> list[Any]:
+        """Predict the spans that the tags mark. The tagger must have a `scheme_`.
+
+        Args:
+            X: Examples like those of training.
+
+        Returns:
+            For each sequence, a dict per span: `type`, `start`, `end` (as in a slice), and
+            `confidence`, the probability that all three are right.
+        """
+        return self._fitted.predict_entities(X)
+
+    def explain(self, X: object) -> list[Any]:
+        """Split each predicted tag's log-odds among the model's parts.
+
+        Args:
+            X: Examples like those of training.
+
+        Returns:
+            For each position a dict of its `tag`, and of `nodes`, `edges` and `energy`: the change
+            that switching each part on makes.
+        """
+        return self._fitted.explain(X)
+
+    def score(self, X: object, y: object, sample_weight: object = None) -> float:
+        """Measure the entity F1 for spans of tokens or features, or else the share of tags right.
+
+        Args:
+            X: Examples like those of training.
+            y: Their tags, as in `fit`. Unknown ones are skipped.
+            sample_weight: A weight for each sequence or document.
+        """
+        pipeline = self._fitted
+        return pipeline.evaluate(X, y, sample_weight=sample_weight)[pipeline.metric]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The tags, sorted."""
+        return np.array(self._fitted.model.tagset.tags)
+
+    @property
+    def scheme_(self) -> str | None:
+        """The scheme that predictions keep to, or None."""
+        return self._fitted.model.tagset.scheme
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features of a position. Only arrays have one."""
+        count = self._fitted.schema().num_features
+        if count is None:
+            raise AttributeError("this estimator was not fitted on arrays")
+        return count

@@ -1,0 +1,160 @@
+"""From X and y to a fitted pipeline for sequences."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from gspen.base.inputs import as_weights
+from gspen.base.params import FitCache, FitData
+from gspen.base.pipeline import StageSummary
+from gspen.base.splitting import train_validation_split
+from gspen.encoders.features import Scaler
+from gspen.encoders.tokens.bags import LIGHT
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.runtime import Runtime
+from gspen.sequence import decoder
+from gspen.sequence.corpus import Corpus
+from gspen.sequence.labelled import LabelledSequences
+from gspen.sequence.metrics import tagging_metrics
+from gspen.sequence.model import SequenceModel, check_networks
+from gspen.sequence.out_of_fold import OutOfFoldScores
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.pipeline import SequencePipeline
+from gspen.sequence.preprocessor import Positions, SequencePreprocessor
+from gspen.sequence.recipes import SEQUENCE_RECIPES
+from gspen.sequence.tagset import Tagset, with_needed_tags
+from gspen.sequence.targets import TagTargets
+from gspen.sequence.token_recipes import token_recipe
+from gspen.storage.state import to_tree
+from gspen.training.recipes import Recipe, find_recipe, stages_for
+from gspen.training.trainer import Trainer, ValidationScore
+
+
+def fit_pipeline(
+    params: SequenceParams, data: FitData, runtime: Runtime, *, cache: FitCache | None = None
+) -> SequencePipeline:
+    """Train a pipeline."""
+    recipe, cache = find_recipe(params.recipe, SEQUENCE_RECIPES), cache or FitCache()
+    seed = params.draw_seed()
+    params.check_energy(stages_for(recipe, params.model), ("num_tags",))
+
+    # X and y are checked, before any costly work.
+    corpus = Corpus.of(data.X, "X")
+    input_kind = corpus.input_kind()
+    positions = SequencePreprocessor(input_kind).check(corpus)
+    preprocessor = SequencePreprocessor(input_kind, positions.layout)
+    _check_model(params.model, recipe, input_kind)
+    tagset, targets = _tagset_and_targets(data.y, positions, params, input_kind)
+    weights = as_weights(data.sample_weight, len(corpus.sizes))
+    given = [(positions, targets)]
+    if data.X_val is not None:
+        val_positions = preprocessor.check(Corpus.of(data.X_val, "X_val"))
+        val_targets = TagTargets.of(
+            data.y_val, "y_val", val_positions.corpus, val_positions.lengths
+        )
+        val_targets = val_targets.like(tagset)
+        given.append((val_positions, val_targets))
+
+    # X is encoded, and the validation examples are set aside.
+    preprocessor = preprocessor.fit(positions, targets, params.encoder, runtime)
+    encoder = preprocessor.encoder
+    runtime.begin(lambda: (weights, _identity_of(given, preprocessor, runtime)))
+    examples = preprocessor.transform(positions, runtime, cache=True)
+    labelled = LabelledSequences.for_training(examples, targets, tagset, weights)
+    labelled = labelled.drop_unlabelled("y")
+    has_default_recipe = params.recipe == "default" and encoder is not None
+    if encoder is not None and has_default_recipe:
+        recipe = token_recipe(encoder.kind, labelled.examples.num_sentences)
+    if data.X_val is None:
+        divisible = labelled.split_if_few(recipe.validation_share)
+        training, validation = map(
+            divisible.subset, train_validation_split(len(divisible), recipe, seed)
+        )
+    else:
+        val_examples = preprocessor.transform(val_positions, runtime, cache=True)
+        training = labelled
+        validation = LabelledSequences(val_examples, val_targets).drop_unlabelled("y_val")
+
+    # The model grows by the recipe's stages. The later ones learn from out-of-fold scores.
+    if encoder is None:
+        longest = int(max(training.examples.lengths.max(), validation.examples.lengths.max()))
+        scaler = Scaler.fit(training.examples.features, recipe.scaling)
+        empty = SequenceModel(Graph.chain(longest), tagset, scaler=scaler).to(runtime.device)
+    else:
+        empty = SequenceModel(Graph(1), tagset, encoder=encoder).to(runtime.device)
+    metric = "f1" if tagset.scheme and input_kind != "arrays" else "accuracy"
+    scores = OutOfFoldScores(training.examples, empty, seed, runtime, params.energy, cache.scores)
+    trainer = Trainer(
+        examples=training.examples,
+        seed=seed,
+        runtime=runtime,
+        validate=partial(_validate, validation, metric, scores),
+        selective=recipe.selective,
+        energy=params.energy,
+        examples_for=scores.examples_for,
+        cache=cache.stages,
+    )
+    stages = stages_for(recipe, params.model)
+    result = trainer.train(empty, stages)
+    model = result.model
+
+    # Where the node scores are quick to train, they learn from the validation examples too.
+    if encoder is not None and has_default_recipe and encoder.kind in LIGHT and data.X_val is None:
+        with runtime.status("scores, again with the validation data"):
+            again = OutOfFoldScores(labelled.examples, empty, seed, runtime.quiet())
+            model = model.with_scores(again.train(stages[:1]).scores)
+
+    history = [cast(StageSummary, asdict(record)) for record in result.records]
+    return SequencePipeline(
+        params=params, preprocessor=preprocessor, model=model, metric=metric, history=history
+    )
+
+
+def _check_model(model: str, recipe: Recipe, input_kind: str) -> None:
+    if model == "dvn":
+        raise InputError("model 'dvn' is for label sets, as it learns their F1")
+    if model == "nlstruct" and input_kind != "arrays":
+        raise InputError("model 'nlstruct' is for label sets and for sequences of arrays")
+    check_networks(recipe.stages, input_kind)
+
+
+def _tagset_and_targets(
+    y: object, positions: Positions, params: SequenceParams, input_kind: str
+) -> tuple[Tagset, TagTargets]:
+    """Return the tags that the model will have, and y with its spans made legal."""
+    given = TagTargets.of(y, "y", positions.corpus, positions.lengths)
+    if not given.tags:
+        raise InputError("y has no known tag")
+    scheme = given.scheme(params.scheme, wary=input_kind == "arrays")
+    if scheme is None:
+        return Tagset(tuple(given.tags)), given
+    legal = given.repaired(scheme, "y", positions.corpus)
+    tags = tuple(sorted(with_needed_tags({*given.tags, *legal.tags}, scheme)))
+    # The user's energy, or a recipe of fixed size, knows the tags by their place in classes_.
+    expanded = input_kind != "arrays" and params.energy is None
+    return Tagset(tags, scheme, expanded), legal
+
+
+def _identity_of(
+    given: list[tuple[Positions, TagTargets]], preprocessor: SequencePreprocessor, runtime: Runtime
+) -> object:
+    """Return all that tells one run's data from another's."""
+    data = [(x.items, x.lengths, x.corpus.sizes, targets) for x, targets in given]
+    # A pretrained model's folder, and the rounding in its fingerprint, differ by machine.
+    return data, to_tree(preprocessor.encoder) if runtime.workers.size == 1 else None
+
+
+def _validate(
+    validation: LabelledSequences, metric: str, scores: OutOfFoldScores, model: SequenceModel
+) -> ValidationScore:
+    examples, tags = scores.with_frozen_scores(model, validation.examples), model.tagset.tags
+    tagging = decoder.decode(model, examples, with_marginals=True, workers=scores.runtime.workers)
+    score = tagging_metrics(model.tagset, examples, validation.targets, tagging.codes)[metric]
+    true_codes = validation.targets.recoded(tags)
+    known = np.flatnonzero((true_codes >= 0) & (true_codes < len(tags)))
+    likelihoods = tagging.marginals[known, true_codes[known]].clip(min=1e-7)
+    weights = np.repeat(examples.weights, examples.lengths)[known]
+    return ValidationScore(score, float(np.log(likelihoods) @ weights))

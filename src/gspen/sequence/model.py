@@ -1,0 +1,237 @@
+"""The model for sequences: a document is a chain, which is cut between its sentences."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gspen.encoders.features import Scaler
+from gspen.encoders.tokens.attributes import Attributes
+from gspen.encoders.tokens.contract import Extents, Shape, TokenEncoder
+from gspen.energies.base import built_in_energies
+from gspen.errors import InputError
+from gspen.graph import Graph
+from gspen.kernels.hashing import first_alike
+from gspen.regions import UNKNOWN
+from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.tagset import Tagset
+from gspen.solvers.objective import Objective
+from gspen.storage.checks import check_kind, require
+from gspen.storage.state import Saveable, State
+from gspen.training.examples import Batch
+from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
+from gspen.training.model_state import check_parts, get_parts, restore_parts
+from gspen.training.recipes import Stage
+
+_DEFAULT_HIDDEN = 128
+_LENGTH_STEP = 32  # Long chains are padded to a multiple of this, as each length needs its graph.
+
+
+class Transitions(Tables):
+    """A CRF's parameters: one table for all edges, and scores for the first and the last tag."""
+
+    def __init__(self, num_states: int) -> None:
+        super().__init__(num_states, num_states)
+        self.first = nn.Parameter(torch.zeros(num_states))
+        self.last = nn.Parameter(torch.zeros(num_states))
+
+
+class SequenceModel(StructuredModel[SequenceExamples], Saveable):
+    """It has an `encoder` of tokens, or a `scaler` for positions that are rows of numbers.
+
+    `graph` is the longest chain in training. It limits only the parts that have a fixed size.
+    """
+
+    kind = "sequence-model"
+
+    def __init__(
+        self,
+        graph: Graph,
+        tagset: Tagset,
+        *,
+        scaler: Scaler | None = None,
+        encoder: TokenEncoder | None = None,
+    ) -> None:
+        super().__init__(graph, len(tagset.states))
+        self.tagset, self.scaler, self.encoder = tagset, scaler, encoder
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return (self.num_states,)
+
+    @property
+    def input_kind(self) -> str:
+        if self.encoder is None:
+            return "arrays"
+        return "features" if isinstance(self.encoder, Attributes) else "tokens"
+
+    @property
+    def reads_mentions(self) -> bool:
+        """Whether the energy relates the tokens of a document."""
+        return getattr(self.energy, "needs", None) == "mentions"
+
+    def node_scores(self, examples: SequenceExamples) -> Tensor:
+        """Return each position's score for each state, `[rows, K]`."""
+        assert self.scores is not None
+        if examples.scores is not None:
+            return torch.from_numpy(examples.scores).to(self.device)
+        if self.scaler is not None:
+            return self.scores(self.scaler(examples.features))
+        return self.scores(examples.features, Extents(examples.sentence_lengths, examples.lengths))
+
+    def batch_scores(self, batch: Batch[SequenceExamples]) -> BatchScores:
+        examples, length = batch.examples, self._padded_length(batch)
+        mask, starts = examples.mask(length), examples.starts_sentence
+        places = torch.from_numpy(np.flatnonzero(mask)).to(self.device)
+
+        def padded(rows: Tensor | np.ndarray) -> Tensor:
+            rows = torch.as_tensor(rows, device=self.device)
+            table = rows.new_zeros(mask.size, *rows.shape[1:]).index_copy_(0, places, rows)
+            return table.unflatten(0, mask.shape)
+
+        scores = self.node_scores(examples)
+        if not math.isfinite(scores.detach().sum()):
+            self._check_finite(batch, padded(scores))
+        for flags, table in zip((starts, np.roll(starts, -1)), self._end_scores(), strict=False):
+            rows = torch.from_numpy(np.flatnonzero(flags)).to(self.device)
+            scores = scores.index_add(0, rows, table.expand(len(rows), -1))
+
+        pairwise: Tensor | None = None
+        if isinstance(self.edges, Tables):
+            pairwise = self.edges.tables
+        elif self.edges is not None:  # An edge is scored from its second position.
+            assert self.scaler is not None
+            flat = padded(self.edges(self.scaler(examples.features)))[:, 1:]
+            pairwise = flat.unflatten(2, (self.num_states, self.num_states))
+        if self.tagset.legal is not None:
+            forbidden = self._forbidding(self.tagset.legal.between)
+            pairwise = forbidden if pairwise is None else forbidden + pairwise
+
+        is_cut = pairwise is not None and examples.num_sentences > len(examples)
+        return BatchScores(
+            chain_graph(length, with_edges=pairwise is not None),
+            padded(scores),
+            pairwise,
+            mask=None if mask.all() else torch.from_numpy(mask).to(self.device),
+            edge_mask=padded(~starts)[:, 1:] if is_cut else None,
+            context=padded(_mention_groups(examples)) if self.reads_mentions else None,
+        )
+
+    def get_state(self) -> State:
+        return {
+            "tagset": self.tagset,
+            "scaler": self.scaler,
+            "encoder": self.encoder,
+            **get_parts(self),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        tagset, scaler, encoder = state["tagset"], state["scaler"], state["encoder"]
+        check_kind("the tagset", tagset, Tagset)
+        if encoder is None:
+            check_kind("the scaler", scaler, Scaler)
+        else:
+            check_kind("the encoder", encoder, TokenEncoder)
+            require(scaler is None, "the model has both an encoder and a scaler")
+        model = cls(Graph(**state["graph"]), tagset, scaler=scaler, encoder=encoder)
+        check_networks(state["stages"], model.input_kind)
+        restore_parts(model, state, pretrained_scores=bool(encoder and encoder.is_fine_tuned))
+        return model
+
+    def check(self) -> None:
+        check_parts(self)
+        require(getattr(self.energy, "needs", None) != "log-odds", "the energy is for label sets")
+        require(self.input_kind == "tokens" or not self.reads_mentions, "the energy is for tokens")
+        nodes = self.graph.num_nodes
+        is_chain = self.graph.num_edges == nodes - 1 and self.graph == Graph.chain(nodes)
+        require(is_chain, "the graph is not a chain")
+
+    def _end_scores(self) -> list[Tensor]:
+        """Return the scores of a sentence's first state and of its last, if there are any."""
+        ends, legal = [], self.tagset.legal
+        if isinstance(self.edges, Transitions):
+            ends.append(torch.stack([self.edges.first, self.edges.last]))
+        if legal is not None:
+            ends.append(self._forbidding(np.stack([legal.first, legal.last])))
+        return list(torch.stack(ends).sum(0)) if ends else []
+
+    def _forbidding(self, allowed: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.where(allowed, 0, -np.inf).astype(np.float32)).to(self.device)
+
+    def _padded_length(self, batch: Batch[SequenceExamples]) -> int:
+        lengths = batch.examples.lengths
+        longest = int(lengths.max())
+        has_table_per_edge = isinstance(self.edges, Tables) and self.edges.tables.ndim == 3
+        if has_table_per_edge or hasattr(self.energy, "num_nodes"):
+            if longest > self.graph.num_nodes:
+                raise InputError(
+                    f"this model's recipe fixes the length at {self.graph.num_nodes} or less, that "
+                    "of the longest sequence in training; sequence "
+                    f"{batch.indices[lengths.argmax()]} has {longest}"
+                )
+            return self.graph.num_nodes
+        ignores_padding = self.energy is None or self.reads_mentions
+        if ignores_padding and longest > 4 * _LENGTH_STEP:
+            return longest + -longest % _LENGTH_STEP
+        return longest
+
+    def _possible_states(self, batch: Batch[SequenceExamples], objective: Objective) -> Tensor:
+        """The labels were made legal before training, so they need no check."""
+        mask = batch.examples.mask(objective.polytope.graph.num_nodes)
+        padded = np.full(mask.shape, UNKNOWN)
+        padded[mask] = batch.examples.labels
+        labels = torch.from_numpy(padded).to(self.device)
+        states_of_label = torch.from_numpy(self.tagset.possible).to(self.device)
+        return states_of_label[labels.clamp_min(0)] | (labels == UNKNOWN)[..., None]
+
+    def _new_scores(self, stage: Stage) -> nn.Module:
+        if self.encoder is None:
+            assert self.scaler is not None
+            return new_perceptron(stage, self.scaler.num_features, self.num_states)
+        hidden = stage.hidden[0] if stage.hidden else _DEFAULT_HIDDEN
+        shape = Shape(self.num_states, hidden, stage.dropout, stage.input_dropout)
+        return self.encoder.network(shape)
+
+    def _new_edges(self, stage: Stage) -> nn.Module:
+        if stage.network == "mlp":
+            assert self.scaler is not None
+            return new_perceptron(stage, self.scaler.num_features, self.num_states**2)
+        if stage.network == "shared":
+            return Transitions(self.num_states)
+        return Tables(self.graph.num_edges, self.num_states, self.num_states)
+
+
+def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
+    """Refuse a recipe's networks that sequences of this kind cannot use."""
+    for stage in stages:
+        name = stage.network
+        energy = built_in_energies()[name] if stage.part == "energy" else None
+        if name in ("blend", "association") or (energy and energy.needs == "log-odds"):
+            raise InputError(f"the recipe's network {name!r} is for label sets only")
+        if energy and energy.needs == "mentions" and input_kind != "tokens":
+            raise InputError(f"the recipe's network {name!r} is for sequences of tokens only")
+        has_fixed_size = energy is not None and "num_nodes" in energy.argument_names()
+        needs_arrays = has_fixed_size or (stage.part == "edges" and name != "shared")
+        if needs_arrays and input_kind != "arrays":
+            raise InputError(
+                f"the recipe's network {name!r} for the {stage.part} is for arrays; "
+                "tokens take 'shared' edges, and a 'document', 'convolutional' or 'pooled' energy"
+            )
+
+
+@lru_cache(maxsize=256)
+def chain_graph(length: int, *, with_edges: bool = True) -> Graph:
+    return Graph.chain(length) if with_edges else Graph(length)
+
+
+def _mention_groups(examples: SequenceExamples) -> np.ndarray:
+    """Return what the energy "document" takes as its context, a row per token."""
+    assert examples.mentions is not None
+    *relations, classes = np.ascontiguousarray(examples.mentions.T)
+    firsts = [first_alike(keys, examples.lengths) for keys in relations]
+    return np.stack([*firsts, classes.view(np.int64)], 1)

@@ -1,0 +1,114 @@
+"""The node scores on which a sequence model's later stages train.
+
+Scores that have memorised the examples leave a later stage nothing to learn. So they come from
+copies of the model that were trained on other folds or, in a stage with no folds, with dropout on.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gspen.matrices import Floats
+from gspen.runtime import Runtime
+from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.model import SequenceModel
+from gspen.training.energy_spec import EnergyFactory
+from gspen.training.examples import Batch
+from gspen.training.prediction import predict_in_batches
+from gspen.training.randomness import seeded
+from gspen.training.recipes import Stage
+from gspen.training.trainer import Trainer
+
+_MAX_DOCUMENT_LENGTH = 1024  # A longer one trains in parts: a step for each, in bounded memory.
+_SENTENCES_PER_BATCH = 512
+
+
+@dataclass(frozen=True)
+class OutOfFoldScores:
+    """Gives each stage its examples. Scores are computed once, and then kept in `cache`."""
+
+    examples: SequenceExamples
+    empty: SequenceModel
+    seed: int
+    runtime: Runtime
+    energy: EnergyFactory | None = None
+    cache: dict[object, Floats] = field(default_factory=dict)
+
+    def examples_for(self, model: SequenceModel) -> SequenceExamples:
+        """Return the examples for the model's last stage: as sentences, where those suffice."""
+        examples, encoder = self.examples.split(_MAX_DOCUMENT_LENGTH), self.empty.encoder
+        scoring_stages = self._finished_scoring_stages(model)
+        if scoring_stages:
+            folds = min(model.stages[-1].folds, examples.num_sentences)
+            key = scoring_stages, folds
+            if key not in self.cache and folds < 2:
+                self.cache[key] = self._with_dropout(model, examples)
+            elif key not in self.cache:
+                self.cache[key] = self._by_folds(examples, scoring_stages, folds)
+            examples = replace(examples, scores=self.cache[key])
+        reads_documents = not scoring_stages and encoder is not None and encoder.reads_documents
+        return examples if reads_documents or model.energy is not None else examples.sentences()
+
+    def with_frozen_scores(
+        self, model: SequenceModel, validation: SequenceExamples
+    ) -> SequenceExamples:
+        """Return the one validation set, with its scores if the last stage cannot change them."""
+        scoring_stages = self._finished_scoring_stages(model)
+        if not scoring_stages:
+            return validation
+        if scoring_stages not in self.cache:
+            self.cache[scoring_stages] = _node_scores(model, validation, self.runtime)
+        return replace(validation, scores=self.cache[scoring_stages])
+
+    def train(self, stages: list[Stage] | tuple[Stage, ...]) -> SequenceModel:
+        """Return a model that has trained on all the examples, for every epoch of each stage."""
+        trainer = Trainer(
+            examples=self.examples,
+            seed=self.seed,
+            runtime=self.runtime,
+            energy=self.energy,
+            examples_for=self.examples_for,
+        )
+        return trainer.train(self.empty, stages).model
+
+    def _finished_scoring_stages(self, model: SequenceModel) -> tuple[Stage, ...]:
+        """Return the stages that settled the node scores, if those are frozen and worth keeping."""
+        if self.empty.encoder is None and not model.stages[-1].folds:
+            return ()
+        parts = [stage.part for stage in model.stages]
+        count = 1 + max(index for index, part in enumerate(parts) if part in ("scores", "all"))
+        return tuple(model.stages[:count]) if count < len(parts) else ()
+
+    def _with_dropout(self, model: SequenceModel, examples: SequenceExamples) -> Floats:
+        with seeded(self.seed, device=model.device), self.runtime.status("scoring"):
+            return _node_scores(model.train(), examples, self.runtime)
+
+    def _by_folds(
+        self, examples: SequenceExamples, stages: tuple[Stage, ...], folds: int
+    ) -> Floats:
+        if len(examples) < 2 * folds:
+            examples = examples.sentences()
+        # Neighbouring documents share their names and topics, which new ones will not.
+        fold_of_example = np.arange(len(examples)) * folds // len(examples)
+        alone = self.runtime.for_job()
+
+        def score_fold(fold: int) -> Floats:
+            held_out = examples.subset(np.flatnonzero(fold_of_example == fold))
+            others = examples.subset(np.flatnonzero(fold_of_example != fold))
+            copy = OutOfFoldScores(others, self.empty, self.seed + fold + 1, alone, self.energy)
+            with self.runtime.status(f"scores for fold {fold + 1} of {folds}"):
+                return _node_scores(copy.train(stages), held_out, alone)
+
+        return np.concatenate(
+            self.runtime.map((self.seed, stages, folds), score_fold, range(folds))
+        )
+
+
+def _node_scores(model: SequenceModel, examples: SequenceExamples, runtime: Runtime) -> Floats:
+    def score_batch(batch: Batch[SequenceExamples]) -> list[Floats]:
+        return [model.node_scores(batch.examples).cpu().numpy()]
+
+    scores = np.zeros((len(examples.labels), model.num_states), np.float32)
+    batches = examples.batch_indices(_SENTENCES_PER_BATCH)
+    predict_in_batches(score_batch, examples, batches, [scores], runtime.workers)
+    return scores

@@ -1,0 +1,174 @@
+"""The fitted pipeline for sequences: preprocessor → model → decoder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
+from gspen.base.inputs import as_weights
+from gspen.base.pipeline import Pipeline, StageSummary
+from gspen.errors import InputError
+from gspen.runtime import Runtime
+from gspen.sequence import decoder
+from gspen.sequence.corpus import ArrayLayout, Corpus
+from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.metrics import tagging_metrics
+from gspen.sequence.model import SequenceModel
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.preprocessor import Positions, SequencePreprocessor
+from gspen.sequence.tagset import Tag
+from gspen.sequence.targets import TagTargets
+from gspen.storage.checks import check_kind, check_names, require
+from gspen.storage.state import State
+
+
+class SequenceSchema(NamedTuple):
+    """What a file must give."""
+
+    input_kind: str  # "tokens", "arrays", or the user's own "features"
+    num_features: int | None  # for arrays
+    tags: tuple[Tag, ...]
+    tag_column: str | int | None  # of the file that the command line trained on
+
+
+class TaggedSentence(NamedTuple):
+    tags: list[Tag]
+    entities: list[decoder.Entity] | None
+
+
+@dataclass(kw_only=True)
+class SequencePipeline(Pipeline):
+    """Its predictions are nested as X is: a list per sequence, within a list per document."""
+
+    kind = "sequences"
+
+    params: SequenceParams
+    preprocessor: SequencePreprocessor
+    model: SequenceModel
+    metric: str
+    history: list[StageSummary]
+    tag_column: str | int | None = None
+
+    def predict(self, X: object, *, runtime: Runtime | None = None) -> list[Any]:
+        corpus = Corpus.of(X, "X")
+        return corpus.nested(tags for tags, _ in self.tag_sentences(corpus, with_entities=False))
+
+    def predict_entities(self, X: object) -> list[Any]:
+        if self.model.tagset.scheme is None:
+            raise InputError("this tagger's tags mark no spans: its scheme_ is None")
+        corpus = Corpus.of(X, "X")
+        return corpus.nested(entities for _, entities in self.tag_sentences(corpus))
+
+    def predict_marginals(self, X: object) -> list[Any]:
+        positions, examples = self.examples(Corpus.of(X, "X"))
+        with self._inference():
+            marginals = decoder.decode(self.model, examples, with_marginals=True).marginals
+        tags = self.model.tagset.tags
+        return positions.nested([dict(zip(tags, row, strict=True)) for row in marginals.tolist()])
+
+    def tag_sentences(self, corpus: Corpus, *, with_entities: bool = True) -> list[TaggedSentence]:
+        """Return each sentence's tags and, if asked and there is a scheme, its entities."""
+        tagset = self.model.tagset
+        with_entities &= tagset.scheme is not None
+        positions, examples = self.examples(corpus)
+        with self._inference():
+            tagging = decoder.decode(self.model, examples, with_confidences=with_entities)
+        tags = positions.per_sentence(np.array(tagset.tags, object)[tagging.codes].tolist())
+        if not with_entities:
+            return [TaggedSentence(sentence, None) for sentence in tags]
+        entities = decoder.entities(tagset, tagging, examples.starts_sentence, positions.lengths)
+        return list(map(TaggedSentence, tags, entities))
+
+    def evaluate(
+        self, X: object, y: object, *, sample_weight: object = None, runtime: Runtime | None = None
+    ) -> dict[str, float]:
+        positions, examples = self.examples(Corpus.of(X, "X"))
+        with self._inference():
+            predicted = decoder.decode(self.model, examples).codes
+        targets = self.targets(y, positions)
+        examples = replace(examples, weights=as_weights(sample_weight, len(examples)))
+        return tagging_metrics(self.model.tagset, examples, targets, predicted)
+
+    def explain(self, X: object, *, runtime: Runtime | None = None) -> list[Any]:
+        positions, examples = self.examples(Corpus.of(X, "X"))
+        by_part = {
+            part: decoder.decode(model, examples, with_marginals=True)
+            for part, model in cumulative_models(self.model).items()
+        }
+        codes = list(by_part.values())[-1].codes
+        rows = np.arange(len(codes))
+        of_predicted = {part: tagging.marginals[rows, codes] for part, tagging in by_part.items()}
+        changes = [change.tolist() for change in log_odds_changes(of_predicted, PARTS).values()]
+        tags = [self.model.tagset.tags[code] for code in codes]
+        records = zip(tags, *changes, strict=True)
+        return positions.nested([dict(zip(("tag", *PARTS), x, strict=True)) for x in records])
+
+    def schema(self) -> SequenceSchema:
+        input_kind, width = self.preprocessor.input_kind, self.preprocessor.layout.width
+        return SequenceSchema(input_kind, width, self.model.tagset.tags, self.tag_column)
+
+    def examples(self, corpus: Corpus) -> tuple[Positions, SequenceExamples]:
+        """Return X once it is checked, and as the model reads it, without tags."""
+        positions = self.preprocessor.check(corpus)
+        return positions, self.preprocessor.transform(positions, Runtime())
+
+    def targets(self, y: object, positions: Positions) -> TagTargets:
+        """Return y, checked against X, and ready to be compared with the model's tags."""
+        return TagTargets.of(y, "y", positions.corpus, positions.lengths).like(self.model.tagset)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    def to(self, device: torch.device) -> Self:
+        if self.model.encoder is not None:
+            self.model.encoder.to(device)
+        self.model.to(device)
+        return self
+
+    def get_state(self) -> State:
+        return {
+            "params": self.params.to_state(self.model.energy, self.model.size),
+            "model": self.model,  # It holds the preprocessor's encoder too.
+            "feature_names": self.preprocessor.layout.names,
+            "expects_documents": self.preprocessor.expects_documents,
+            "metric": self.metric,
+            "history": self.history,
+            "tag_column": self.tag_column,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        model = state["model"]
+        check_kind("the model", model, SequenceModel)
+        width = None if model.scaler is None else model.scaler.num_features
+        layout = ArrayLayout(width, state["feature_names"])
+        preprocessor = SequencePreprocessor(
+            model.input_kind, layout, model.encoder, bool(state["expects_documents"])
+        )
+        return cls(
+            params=SequenceParams(**state["params"]),
+            preprocessor=preprocessor,
+            model=model,
+            metric=state["metric"],
+            history=state["history"],
+            tag_column=state["tag_column"],
+        )
+
+    def check(self) -> None:
+        super().check()
+        require(self.metric in ("accuracy", "f1"), f"the metric is {self.metric!r:.40}")
+        require(isinstance(self.tag_column, str | int | None), "the tags' column is not a name")
+        width, names = self.preprocessor.layout
+        if names is not None:
+            check_names("feature names", names, width)
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        """Inference mode is quicker, but the user's own energy may need autograd's tensors."""
+        with torch.inference_mode() if self.params.energy is None else nullcontext():
+            yield

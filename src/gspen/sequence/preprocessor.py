@@ -1,0 +1,122 @@
+"""From a tagger's X to the examples that its model takes."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gspen.encoders.tokens import find_encoder
+from gspen.encoders.tokens.attributes import Attributes
+from gspen.encoders.tokens.contract import Extents, Text, TokenEncoder
+from gspen.encoders.tokens.lexical import Lexical
+from gspen.encoders.tokens.mentions import mentions
+from gspen.encoders.tokens.spelling import Spelling
+from gspen.errors import InputError
+from gspen.matrices import Flags, Indices
+from gspen.regions import UNKNOWN
+from gspen.runtime import Runtime
+from gspen.sequence.corpus import ArrayLayout, Corpus
+from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.targets import TagTargets, sentence_starts
+
+_FEW_LONE_SENTENCES = 0.1
+
+
+class Positions(NamedTuple):
+    """X once it is checked, and before the encoder's costly work."""
+
+    corpus: Corpus
+    items: Any  # an entry per position: a row of a matrix, a token, or a list of features
+    lengths: Indices  # of the sentences
+    layout: ArrayLayout
+
+    @property
+    def example_lengths(self) -> Indices:
+        totals = np.bincount(self.corpus.owners, self.lengths, len(self.corpus.sizes))
+        return totals.astype(np.int64)
+
+    @property
+    def is_lone_sentence(self) -> Flags:
+        """Which examples have just one sentence that is not empty."""
+        return np.bincount(self.corpus.owners, self.lengths > 0, len(self.corpus.sizes)) == 1
+
+    @property
+    def text(self) -> Text:
+        sentences, documents = self.lengths, self.example_lengths
+        return Text(self.items, Extents(sentences[sentences > 0], documents[documents > 0]))
+
+    def per_sentence(self, values: list[Any]) -> list[list[Any]]:
+        """Cut a value per position into a list per sentence."""
+        ends = self.lengths.cumsum().tolist()
+        return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def nested(self, values: list[Any]) -> list[Any]:
+        """Nest a value per position as X is nested."""
+        return self.corpus.nested(self.per_sentence(values))
+
+
+@dataclass(frozen=True)
+class SequencePreprocessor:
+    """Reads every X as that of training was read.
+
+    Attributes:
+        input_kind: "tokens", "arrays", or the user's own "features".
+        layout: The columns of arrays.
+        encoder: For tokens and features.
+        expects_documents: Whether training had few sentences that stood alone.
+    """
+
+    input_kind: str
+    layout: ArrayLayout = field(default_factory=ArrayLayout)
+    encoder: TokenEncoder | None = None
+    expects_documents: bool = False
+
+    def check(self, corpus: Corpus) -> Positions:
+        """Return the corpus's positions, which must be of this preprocessor's kind."""
+        if self.input_kind == "arrays":
+            return Positions(corpus, *corpus.arrays(self.layout))
+        items, lengths = corpus.tokens() if self.input_kind == "tokens" else corpus.features()
+        return Positions(corpus, items, lengths, self.layout)
+
+    def fit(
+        self,
+        positions: Positions,
+        targets: TagTargets,
+        encoder_name: str | os.PathLike[str] | None,
+        runtime: Runtime,
+    ) -> Self:
+        """Return the preprocessor with these positions' layout, or an encoder fitted to them."""
+        encoder_type, source = find_encoder(encoder_name)
+        if self.input_kind != "tokens" and encoder_type is not Lexical:
+            held = "arrays" if self.input_kind == "arrays" else "features of your own"
+            raise InputError(f"encoder {encoder_name!r} reads tokens, but X holds {held}")
+        if self.input_kind == "arrays":
+            return replace(self, layout=positions.layout)
+        if self.input_kind == "features":
+            encoder_type = Attributes
+        encoder = encoder_type.fit(
+            positions.text._replace(tags=targets.codes), source, runtime.device
+        )
+        lone, count = positions.is_lone_sentence.sum(), (positions.example_lengths > 0).sum()
+        expects_documents = bool(lone < _FEW_LONE_SENTENCES * count)
+        return replace(self, encoder=encoder, expects_documents=expects_documents)
+
+    def transform(
+        self, positions: Positions, runtime: Runtime, *, cache: bool = False
+    ) -> SequenceExamples:
+        """Return the examples, without tags. With `cache`, costly features are kept on disk."""
+        features, starts, keys = positions.items, sentence_starts(positions.lengths), None
+        if self.input_kind == "tokens":
+            spelling = Spelling.of(positions.items)
+            keys = mentions(spelling, starts)
+            if self.expects_documents:  # An energy that has seen only documents harms a sentence.
+                lone = np.repeat(positions.is_lone_sentence, positions.example_lengths).nonzero()[0]
+                keys[lone, :-1] = lone[:, None]  # So no token is related to another.
+        if isinstance(self.encoder, Lexical):  # It need not spell the tokens again.
+            features = self.encoder.bags(spelling)
+        elif self.encoder is not None:
+            features = self.encoder.transform(positions.text, runtime, cache=cache)
+        lengths = positions.example_lengths
+        labels, weights = np.full(len(starts), UNKNOWN), np.ones(len(lengths), np.float32)
+        return SequenceExamples(labels, weights, features, lengths, starts, keys)

@@ -1,0 +1,145 @@
+"""What the command line does with sequences. `token_files` has what is particular to tokens."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gspen.base.delimited import DELIMITERS, tag_table
+from gspen.base.params import FitData
+from gspen.base.task import DataFile, Task, check_labelled, check_no_input_format
+from gspen.errors import InputError
+from gspen.formats import SequenceDataset, read_for_tagger
+from gspen.formats.npz import holds_sequences
+from gspen.runtime import Runtime
+from gspen.sequence import token_files
+from gspen.sequence.params import SequenceParams
+from gspen.sequence.pipeline import SequencePipeline, SequenceSchema
+
+
+class SequenceTask(Task[SequencePipeline, SequenceDataset]):
+    estimator = "SequenceTagger"
+    pipeline_type = SequencePipeline
+    dataset_type = SequenceDataset
+
+    def describe(self, data: SequenceDataset) -> str:
+        if data.roles:
+            return token_files.describe(data)
+        return (
+            f"{len(data.X):,} sequences, {sum(map(len, data.X)):,} positions, "
+            f"{data.X[0].shape[1]:,} features, {len(data.label_names):,} tags"
+        )
+
+    def train(
+        self,
+        data: SequenceDataset,
+        file: DataFile,
+        valid: Path | None,
+        options: Mapping[str, Any],
+        runtime: Runtime,
+    ) -> SequencePipeline:
+        from gspen.sequence.fitting import fit_pipeline
+
+        path = file.path
+        if "metric" in options:
+            raise InputError(
+                "--metric is for label sets; a model of sequences aims for accuracy, or for "
+                "entity F1"
+            )
+        if "rules" in options:
+            raise InputError(f"--rules is for label sets, but {path} holds sequences")
+        if "encoder" in options and holds_sequences(path):
+            raise InputError(
+                f"--encoder is for texts and tokens, but {path} holds numeric features"
+            )
+        params = SequenceParams(**options)
+        if params.scheme == "none":
+            params = replace(params, scheme=None)
+        check_labelled(path, _count_labelled(data), to_split=valid is None)
+
+        X_val = y_val = None
+        if valid is not None:
+            if holds_sequences(path):
+                held_out = read_for_tagger(valid, num_features=data.X[0].shape[1], labelled=True)
+            else:
+                held_out = token_files.read_labelled(DataFile(valid), data.tag_column)
+                print(f"{valid}: {self.describe(held_out)}", file=sys.stderr)
+                _check_same_task(valid, held_out, data.label_names)
+            check_labelled(valid, _count_labelled(held_out))
+            X_val, y_val = held_out.X, held_out.y
+        pipeline = fit_pipeline(params, FitData(data.X, data.y, None, X_val, y_val), runtime)
+        return replace(pipeline, tag_column=data.tag_column)
+
+    def predict(
+        self, pipeline: SequencePipeline, file: DataFile, output_format: str, top: int | None
+    ) -> Iterator[str]:
+        if top is not None:
+            raise InputError("--top is for label sets, but this model tags sequences")
+        schema = _schema_for_files(pipeline)
+        if schema.num_features is None:
+            return token_files.predict(pipeline, file, output_format)
+        check_no_input_format(file)
+        if output_format in token_files.CONLL_FORMATS:
+            raise InputError("CoNLL is for tokens, but this model takes numeric features")
+        data = read_for_tagger(file.path, num_features=schema.num_features, labelled=False)
+        predicted = pipeline.predict(data.X)
+        if output_format in DELIMITERS:
+            return tag_table(["sequence_id", "tag"], enumerate(map(zip, predicted)), output_format)
+        return (json.dumps({"tags": tags}, ensure_ascii=False) + "\n" for tags in predicted)
+
+    def read_labelled(self, pipeline: SequencePipeline, file: DataFile) -> SequenceDataset:
+        schema = _schema_for_files(pipeline)
+        if schema.num_features is None:
+            data = token_files.read_labelled(file, schema.tag_column)
+            print(f"{file.path}: {self.describe(data)}", file=sys.stderr)
+            if isinstance(schema.tags[0], int):  # Columns hold only text.
+                numbered = _as_numbers(data.label_names)
+                data = replace(data, y=_as_numbers(data.y), label_names=numbered)
+            _check_same_task(file.path, data, schema.tags)
+        else:
+            token_files.check_not_given("labels", file.labels)
+            token_files.check_not_given("separator", file.separator)
+            check_no_input_format(file)
+            data = read_for_tagger(file.path, num_features=schema.num_features, labelled=True)
+        check_labelled(file.path, _count_labelled(data))
+        return data
+
+    def evaluate(self, pipeline: SequencePipeline, data: SequenceDataset) -> dict[str, float]:
+        return pipeline.evaluate(data.X, data.y)
+
+    def report(self, pipeline: SequencePipeline, data: SequenceDataset, title: str) -> str:
+        from gspen.sequence.report import report  # It imports matplotlib.
+
+        return report(pipeline, data.X, data.y, title)
+
+
+def _schema_for_files(pipeline: SequencePipeline) -> SequenceSchema:
+    schema = pipeline.schema()
+    if schema.input_kind == "features":
+        raise InputError(
+            "the model was trained on features that your own code made, which no file holds; "
+            "use it from Python, through gspen.load"
+        )
+    return schema
+
+
+def _check_same_task(path: Path, data: SequenceDataset, known: Sequence[object]) -> None:
+    """A score of zero would hide that the wrong column was read."""
+    if data.label_names and set(known).isdisjoint(data.label_names):
+        raise InputError(
+            f"{path}: none of its tags, such as {data.label_names[0]!r}, is among those of "
+            f"training, such as {known[0]!r}; are they in another column? --labels chooses it"
+        )
+
+
+def _as_numbers(tags: Any) -> Any:
+    if isinstance(tags, list):
+        return list(map(_as_numbers, tags))
+    return int(tags) if isinstance(tags, str) and re.fullmatch(r"-?[0-9]{1,18}", tags) else tags
+
+
+def _count_labelled(data: SequenceDataset) -> int:
+    return sum(any(tag is not None for tag in tags) for tags in data.sequence_tags)

@@ -1,0 +1,78 @@
+"""From features and labels to a stack, and to every row's out-of-fold scores."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from gspen.matrices import Indices, is_sparse
+from gspen.runtime import Runtime
+from gspen.stacking import calibration, kernel_ridge, linear, network, sklearn_base, trees
+from gspen.stacking.classes import to_indicators
+from gspen.stacking.folds import FoldedData, PendingFit
+from gspen.stacking.scaling import fit_scaler
+from gspen.stacking.stack import Stack, StackedScores
+from gspen.training.examples import RowExamples
+from gspen.training.recipes import Stage
+
+NUM_FOLDS = 5
+_MAX_DENSE_FOR_LINEAR = 1 << 23  # entries
+
+_Submit = Callable[[FoldedData, Runtime], PendingFit]
+
+
+def fit_stack(
+    examples: RowExamples,
+    num_classes: Indices,
+    stage: Stage,
+    base: BaseEstimator | None,
+    seed: int,
+    runtime: Runtime,
+) -> tuple[Stack, StackedScores]:
+    """Return the stack, and the examples' out-of-fold scores.
+
+    Args:
+        examples: Their labels are each target's class, or UNKNOWN.
+        num_classes: How many classes each target has.
+        stage: It describes the network among the base models.
+        base: The user's scikit-learn classifier, which takes the place of all base models.
+    """
+    folds = np.random.default_rng([seed, NUM_FOLDS]).permutation(len(examples)) % NUM_FOLDS
+    labels = to_indicators(examples.labels, num_classes)
+    data = FoldedData(examples.features, labels, examples.weights, folds, seed)
+    if base is None:
+        scaler = fit_scaler(data.features)
+        data = replace(data, features=scaler.transform(data.features))
+        candidates = _default_base_models(data, stage)
+    else:
+        scaler = None
+        candidates = {"base": partial(sklearn_base.submit, base=base)}
+
+    # Every fit is submitted before any is waited for, so that no worker idles in between.
+    pending = []
+    for name, submit in candidates.items():
+        with runtime.status(f"base model: {name}"):
+            pending.append(submit(data, runtime))
+    fitted = [wait() for wait in pending]
+
+    weights, bias = calibration.fit_blend(data, [fit.out_of_fold for fit in fitted])
+    used = [index for index, row in enumerate(weights) if row.any()] or [0]
+    kernels = [fit.model for fit in fitted if isinstance(fit.model, kernel_ridge.KernelRidge)]
+    idf = kernels[0].kernel.idf if kernels else None
+    base_models = [fitted[index].model for index in used]
+    stack = Stack(num_classes, scaler, base_models, weights[used], bias, idf)
+    return stack, stack.blend([fitted[index].out_of_fold for index in used], data.features)
+
+
+def _default_base_models(data: FoldedData, stage: Stage) -> dict[str, _Submit]:
+    is_dense = not is_sparse(data.features)
+    candidates: dict[str, _Submit] = {}
+    if not is_dense or data.features.size <= _MAX_DENSE_FOR_LINEAR:
+        candidates["linear"] = linear.submit
+    if is_dense:
+        candidates["trees"] = trees.submit
+    candidates["kernel ridge"] = kernel_ridge.submit
+    candidates["network"] = partial(network.submit, stage=stage)
+    return candidates

@@ -1,0 +1,154 @@
+"""A network with one hidden layer, which shares what it learns between the labels."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gspen.encoders.features import Scaler
+from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, row_slice
+from gspen.regions import UNKNOWN
+from gspen.runtime import Runtime
+from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, logit
+from gspen.storage.checks import check_array, check_indices, require
+from gspen.storage.state import State
+from gspen.training.energy_spec import EnergyFactory
+from gspen.training.examples import Batch, RowExamples
+from gspen.training.model import StagedModel, new_perceptron
+from gspen.training.recipes import Stage
+from gspen.training.trainer import Trainer, ValidationScore
+
+_MAX_FEATURES = 4096  # Each step updates every weight. Rare features are the linear model's.
+_STEPS_PER_EPOCH = 64
+_MAX_BATCH_SIZE = 512
+
+
+@dataclass(frozen=True)
+class Network(BaseModel):
+    """The mean of several networks is one network, with all their hidden units."""
+
+    kind = "network"
+
+    num_features: int
+    columns: Indices  # the features that it reads
+    hidden_weights: Floats
+    hidden_bias: Floats
+    output_weights: Floats
+    output_bias: Floats
+
+    def log_odds(self, features: Matrix) -> Floats:
+        if len(self.columns) < features.shape[1]:
+            features = features[:, self.columns]
+        outputs = []
+        for rows in chunks(features, len(self.hidden_bias)):
+            hidden = product(row_slice(features, rows), self.hidden_weights) + self.hidden_bias
+            outputs.append(product(np.maximum(hidden, 0), self.output_weights))
+        return np.concatenate(outputs) + self.output_bias
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.num_features, len(self.output_bias)
+
+    def get_state(self) -> State:
+        return {
+            "num_features": self.num_features,
+            "columns": self.columns,
+            "hidden_weights": self.hidden_weights,
+            "hidden_bias": self.hidden_bias,
+            "output_weights": self.output_weights,
+            "output_bias": self.output_bias,
+        }
+
+    def check(self) -> None:
+        check_array("the network's columns", self.columns, np.int64, None)
+        check_indices("the network's columns", self.columns, self.num_features)
+        inputs = len(self.columns)
+        require(inputs <= self.num_features, "the network reads more features than there are")
+        check_array("the network's hidden bias", self.hidden_bias, np.float32, None)
+        check_array("the network's output bias", self.output_bias, np.float32, None)
+        hidden, labels = len(self.hidden_bias), len(self.output_bias)
+        check_array("the network's hidden layer", self.hidden_weights, np.float32, inputs, hidden)
+        check_array("the network's output layer", self.output_weights, np.float32, hidden, labels)
+
+
+class _TrainedNetwork(StagedModel[RowExamples]):
+    """One fold's network, as torch trains it: by each known label's cross-entropy."""
+
+    def __init__(self, num_features: int, reads_sparse: bool, initial_bias: Floats) -> None:
+        super().__init__()
+        self.scaler = Scaler(num_features, is_sparse=reads_sparse)
+        self.initial_bias = initial_bias
+
+    def grow(self, stage: Stage, energy: EnergyFactory | None = None) -> list[nn.Parameter]:
+        self.layers = new_perceptron(stage, self.scaler.num_features, len(self.initial_bias))
+        self.layers.biases[-1].data.copy_(torch.from_numpy(self.initial_bias))
+        self.stages.append(stage)
+        return list(self.to(self.device, torch.float32).parameters())
+
+    def loss(self, batch: Batch[RowExamples]) -> Tensor:
+        log_odds = self.layers(self.scaler(batch.examples.features))
+        self._check_finite(batch, log_odds)
+        labels = torch.from_numpy(batch.examples.labels).to(self.device)
+        on, known = (labels == 1).float(), (labels != UNKNOWN).float()
+        losses = functional.binary_cross_entropy_with_logits(log_odds, on, known, reduction="none")
+        return losses.sum(1)
+
+    def as_base_model(self) -> Network:
+        hidden, output = (weights.numpy(force=True) for weights in self.layers.weights)
+        hidden_bias, output_bias = (bias.numpy(force=True) for bias in self.layers.biases)
+        columns = np.arange(len(hidden))
+        return Network(len(columns), columns, hidden, hidden_bias, output, output_bias)
+
+
+def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
+    """Train a network for each fold, which stops early on the rows that the fold holds out."""
+    columns, held_out = _most_frequent_features(data.features), data.held_out()
+    examples = RowExamples(data.labels, data.weights, data.features[:, columns])
+    batch_size = int(np.clip(len(examples) // _STEPS_PER_EPOCH, stage.batch_size, _MAX_BATCH_SIZE))
+    stage = replace(stage, network="mlp", batch_size=batch_size, models=None)
+
+    def train_fold(fold: int) -> tuple[Network, Floats]:
+        held_features = examples.features[held_out[fold]]
+
+        def validate(model: _TrainedNetwork) -> ValidationScore:
+            loss = data.log_loss(model.as_base_model().log_odds(held_features), held_out[fold])
+            return ValidationScore(-loss, -loss)
+
+        trainer = Trainer(
+            examples=examples.subset(np.flatnonzero(~held_out[fold])),
+            seed=data.seed + fold,
+            runtime=runtime.for_job(),
+            validate=validate,
+        )
+        empty = _TrainedNetwork(len(columns), is_sparse(data.features), logit(data.prior))
+        network = trainer.train(empty.to(runtime.device), [stage]).model.as_base_model()
+        return network, network.log_odds(held_features)
+
+    wait = runtime.submit("network", train_fold, range(len(held_out)))
+    return lambda: _average(data, columns, wait())
+
+
+def _average(data: FoldedData, columns: Indices, folds: list[tuple[Network, Floats]]) -> FittedBase:
+    networks = [network for network, _ in folds]
+    out_of_fold = np.empty(data.labels.shape, np.float32)
+    for rows, (_, log_odds) in zip(data.held_out(), folds, strict=True):
+        out_of_fold[rows] = log_odds
+    average = Network(
+        data.features.shape[1],
+        columns,
+        np.hstack([network.hidden_weights for network in networks]),
+        np.hstack([network.hidden_bias for network in networks]),
+        np.vstack([network.output_weights for network in networks]) / np.float32(len(networks)),
+        np.mean([network.output_bias for network in networks], axis=0),
+    )
+    return FittedBase(average, out_of_fold)
+
+
+def _most_frequent_features(features: Matrix) -> Indices:
+    """A choice by the labels would leak them into the out-of-fold scores."""
+    if not is_sparse(features) or features.shape[1] <= _MAX_FEATURES:
+        return np.arange(features.shape[1])
+    mass = np.bincount(features.indices, np.square(features.data), features.shape[1])
+    return np.sort(np.argsort(-mass, kind="stable")[:_MAX_FEATURES])

@@ -1,0 +1,85 @@
+"""The fitted stack: it scales the features, runs the base models and blends their log-odds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gspen.matrices import Floats, Indices, Matrix, unit_rows
+from gspen.stacking import kernel_ridge, linear, network  # noqa: F401 (a file may hold their kinds)
+from gspen.stacking.classes import column_counts, to_logits
+from gspen.stacking.folds import BaseModel
+from gspen.stacking.scaling import LogScaler, StandardScaler
+from gspen.stacking.trees import ExtraTrees
+from gspen.storage.checks import check_array, check_kind, check_within, require
+from gspen.storage.state import Saveable, State
+
+
+@dataclass(frozen=True)
+class StackedScores:
+    """Calibrated scores, and where the rows lie.
+
+    Attributes:
+        logits: `[n, columns]`. A binary target has its log-odds, and any other the
+            log-probability of each class.
+        embeddings: Unit vectors, by which rows are near each other. A user's base gives none.
+    """
+
+    logits: Floats
+    embeddings: Matrix | None
+
+
+@dataclass(frozen=True)
+class Stack(Saveable):
+    """`scaler` is None for a user's base, which reads X as it is given."""
+
+    kind = "stack"
+
+    num_classes: Indices  # of each target
+    scaler: StandardScaler | LogScaler | None
+    base_models: list[BaseModel]
+    weights: Floats  # [base models, columns]
+    bias: Floats  # [columns]
+    idf: Floats | None  # each sparse feature's weight in the embeddings
+
+    def predict(self, features: Matrix) -> StackedScores:
+        scaled = features if self.scaler is None else self.scaler.transform(features)
+        log_odds = [model.log_odds(scaled) for model in self.base_models]
+        return self.blend(log_odds, scaled)
+
+    def blend(self, log_odds: list[Floats], scaled: Matrix) -> StackedScores:
+        """Combine the base models' log-odds for rows with these scaled features."""
+        pairs = zip(log_odds, self.weights, strict=True)
+        blended = sum((scores * weights for scores, weights in pairs), self.bias)
+        embeddings = None if self.scaler is None else unit_rows(scaled, self.idf)
+        return StackedScores(to_logits(blended, self.num_classes), embeddings)
+
+    def get_state(self) -> State:
+        return {
+            "num_classes": self.num_classes,
+            "scaler": self.scaler,
+            "base_models": self.base_models,
+            "weights": self.weights,
+            "bias": self.bias,
+            "idf": self.idf,
+        }
+
+    def check(self) -> None:
+        check_kind("the stack's scaler", self.scaler, StandardScaler, LogScaler)
+        assert self.scaler is not None
+        check_array("the targets' classes", self.num_classes, np.int64, None)
+        check_within("the targets' classes", self.num_classes, 1, 2**31)
+        columns, width = int(column_counts(self.num_classes).sum()), self.scaler.num_outputs
+        require(isinstance(self.base_models, list) and self.base_models, "the stack is empty")
+        check_array("the blend's weights", self.weights, np.float32, len(self.base_models), columns)
+        check_array("the blend's bias", self.bias, np.float32, columns)
+        if self.idf is not None:
+            check_array("the features' idf", self.idf, np.float32, width)
+        for model in self.base_models:
+            check_kind("a base model", model, BaseModel)
+            require(
+                model.shape == (width, columns),
+                f"the base model {model.kind} has shape {list(model.shape)}, and should have "
+                f"{[width, columns]}",
+            )
+            is_dense = isinstance(self.scaler, StandardScaler)
+            require(is_dense or not isinstance(model, ExtraTrees), "trees cannot read sparse rows")

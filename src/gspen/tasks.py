@@ -1,0 +1,58 @@
+"""The table of tasks, through which `load`, the command line and the report reach a pipeline."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import gspen
+from gspen.base.pipeline import Pipeline
+from gspen.base.task import Task
+from gspen.errors import InputError
+from gspen.rows.task import LabelSetTask
+from gspen.runtime import check_device
+from gspen.sequence.task import SequenceTask
+from gspen.storage.model_file import read_file
+
+if TYPE_CHECKING:
+    from gspen import MultiLabelClassifier, SequenceTagger
+
+TASKS: tuple[Task[Any, Any], ...] = (LabelSetTask(), SequenceTask())
+
+
+def task_of(item: object) -> Task[Any, Any]:
+    """Return the task of a pipeline, or of a data set."""
+    return next(task for task in TASKS if isinstance(item, task.pipeline_type | task.dataset_type))
+
+
+def load_pipeline(path: str | os.PathLike[str], device: str) -> Pipeline:
+    """Return the pipeline that a model file holds. It does not import scikit-learn."""
+    torch_device = check_device(device)
+    pipeline = read_file(path)
+    if not isinstance(pipeline, Pipeline):
+        raise InputError(f"{path}: the file holds no model; it may be a part of a checkpoint")
+    return pipeline.to(torch_device)
+
+
+def load(
+    path: str | os.PathLike[str], *, device: str = "cpu"
+) -> "MultiLabelClassifier | SequenceTagger":
+    """Read a model file, which `save` or `gspen train` wrote. Nothing is unpickled.
+
+    Args:
+        path: The model file, from this release or any earlier one.
+        device: Where torch computes.
+
+    Returns:
+        The fitted estimator, with the parameters that it was trained with.
+
+    Examples:
+        >>> import gspen
+        >>> X, y = [["Ada", "left"], ["Rome", "won"]] * 5, [["PER", "O"], ["LOC", "O"]] * 5
+        >>> gspen.SequenceTagger(model="struct", random_state=0).fit(X, y).save("tagger.gspen")
+        >>> gspen.load("tagger.gspen").predict([["Ada", "won"]])
+        [['PER', 'O']]
+    """
+    pipeline = load_pipeline(path, device)
+    estimator_type = getattr(gspen, task_of(pipeline).estimator)
+    estimator = estimator_type(**vars(pipeline.params), device=device)
+    estimator.pipeline_ = pipeline
+    return estimator

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+
+import gspen
+from gspen.rows.association import Association
+from gspen.training.label_sets import Cooccurrence
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_edges_set_the_odds_ratio_and_leave_each_label_s_probability(seed):
+    torch.manual_seed(seed)
+    graph = gspen.Graph(5, [(1, 0), (1, 2), (3, 2), (2, 4)])
+    edges, odds = Association(graph).requires_grad_(False), 3 * torch.randn(6, 5)
+    edges.strengths.normal_(std=0.7)
+    unary = torch.stack([torch.zeros_like(odds), odds], 2)
+    result = gspen.infer(graph, unary.double(), edges(odds).double())
+    np.testing.assert_allclose(result.unary[..., 1], odds.sigmoid(), rtol=1e-4)
+    ratios = (result.pairwise.log() * torch.tensor([[1, -1], [-1, 1]])).sum((2, 3))
+    np.testing.assert_allclose(ratios, 8 * (edges.strengths / 2).tanh().expand(6, 4), atol=1e-4)
+
+
+def test_edges_stay_finite_for_certain_labels_and_the_strongest_ties():
+    edges = Association(gspen.Graph.complete(4))
+    edges.strengths.data = torch.tensor([1e3, -1e3, 0, 1e3, -1e3, 1e3])
+    tables = edges(torch.tensor([[200.0, -200, 200, -200], [0, 0, 50, -50]]))
+    tables.sum().backward()
+    assert tables.isfinite().all()
+    assert edges.strengths.grad.isfinite().all()
+
+
+def test_the_energy_s_closed_form_gradient_is_that_of_its_value():
+    torch.manual_seed(0)
+    energy, graph, unary = Cooccurrence(4), gspen.Graph(4), torch.randn(5, 4, 2).double()
+    plain = gspen.infer(graph, unary).unary
+    torch.testing.assert_close(
+        gspen.infer(graph, unary.float(), energy=energy).unary, plain.float()
+    )
+    for parameter in energy.double().parameters():
+        parameter.data.normal_(std=0.5)
+    closed, by_autograd = (
+        gspen.infer(graph, unary, energy=each).unary for each in (energy, lambda *v: energy(*v))
+    )
+    torch.testing.assert_close(closed, by_autograd)
+    assert (closed - plain).abs().max() > 0.05
