@@ -96,7 +96,7 @@ def _compiled(*tensors: Tensor) -> Callable[[Tensor], Tensor]:
         out = beliefs.new_empty(beliefs.shape)
         inputs = array(beliefs), *arrays, out.numpy()
         work = beliefs.numel() * arrays[-1].shape[1] // 4
-        over_batch(lambda start, stop: agreement.pull(start, stop, *inputs), len(out), work)
+        over_batch(lambda start, stop: agreement.energy_grad(start, stop, *inputs), len(out), work)
         return out
 
     return pull

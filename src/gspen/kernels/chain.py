@@ -62,14 +62,14 @@ def _rows(mask: Array, layout: Layout, example: int, rows: Array) -> int:
 @routine
 def _first_best(scores: Array, row: int, bonus: Array, which: int) -> int:
     """The first tag with the highest `scores[row] + bonus[which]`."""
-    peaks, found = splat(-np.inf, scores), 0
+    peaks, best_tag = splat(-np.inf, scores), 0
     for tag in range(0, scores.shape[1], LANES):
         peaks = maximum(load(scores, (row, tag)) + load(bonus, (which, tag)), peaks)
     peak = lane_max(peaks)
     for tag in range(scores.shape[1] - LANES, -1, -LANES):
         lane = first_lane(load(scores, (row, tag)) + load(bonus, (which, tag)) >= peak)
-        found = tag + lane if lane < LANES else found
-    return found
+        best_tag = tag + lane if lane < LANES else best_tag
+    return best_tag
 
 
 @routine

@@ -31,6 +31,7 @@ _MAX_KEPT = 1 << 20
 
 @routine
 def is_present(mask: Array, example: int, region: int) -> bool:
+    """Return whether an example has this node or edge. An empty mask hides none."""
     return len(mask) == 0 or mask[example, region] != 0
 
 
@@ -258,6 +259,7 @@ def softmax(scores: Array, temperature: float) -> float:
 
 @routine
 def add(source: Array, target: Array) -> None:
+    """Add `source` to `target`, whose type may be wider."""
     for state in range(0, len(target), LANES):
         count = len(target) - state
         addend = widen_for(load_first(source, state, count), target)
@@ -266,12 +268,14 @@ def add(source: Array, target: Array) -> None:
 
 @routine
 def copy(source: Array, target: Array, count: int) -> None:
+    """Copy the first `count` entries of `source` to `target`."""
     for state in range(0, count, LANES):
         store_first(target, state, count - state, load_first(source, state, count - state))
 
 
 @routine
 def clear(table: Array) -> None:
+    """Fill a matrix with zeros."""
     for row in range(table.shape[0]):
         for column in range(table.shape[1]):
             table[row, column] = 0

@@ -26,10 +26,10 @@ def _mixed(state: np.uint64, value: int) -> np.uint64:
 @routine
 def _hashed(feature: int, points: Array, start: int, stop: int, longest_run: int) -> np.uint64:
     state, run = _mixed(_ODD, feature), 0
-    for at in range(start, stop):
-        run = run + 1 if at > start and points[at] == points[at - 1] else 1
+    for position in range(start, stop):
+        run = run + 1 if position > start and points[position] == points[position - 1] else 1
         if run <= longest_run:
-            state = _mixed(state, points[at])
+            state = _mixed(state, points[position])
     return state | np.uint64(1)
 
 
@@ -68,10 +68,10 @@ def index(keys: Array) -> Array:
 @kernel
 def find(table: Array, keys: Array, wanted: Array) -> Array:
     """The position in `keys` of each that is wanted, or -1."""
-    found = np.empty(len(wanted), np.int32)
-    for at in range(len(wanted)):
-        found[at] = table[_slot(table, len(table), keys, wanted[at])]
-    return found
+    positions = np.empty(len(wanted), np.int32)
+    for query in range(len(wanted)):
+        positions[query] = table[_slot(table, len(table), keys, wanted[query])]
+    return positions
 
 
 @kernel
@@ -82,11 +82,11 @@ def first_alike(keys: Array, lengths: Array) -> Array:
     for length in lengths:
         run, size = keys[start : start + length], 2 * length + 1
         table[:size] = -1
-        for at in range(length):
-            slot = _slot(table, size, run, run[at])
+        for position in range(length):
+            slot = _slot(table, size, run, run[position])
             if table[slot] < 0:
-                table[slot] = at
-            firsts[start + at] = table[slot]
+                table[slot] = position
+            firsts[start + position] = table[slot]
         start += length
     return firsts
 

@@ -14,7 +14,7 @@ Tables = tuple[Array, Array, Array, Array, Array, Array, Array]
 Model = tuple[Array, Array, Array, Array]
 """What a set of moves gains: a quadratic, plus the least of some planes.
 
-They are each move's gain, each pair's interaction, the planes' heights, and their slopes
+They are each move's gain, each pair's interaction, the planes' intercepts, and their slopes
 `[moves, planes]`.
 """
 
@@ -193,19 +193,19 @@ def choose_moves(gradient: Tables, beliefs: Array, labels: Array, count: int) ->
     moves, losses = np.empty((nodes * states, 2), np.int64), np.empty(nodes * states)
     plausible = np.empty(nodes * states, np.bool_)
     for example in range(batch):
-        found = 0
+        num_allowed = 0
         for node in range(nodes):
             for state in range(states * _is_present(mask, example, node)):
                 if state != labels[example, node] and unary[example, node, state] > -np.inf:
-                    moves[found, 0], moves[found, 1] = node, state
-                    found += 1
-        order = np.arange(found)
-        if found > count:
-            for index in range(found):
+                    moves[num_allowed, 0], moves[num_allowed, 1] = node, state
+                    num_allowed += 1
+        order = np.arange(num_allowed)
+        if num_allowed > count:
+            for index in range(num_allowed):
                 node, state = moves[index, 0], moves[index, 1]
                 losses[index] = -_move_gain(gradient, example, labels[example], node, state)
                 plausible[index] = beliefs[example, node, state] > _PLAUSIBLE
-            order = np.argsort(losses[:found], kind="mergesort")
+            order = np.argsort(losses[:num_allowed], kind="mergesort")
             order = np.concatenate((order[plausible[order]], order[~plausible[order]]))[:count]
         for place, move in enumerate(order):
             chosen[example, place, 0], chosen[example, place, 1] = moves[move, 0], moves[move, 1]
@@ -254,13 +254,13 @@ def _size_group(size: int) -> int:
 @routine
 def _toggle(move: int, taken: int, model: Model) -> int:
     """Take or undo a move, and return the new set. The model is changed to start from that set."""
-    gains, interactions, heights, slopes = model
+    gains, interactions, intercepts, slopes = model
     sign = -1 if taken >> move & 1 else 1
     for other in range(len(gains)):
         gains[other] += sign * interactions[move, other] * (1 - 2 * (taken >> other & 1))
     gains[move] = -gains[move]
-    for plane in range(len(heights)):
-        heights[plane] += slopes[move, plane]
+    for plane in range(len(intercepts)):
+        intercepts[plane] += slopes[move, plane]
         slopes[move, plane] = -slopes[move, plane]
     return taken ^ 1 << move
 
@@ -268,11 +268,11 @@ def _toggle(move: int, taken: int, model: Model) -> int:
 @routine
 def _lowest_plane(model: Model, move: int, rival: int) -> float:
     """The least of the planes once `move`, and `rival` unless it is -1, are toggled."""
-    _, _, heights, slopes = model
-    lowest = np.inf if len(heights) else 0.0
-    for plane in range(len(heights)):
+    _, _, intercepts, slopes = model
+    lowest = np.inf if len(intercepts) else 0.0
+    for plane in range(len(intercepts)):
         change = slopes[move, plane] + (slopes[rival, plane] if rival >= 0 else 0.0)
-        lowest = min(lowest, heights[plane] + change)
+        lowest = min(lowest, intercepts[plane] + change)
     return lowest
 
 
@@ -340,22 +340,22 @@ def _add_quadratic(nodes: Array, energies: Array, slopes: Array, model: Model) -
 @kernel
 def _tangent_planes(count: int, energies: Array, slopes: Array) -> tuple[Array, Array]:
     """The energy's distinct tangents, at the labels and after each move (Kelley 1960)."""
-    heights, columns, found = np.empty(count + 1), np.empty((count, count + 1)), 0
+    intercepts, columns, num_planes = np.empty(count + 1), np.empty((count, count + 1)), 0
     for point in range(count + 1):
-        height = np.float64(energies[point]) - energies[0]
-        height -= slopes[point, point - 1] if point else 0.0
-        is_new = np.isfinite(height + slopes[point].sum())
-        for earlier in range(found):
+        intercept = np.float64(energies[point]) - energies[0]
+        intercept -= slopes[point, point - 1] if point else 0.0
+        is_new = np.isfinite(intercept + slopes[point].sum())
+        for earlier in range(num_planes):
             distance = 0.0
             for move in range(count):
                 distance += abs(columns[move, earlier] - slopes[point, move])
             is_new = is_new and distance > 0
         if is_new:
-            heights[found] = height
+            intercepts[num_planes] = intercept
             for move in range(count):
-                columns[move, found] = slopes[point, move]
-            found += 1
-    return heights[:found].copy(), columns[:, :found].copy()
+                columns[move, num_planes] = slopes[point, move]
+            num_planes += 1
+    return intercepts[:num_planes].copy(), columns[:, :num_planes].copy()
 
 
 @kernel
@@ -382,8 +382,8 @@ def propose(
                 joint = _interaction(tables, example, labels[example], listed[move], listed[other])
                 interactions[move, other] = interactions[other, move] = joint
         if by_tangents:
-            heights, columns = _tangent_planes(count, energies[:, example], slopes[:, example])
-            model = gains, interactions, heights, columns
+            intercepts, columns = _tangent_planes(count, energies[:, example], slopes[:, example])
+            model = gains, interactions, intercepts, columns
         else:
             model = gains, interactions, np.empty(0), np.empty((count, 0))
             _add_quadratic(moved, energies[:, example], slopes[:, example], model)

@@ -42,9 +42,9 @@ def _pass(
         for entry in range(starts[column], starts[column + 1]):
             slope += load(state, (rows[entry], 0)) * values[entry]
             curvature += load(state, (rows[entry], 1)) * (values[entry] * values[entry])
-        pull = curvature * old - slope
-        size = maximum(magnitude(pull) - l1, 0.0) / (curvature + l2)
-        change = where(pull > 0.0, size, zero - size) - old
+        unshrunk = curvature * old - slope
+        size = maximum(magnitude(unshrunk) - l1, 0.0) / (curvature + l2)
+        change = where(unshrunk > 0.0, size, zero - size) - old
         if any_lane(magnitude(change) > 0.0):
             store(weights, column, old + change)
             for entry in range(starts[column], starts[column + 1]):

@@ -8,6 +8,7 @@ Csr = tuple[Array, Array, Array]
 
 @kernel
 def add_product(left: Csr, right: Csr, out: Array) -> None:
+    """Add `left @ right` to the dense matrix `out`."""
     (starts, middles, factors), (firsts, columns, values) = left, right
     for row in range(len(out)):
         sums = out[row]

@@ -67,12 +67,12 @@ def _start(states: int, layout: Layout, blocks: tuple[Array, ...], messages: Arr
         for entry in range(first, first + states * states):
             largest = maximum(largest, magnitude(load(tables, entry)))
         for end in range(2 * edge, 2 * edge + 2):
-            for own in range(states):
+            for state in range(states):
                 total = splat(0.0, tables)
                 for other in range(states):
-                    total += load(tables, entry_of(tables, states, end, own, other))
+                    total += load(tables, entry_of(tables, states, end, state, other))
                 mean = where(largest < MODERATE, total * (1 / states), 0.0)
-                store(messages, end * states + own, masked(mean, linked, edge))
+                store(messages, end * states + state, masked(mean, linked, edge))
 
 
 @routine
@@ -89,21 +89,21 @@ def _visit(
     """Hear from the ends `around` a node, and send on those `ahead`. Return what it bounds."""
     scores, tables, _, linked = blocks
     messages, _, total, offer, reply = scratch
-    for own in range(states):
-        heard = load(scores, node * states + own)
+    for state in range(states):
+        heard = load(scores, node * states + state)
         for end in around:
-            heard += load(messages, end * states + own)
-        store(total, own, heard)
+            heard += load(messages, end * states + state)
+        store(total, state, heard)
     peaks = level(total, 0, states)
     for end in ahead:
-        for own in range(states):  # NaN, from -inf less -inf, becomes -inf.
-            rest = share * load(total, own) - load(messages, end * states + own)
-            store(offer, own, maximum(rest, -np.inf))
+        for state in range(states):  # NaN, from -inf less -inf, becomes -inf.
+            rest = share * load(total, state) - load(messages, end * states + state)
+            store(offer, state, maximum(rest, -np.inf))
         for other in range(states):
             best = splat(-np.inf, scores)
-            for own in range(states):
-                entry = entry_of(tables, states, end, own, other)
-                best = maximum(best, load(offer, own) + load(tables, entry))
+            for state in range(states):
+                entry = entry_of(tables, states, end, state, other)
+                best = maximum(best, load(offer, state) + load(tables, entry))
             store(reply, other, masked(best, linked, end >> 1))
         peaks += level(reply, 0, states)
         for other in range(states):
@@ -208,11 +208,11 @@ def _solve(
     if cold:
         _start(states, layout, blocks, scratch[0])
     for sweep in range(1, max_sweeps + 1):
-        found = _sweep(states, layout, blocks, 0.0, active, scratch)
-        slack = where(active, maximum(magnitude(found), 1.0) * tol, slack)
-        falling = (found < bound - slack) & (found > value + slack)
+        new_bound = _sweep(states, layout, blocks, 0.0, active, scratch)
+        slack = where(active, maximum(magnitude(new_bound), 1.0) * tol, slack)
+        falling = (new_bound < bound - slack) & (new_bound > value + slack)
         bound, count = (
-            where(active & (found < bound), found, bound),
+            where(active & (new_bound < bound), new_bound, bound),
             where(active, count + 1, count),
         )
         due = active if sweep % ROUND_EVERY == 0 or sweep == max_sweeps else active & ~falling

@@ -15,13 +15,13 @@ MAX_PASSES = 20
 
 
 @routine
-def _given(states: int, blocks: tuple[Array, ...], end: int, own: int, far: Vector) -> Vector:
-    """An edge's score for state `own` at this end, with the labels `far` at the other."""
+def _given(states: int, blocks: tuple[Array, ...], end: int, state: int, far: Vector) -> Vector:
+    """An edge's score for `state` at this end, with the labels `far` at the other."""
     _, tables, _, linked = blocks
-    chosen = load(tables, entry_of(tables, states, end, own, 0))
+    chosen = load(tables, entry_of(tables, states, end, state, 0))
     for other in range(1, states):
         chosen = where(
-            far >= other, load(tables, entry_of(tables, states, end, own, other)), chosen
+            far >= other, load(tables, entry_of(tables, states, end, state, other)), chosen
         )
     return masked(chosen, linked, end >> 1)
 
@@ -34,14 +34,14 @@ def round_off(
     starts, splits, ends, node_at = layout
     for node in range(len(splits)):
         peak, label = splat(-np.inf, labels), splat(0.0, labels)
-        for own in range(states):
-            total = load(blocks[0], node * states + own)
+        for state in range(states):
+            total = load(blocks[0], node * states + state)
             for place in range(starts[node], splits[node]):
                 end = ends[place]
-                total += _given(states, blocks, end, own, load(labels, node_at[end ^ 1]))
+                total += _given(states, blocks, end, state, load(labels, node_at[end ^ 1]))
             for place in range(splits[node], starts[node + 1]):
-                total += load(messages, ends[place] * states + own)
-            label, peak = where(total > peak, own, label), where(total > peak, total, peak)
+                total += load(messages, ends[place] * states + state)
+            label, peak = where(total > peak, state, label), where(total > peak, total, peak)
         store(labels, node, label)
 
 
@@ -55,13 +55,13 @@ def improve(states: int, layout: Layout, blocks: tuple[Array, ...], labels: Arra
         for node in range(len(splits)):
             peak = held = splat(-np.inf, labels)
             label = former = load(labels, node)
-            for own in range(states):
-                total = load(blocks[0], node * states + own)
+            for state in range(states):
+                total = load(blocks[0], node * states + state)
                 for place in range(starts[node], starts[node + 1]):
                     end = ends[place]
-                    total += _given(states, blocks, end, own, load(labels, node_at[end ^ 1]))
-                label, peak = where(total > peak, own, label), where(total > peak, total, peak)
-                held = where(former >= own, total, held)
+                    total += _given(states, blocks, end, state, load(labels, node_at[end ^ 1]))
+                label, peak = where(total > peak, state, label), where(total > peak, total, peak)
+                held = where(former >= state, total, held)
             store(labels, node, where(peak > held, label, former))
             changed |= peak > held
         if not any_lane(changed):
@@ -75,11 +75,11 @@ def score(states: int, layout: Layout, blocks: tuple[Array, ...], labels: Array)
     value = widen(splat(0.0, labels))
     for node in range(len(splits)):
         held = splat(0.0, labels)
-        for own in range(states):
-            total = load(blocks[0], node * states + own)
+        for state in range(states):
+            total = load(blocks[0], node * states + state)
             for place in range(starts[node], splits[node]):
                 end = ends[place]
-                total += _given(states, blocks, end, own, load(labels, node_at[end ^ 1]))
-            held = where(load(labels, node) >= own, total, held)
+                total += _given(states, blocks, end, state, load(labels, node_at[end ^ 1]))
+            held = where(load(labels, node) >= state, total, held)
         value += widen(held)
     return value

@@ -32,21 +32,22 @@ class _KernelCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _source_digest(function.__module__)
+        stamp = _source_digest(function.__module__)
+        self._cache_file._source_stamp = stamp  # noqa: SLF001 (Numba has no public hook)
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: object) -> object:
         try:
             return super().load_overload(sig, target_context)
         except _CACHE_FAULTS:
             return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: object, data: object) -> None:
         try:
             super().save_overload(sig, data)
         except _CACHE_FAULTS:
             # The index is written first, and may now name the code of an older release.
             with suppress(OSError):
-                Path(self._cache_file._index_path).unlink()
+                Path(self._cache_file._index_path).unlink()  # noqa: SLF001 (as above)
 
 
 @cache
@@ -83,7 +84,7 @@ def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and keep the machine code on disk where possible."""
     compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(OSError, RuntimeError):  # There is no source, or no folder is writable.
-        compiled._cache = _KernelCache(function)
+        compiled._cache = _KernelCache(function)  # noqa: SLF001 (Numba has no public hook)
     return compiled
 
 

@@ -63,10 +63,10 @@ def damp(lanes: Vector, messages: Array, before: Array) -> None:
 
 
 @routine
-def entry_of(tables: Array, states: int, end: int, own: int, other: int) -> int:
-    """Where a block of tables holds state `own` at this end, with `other` at the far end."""
+def entry_of(tables: Array, states: int, end: int, state: int, other: int) -> int:
+    """Where a block of tables holds `state` at this end, with `other` at the far end."""
     first = (end >> 1) * states * states if len(tables) > states * states else 0
-    return first + (other * states + own if end & 1 else own * states + other)
+    return first + (other * states + state if end & 1 else state * states + other)
 
 
 @routine
@@ -102,22 +102,22 @@ def _softmax(scores: Array, count: int, coldness: Vector) -> Vector:
 
 @routine
 def _reply(
-    tables: Array, messages: Array, states: int, end: int, own: int, warmth: Vector
+    tables: Array, messages: Array, states: int, end: int, state: int, warmth: Vector
 ) -> Vector:
     """The soft maximum, over the far end's states, of an edge's table and the far end's message."""
     far, coldness = (end ^ 1) * states, 1.0 / warmth
     if states == 2:
-        off = load(tables, entry_of(tables, 2, end, own, 0)) + load(messages, far)
-        on = load(tables, entry_of(tables, 2, end, own, 1)) + load(messages, far + 1)
+        off = load(tables, entry_of(tables, 2, end, state, 0)) + load(messages, far)
+        on = load(tables, entry_of(tables, 2, end, state, 1)) + load(messages, far + 1)
         return soften(off, on, warmth, coldness)[0]
     peak, total = splat(-np.inf, tables), splat(0.0, tables)
     for other in range(states):
-        score = load(tables, entry_of(tables, states, end, own, other)) + load(
+        score = load(tables, entry_of(tables, states, end, state, other)) + load(
             messages, far + other
         )
         peak = maximum(peak, score)
     for other in range(states):
-        score = load(tables, entry_of(tables, states, end, own, other)) + load(
+        score = load(tables, entry_of(tables, states, end, state, other)) + load(
             messages, far + other
         )
         total += exp((score - peak) * coldness)
@@ -131,57 +131,60 @@ def _sweep(
     blocks: tuple[Array, ...],
     temperature: float,
     active: Vector,
-    state: tuple[Array, Array, Array],
+    iterate: tuple[Array, Array, Array],
     scratch: tuple[Array, ...],
 ) -> Vector:
     """Update the `active` lanes. Return how far an edge was, at most, from agreeing with a node."""
     starts, ends, weights, crowding = graph
     scores, tables, _, linked = blocks
-    messages, beliefs, node_values = state
+    messages, beliefs, node_values = iterate
     replies, total, belief, former = scratch
     rounding = 4 * np.finfo(scores.dtype).eps
     disagreement = zero = splat(0.0, scores)
     for node in range(len(starts) - 1):
         degree = edge_weight = size = zero
-        for own in range(states):
-            store(total, own, load(scores, node * states + own))
+        for state in range(states):
+            store(total, state, load(scores, node * states + state))
         for end in ends[starts[node] : starts[node + 1]]:
             warmth = splat(temperature * weights[end >> 1], scores)
-            for own in range(states):
-                reply = _reply(tables, messages, states, end, own, warmth)
-                store(replies, end * states + own, masked(reply, linked, end >> 1))
+            for state in range(states):
+                reply = _reply(tables, messages, states, end, state, warmth)
+                store(replies, end * states + state, masked(reply, linked, end >> 1))
             size = maximum(size, magnitude(level(replies, end * states, states)))
-            for own in range(states):
-                store(total, own, load(total, own) + load(replies, end * states + own))
+            for state in range(states):
+                store(total, state, load(total, state) + load(replies, end * states + state))
             degree += masked(zero + 1.0, linked, end >> 1)
             edge_weight += masked(zero + weights[end >> 1], linked, end >> 1)
 
         peak, share = level(total, 0, states), 1.0 / (1.0 + crowding * degree)
-        for own in range(states):
-            store(belief, own, load(total, own))
+        for state in range(states):
+            store(belief, state, load(total, state))
         spread = log(_softmax(belief, states, share / temperature))
         size += magnitude(peak) * share + temperature
         node_value = peak + temperature * (1.0 + crowding * degree - edge_weight) * spread
         store(node_values, node, where(active, node_value, load(node_values, node)))
-        for own in range(states):
-            entry = node * states + own
-            store(beliefs, entry, where(active, load(belief, own), load(beliefs, entry)))
+        for state in range(states):
+            entry = node * states + state
+            store(beliefs, entry, where(active, load(belief, state), load(beliefs, entry)))
 
         for end in ends[starts[node] : starts[node + 1]]:
             weight, moved = weights[end >> 1], zero > zero
-            for own in range(states):
-                old, reply = load(messages, end * states + own), load(replies, end * states + own)
-                new = load(total, own) * (share * weight) - reply
-                new = where(load(total, own) > -np.inf, new, -np.inf)
-                store(messages, end * states + own, where(active, new, old))
-                store(former, own, old + reply)
+            for state in range(states):
+                old, reply = (
+                    load(messages, end * states + state),
+                    load(replies, end * states + state),
+                )
+                new = load(total, state) * (share * weight) - reply
+                new = where(load(total, state) > -np.inf, new, -np.inf)
+                store(messages, end * states + state, where(active, new, old))
+                store(former, state, old + reply)
                 # A change within rounding error is none: tolerances may be finer than the scores.
                 moved |= magnitude(new - old) > rounding * (magnitude(old) - reply + size)
                 moved |= (old > new) & (new < -np.finfo(scores.dtype).max) & (reply > -np.inf)
             level(former, 0, states)
             _softmax(former, states, splat(1 / (temperature * weight), scores))
-            for own in range(states):
-                distance = where(moved, magnitude(load(former, own) - load(belief, own)), 0.0)
+            for state in range(states):
+                distance = where(moved, magnitude(load(former, state) - load(belief, state)), 0.0)
                 disagreement = maximum(disagreement, masked(distance, linked, end >> 1))
     return disagreement
 
@@ -217,7 +220,7 @@ def marginals(
     sent, replies, believed, joint = blocks_for(messages, messages, unary, edge_beliefs)
     node_values, before = aligned(nodes, LANES, unary), aligned(len(sent), LANES, unary)
     small = aligned(3 * states * states, LANES, unary).reshape(3, states * states, LANES)
-    state, scratch = (sent, believed, node_values), (replies, small[0], small[1], small[2])
+    iterate, scratch = (sent, believed, node_values), (replies, small[0], small[1], small[2])
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         pack(messages, first, sent)
@@ -230,10 +233,10 @@ def marginals(
             if any_lane(damped & active):
                 damp(halved & active, sent, before)
             if states == 2:  # A constant here lets LLVM unroll the loops over the states.
-                found = _sweep(2, graph, blocks, temperature, active, state, scratch)
+                disagreement = _sweep(2, graph, blocks, temperature, active, iterate, scratch)
             else:
-                found = _sweep(states, graph, blocks, temperature, active, state, scratch)
-            left, count = where(active, found, left), where(active, count + 1.0, count)
+                disagreement = _sweep(states, graph, blocks, temperature, active, iterate, scratch)
+            left, count = where(active, disagreement, left), where(active, count + 1.0, count)
             if not any_lane(left > tol):
                 break
 
@@ -241,12 +244,12 @@ def marginals(
         for node in range(nodes):
             total += widen(load(node_values, node))
         for edge in range(len(weights)):
-            for own in range(states):
+            for state in range(states):
                 for other in range(states):
-                    score = load(tables, entry_of(tables, states, 2 * edge, own, other))
-                    score += load(sent, 2 * edge * states + own)
+                    score = load(tables, entry_of(tables, states, 2 * edge, state, other))
+                    score += load(sent, 2 * edge * states + state)
                     score += load(sent, (2 * edge + 1) * states + other)
-                    store(table, own * states + other, score)
+                    store(table, state * states + other, score)
             warmth, peak = splat(temperature * weights[edge], unary), level(table, 0, len(table))
             spread = log(_softmax(table, len(table), 1.0 / warmth))
             total += widen(masked(peak + warmth * spread, linked, edge))

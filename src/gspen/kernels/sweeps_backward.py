@@ -30,11 +30,11 @@ DIVERGED = 100.0
 
 
 @routine
-def _centre(slopes: Array, first: int, beliefs: Array, at: int, count: int) -> None:
-    """Subtract from `count` slopes their mean under the beliefs from `at` on."""
+def _centre(slopes: Array, first: int, beliefs: Array, first_belief: int, count: int) -> None:
+    """Subtract from `count` slopes their mean under the beliefs from `first_belief` on."""
     mean = splat(0.0, slopes)
     for entry in range(count):
-        mean += load(beliefs, at + entry) * load(slopes, first + entry)
+        mean += load(beliefs, first_belief + entry) * load(slopes, first + entry)
     for entry in range(first, first + count):
         store(slopes, entry, load(slopes, entry) - mean)
 
@@ -45,12 +45,12 @@ def _sweep(
     blocks: tuple[Array, ...],
     linked: Array,
     active: Vector,
-    state: tuple[Array, ...],
+    iterate: tuple[Array, ...],
 ) -> Vector:
     """Update the `active` lanes. Return the largest change, also as a share of the slopes."""
     starts, ends, weights, crowding = graph
     beliefs, joint, along_nodes, along_edges = blocks
-    messages, replies, totals, changes = state
+    messages, replies, totals, changes = iterate
     states = len(beliefs) // (len(starts) - 1)
     moved = size = zero = splat(0.0, beliefs)
     for node in range(len(starts) - 1):
@@ -58,29 +58,34 @@ def _sweep(
         for entry in range(first, first + states):
             store(totals, entry, load(along_nodes, entry))
         for end in ends[starts[node] : starts[node + 1]]:
-            for own in range(states):
+            for state in range(states):
                 mass = expected = zero
                 for other in range(states):
-                    belief = load(joint, entry_of(joint, states, end, own, other))
-                    slope = load(along_edges, entry_of(along_edges, states, end, own, other))
+                    belief = load(joint, entry_of(joint, states, end, state, other))
+                    slope = load(along_edges, entry_of(along_edges, states, end, state, other))
                     expected += belief * (slope + load(messages, (end ^ 1) * states + other))
                     mass += belief
-                store(replies, end * states + own, where(mass > 0.0, expected / mass, 0.0))
+                store(replies, end * states + state, where(mass > 0.0, expected / mass, 0.0))
             _centre(replies, end * states, beliefs, first, states)
-            for own in range(states):
-                reply = masked(load(replies, end * states + own), linked, end >> 1)
-                store(totals, first + own, load(totals, first + own) + reply)
+            for state in range(states):
+                reply = masked(load(replies, end * states + state), linked, end >> 1)
+                store(totals, first + state, load(totals, first + state) + reply)
             degree += masked(zero + 1.0, linked, end >> 1)
 
         _centre(totals, first, beliefs, first, states)
         share = 1.0 / (1.0 + crowding * degree)
-        for own in range(states):
-            belief, total = load(beliefs, first + own), load(totals, first + own) * share
-            store(changes, first + own, where(active, belief * total, load(changes, first + own)))
+        for state in range(states):
+            belief, total = load(beliefs, first + state), load(totals, first + state) * share
+            store(
+                changes, first + state, where(active, belief * total, load(changes, first + state))
+            )
             for end in ends[starts[node] : starts[node + 1]]:
-                old, reply = load(messages, end * states + own), load(replies, end * states + own)
+                old, reply = (
+                    load(messages, end * states + state),
+                    load(replies, end * states + state),
+                )
                 new = masked(total * weights[end >> 1] - reply, linked, end >> 1)
-                store(messages, end * states + own, where(active, new, old))
+                store(messages, end * states + state, where(active, new, old))
                 moved = maximum(moved, belief * magnitude(new - old))
                 size = maximum(size, belief * (magnitude(total) + magnitude(reply)))
     return moved, where(size > 0.0, moved / size, 0.0)
@@ -92,10 +97,10 @@ def _settle(
     blocks: tuple[Array, ...],
     linked: Array,
     limits: tuple[int, float],
-    state: tuple[Array, ...],
+    iterate: tuple[Array, ...],
     before: Array,
 ) -> None:
-    (max_sweeps, tol), messages, crowding = limits, state[0], graph[3]
+    (max_sweeps, tol), messages, crowding = limits, iterate[0], graph[3]
     left = marked = ceiling = splat(np.inf, messages)
     damped = diverged = left > left
     for entry in range(len(messages)):
@@ -112,7 +117,7 @@ def _settle(
             marked, damped = watch(sweep, left, marked, damped)
             if any_lane(damped & active):
                 damp(halved & active, messages, before)
-        moved, share = _sweep(graph, blocks, linked, active, state)
+        moved, share = _sweep(graph, blocks, linked, active, iterate)
         if last:
             return
         ceiling = moved * DIVERGED if sweep == 1 else ceiling
@@ -143,22 +148,22 @@ def backward(
     _, joint, _, along_edges = blocks
     totals, changes, edge_changes, linked = blocks_for(beliefs, beliefs, edge_beliefs, edge_mask)
     room = aligned(3 * len(ends), states * LANES, beliefs).reshape(3, len(ends) * states, LANES)
-    messages, state = room[0], (room[0], room[1], totals, changes)
+    messages, iterate = room[0], (room[0], room[1], totals, changes)
     for first in range(start, stop, LANES):
         for which in range(len(inputs)):
             pack(inputs[which], first, blocks[which])
         if len(edge_mask):
             pack(edge_mask, first, linked)
-        _settle(graph, blocks, linked, (max_sweeps, tol), state, room[2])
+        _settle(graph, blocks, linked, (max_sweeps, tol), iterate, room[2])
 
         for edge in range(len(weights)):
             table, size = edge * states * states, states * states
-            for own in range(states):
+            for state in range(states):
                 for other in range(states):
-                    slope = load(along_edges, entry_of(along_edges, states, 2 * edge, own, other))
-                    slope += load(messages, 2 * edge * states + own)
+                    slope = load(along_edges, entry_of(along_edges, states, 2 * edge, state, other))
+                    slope += load(messages, 2 * edge * states + state)
                     slope += load(messages, (2 * edge + 1) * states + other)
-                    store(edge_changes, table + own * states + other, slope / weights[edge])
+                    store(edge_changes, table + state * states + other, slope / weights[edge])
             _centre(edge_changes, table, joint, table, size)
             for entry in range(table, table + size):
                 store(edge_changes, entry, load(edge_changes, entry) * load(joint, entry))

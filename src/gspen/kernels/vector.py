@@ -6,11 +6,14 @@ them to AVX, NEON or scalar code. A scalar operand stands for itself in every la
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # These features are part of the key of Numba's cache, so cached code always has the right width.
@@ -20,18 +23,29 @@ LANES: int = 16 if "+avx512f" in _FEATURES else 8
 Vector = Any
 """Annotates a vector. Only Numba's type inference can tell one from a scalar."""
 
+# An intrinsic gets its arguments' Numba types, and returns a signature and a function. That
+# function emits the code, from their LLVM values.
+Type: TypeAlias = types.Type
+Value: TypeAlias = ir.Value
+Values: TypeAlias = Sequence[Value]
+Builder: TypeAlias = ir.IRBuilder
+Context: TypeAlias = BaseContext
+Lowering: TypeAlias = tuple[Signature, Callable[[Context, Builder, Signature, Values], Value]]
+
 INT32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    """Numba's type of a vector of `dtype`."""
+
+    def __init__(self, dtype: Type) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: VectorType) -> None:
+    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
@@ -39,11 +53,12 @@ class _VectorModel(models.PrimitiveModel):
 FLAGS = VectorType(types.boolean)
 
 
-def constant(kind: Any, value: float) -> Any:
+def constant(kind: ir.VectorType, value: float) -> Value:
+    """Return the LLVM vector that has `value` in every lane."""
     return ir.Constant(kind, [value] * LANES)
 
 
-def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+def call(builder: Builder, name: str, returns: ir.Type, *args: Value) -> Value:
     """Call the LLVM intrinsic `name`. A `{}` in the name stands for the vector type."""
     vector = next(t for t in (returns, *(a.type for a in args)) if isinstance(t, ir.VectorType))
     name = name.format(f"v{LANES}{vector.element.intrinsic_name}")
@@ -51,37 +66,43 @@ def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+def _shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, LANES), lanes))
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
+def _broadcast(builder: Builder, scalar: Value) -> Value:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     return _shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * LANES)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+def _as_vector(
+    context: Context, builder: Builder, value: Value, kind: Type, vector: VectorType
+) -> Value:
     if isinstance(kind, VectorType):
         return value
     return _broadcast(builder, context.cast(builder, value, kind, vector.dtype))
 
 
-def _vector_among(*kinds: Any) -> Any:
+def _vector_among(*kinds: Type) -> Type:
     vectors = {kind for kind in kinds if isinstance(kind, VectorType)}
     return vectors.pop() if len(vectors) == 1 else None
 
 
-def _binary(functions: Sequence[Any], emit: Callable[..., Any], *, flags: bool = False) -> None:
+def _binary(
+    functions: Sequence[object], emit: Callable[..., Value], *, flags: bool = False
+) -> None:
     """Teach Numba Python's `functions` of two operands, at least one of them a vector."""
 
-    def infer(left: Any, right: Any) -> Any:
+    def infer(left: Type, right: Type) -> Type:
         vector = _vector_among(left, right)
         return FLAGS if flags and vector else vector
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         vector = _vector_among(*signature.args)
         operands = zip(args, signature.args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, *each, vector) for each in operands))
+        return emit(
+            builder, *(_as_vector(context, builder, *operand, vector) for operand in operands)
+        )
 
     for function in functions:
         type_callable(function)(lambda context: infer)
@@ -90,11 +111,11 @@ def _binary(functions: Sequence[Any], emit: Callable[..., Any], *, flags: bool =
         lower_builtin(function, types.Number, VectorType)(lower)
 
 
-def _larger(builder: Any, left: Any, right: Any) -> Any:
+def _larger(builder: Builder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _smaller(builder: Any, left: Any, right: Any) -> Any:
+def _smaller(builder: Builder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
 
@@ -116,26 +137,28 @@ lower_builtin(operator.invert, VectorType)(lambda c, builder, s, args: builder.n
 
 
 @intrinsic
-def maximum(typing: Any, left: Any, right: Any) -> Any:
+def maximum(typing: object, left: Type, right: Type) -> Lowering:
     """The larger in each lane; `right` if either is NaN."""
     vector = _vector_among(left, right)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return _larger(builder, args[0], _as_vector(context, builder, args[1], right, vector))
 
     return vector(left, right), emit
 
 
 @intrinsic
-def magnitude(typing: Any, vector: Any) -> Any:
+def magnitude(typing: object, vector: Type) -> Lowering:
+    """The absolute value in each lane."""
     return vector(vector), lambda c, b, s, args: call(b, "llvm.fabs.{}", args[0].type, args[0])
 
 
 @intrinsic
-def where(typing: Any, flags: Any, left: Any, right: Any) -> Any:
+def where(typing: object, flags: Type, left: Type, right: Type) -> Lowering:
+    """`left` in the lanes where `flags` is true, and `right` elsewhere."""
     vector = _vector_among(left, right)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         chosen = _as_vector(context, builder, args[1], left, vector)
         other = _as_vector(context, builder, args[2], right, vector)
         return builder.select(args[0], chosen, other)
@@ -144,33 +167,33 @@ def where(typing: Any, flags: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def splat(typing: Any, value: Any, like: Any) -> Any:
+def splat(typing: object, value: Type, like: Type) -> Lowering:
     """`value` in every lane, with the element type of the array or vector `like`."""
     vector = VectorType(like.dtype)
     return vector(value, like), lambda c, b, s, args: _as_vector(c, b, args[0], value, vector)
 
 
 @intrinsic
-def widen(typing: Any, vector: Any) -> Any:
+def widen(typing: object, vector: Type) -> Lowering:
     """The same lanes in float64."""
     wide = ir.VectorType(ir.DoubleType(), LANES)
     return VectorType(types.float64)(vector), lambda c, b, s, args: b.fpext(args[0], wide)
 
 
 @intrinsic
-def widen_for(typing: Any, vector: Any, like: Any) -> Any:
+def widen_for(typing: object, vector: Type, like: Type) -> Lowering:
     """The same lanes in the element type of the array `like`, which is at least as wide."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         wide = context.get_value_type(signature.return_type)
         return args[0] if wide == args[0].type else builder.fpext(args[0], wide)
 
     return VectorType(like.dtype)(vector, like), emit
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
-    def reduce(typing: Any, vector: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _reduction(combine: Callable[..., Value]) -> Callable[[Vector], Any]:
+    def reduce(typing: object, vector: Type) -> Lowering:
+        def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
             value, distance = args[0], LANES
             while distance := distance // 2:
                 partners = [lane ^ distance for lane in range(LANES)]
@@ -188,10 +211,10 @@ lane_min = _reduction(_smaller)
 
 
 @intrinsic
-def first_lane(typing: Any, flags: Any) -> Any:
+def first_lane(typing: object, flags: Type) -> Lowering:
     """The number of the first lane that is true, or `LANES` if none is."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         bits = builder.bitcast(args[0], ir.IntType(LANES))
         return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
 
@@ -199,15 +222,19 @@ def first_lane(typing: Any, flags: Any) -> Any:
 
 
 @intrinsic
-def any_lane(typing: Any, flags: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def any_lane(typing: object, flags: Type) -> Lowering:
+    """Whether some lane is true."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         bits = builder.bitcast(args[0], ir.IntType(LANES))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(flags), emit
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> Any:
+def _address(
+    context: Context, builder: Builder, kind: Type, array: Value, index_kind: Type, index: Value
+) -> Value:
     """A pointer to the vector at `array[index]`, where indices left off the end are 0."""
     if isinstance(index_kind, types.BaseTuple):
         parts = zip(cgutils.unpack_tuple(builder, index), index_kind, strict=True)
@@ -220,34 +247,36 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any,
     return builder.bitcast(pointer, context.get_value_type(VectorType(kind.dtype)).as_pointer())
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
+def _first_lanes(builder: Builder, count: Value) -> Value:
     lanes = ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))
     return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, INT32)))
 
 
 @intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
+def load(typing: object, array: Type, index: Type) -> Lowering:
     """The `LANES` numbers that start at `array[index]`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         return builder.load(_address(context, builder, array, args[0], index, args[1]), align=4)
 
     return VectorType(array.dtype)(array, index), emit
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def store(typing: object, array: Type, index: Type, vector: Type) -> Lowering:
+    """Write `vector` to the `LANES` numbers that start at `array[index]`."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         builder.store(args[2], _address(context, builder, array, args[0], index, args[1]), align=4)
 
     return types.none(array, index, VectorType(array.dtype)), emit
 
 
 @intrinsic
-def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
+def load_first(typing: object, array: Type, index: Type, count: Type) -> Lowering:
     """As `load`, but lanes from `count` on are 0, and their memory is not touched."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         address = _address(context, builder, array, args[0], index, args[1])
         kind = context.get_value_type(signature.return_type)
         lanes, rest = _first_lanes(builder, args[2]), constant(kind, 0.0)
@@ -257,10 +286,10 @@ def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store_first(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+def store_first(typing: object, array: Type, index: Type, count: Type, vector: Type) -> Lowering:
     """As `store`, for the first `count` lanes only."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         address = _address(context, builder, array, args[0], index, args[1])
         # Masked stores are slow on some processors, so whole vectors avoid them.
         whole = builder.icmp_signed(">=", args[2], args[2].type(LANES))
@@ -275,19 +304,19 @@ def store_first(typing: Any, array: Any, index: Any, count: Any, vector: Any) ->
 
 
 @intrinsic
-def transpose_tile(typing: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+def transpose_tile(typing: object, source: Type, target: Type, row: Type, column: Type) -> Lowering:
     """`target[column + j, row + i] = source[row + i, column + j]` for all i and j below `LANES`.
 
     A row past the end of `source` repeats its last one. A row past that of `target` is dropped.
     """
     pair = types.UniTuple(types.intp, 2)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def line(kind: Any, array: Any, down: Any, across: Any, offset: int) -> Any:
-            height = builder.extract_value(
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        def line(kind: Type, array: Value, down: Value, across: Value, offset: int) -> Value:
+            num_rows = builder.extract_value(
                 context.make_array(kind)(context, builder, array).shape, 0
             )
-            down, last = builder.add(down, down.type(offset)), builder.sub(height, down.type(1))
+            down, last = builder.add(down, down.type(offset)), builder.sub(num_rows, down.type(1))
             down = builder.select(builder.icmp_signed("<", down, last), down, last)
             index = cgutils.pack_array(builder, [down, across])
             return _address(context, builder, kind, array, pair, index)
