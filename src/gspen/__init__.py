@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gspen import forks  # noqa: F401 (it must see whether torch was imported before gspen)
+from gspen.storage.migration.old_modules import install_stand_ins
 
 if TYPE_CHECKING:
     from gspen import energies
@@ -55,6 +56,9 @@ _HOMES = {
     "load": "tasks",
     "read": "formats",
 }
+
+# Here, because this is all that pickle imports before it looks for a module of release 0.1.
+install_stand_ins()
 
 
 def __getattr__(name: str) -> Any:

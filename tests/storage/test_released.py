@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gspen
-from gspen.storage.model_file import FORMAT_VERSION
+from gspen.storage.container import FORMAT_VERSION
 from tests.storage.samples import FILES, FOLDER, predictions, recorded
 
 

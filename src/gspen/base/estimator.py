@@ -12,8 +12,8 @@ from gspen.base.params import Params
 from gspen.base.pipeline import Pipeline, StageSummary
 from gspen.errors import InputError
 from gspen.runtime import Runtime, check_device
-from gspen.storage import migration
 from gspen.storage.container import FORMAT_VERSION
+from gspen.storage.migration.pickles import upgrade_pickle
 from gspen.storage.model_file import write_file
 from gspen.storage.state import Saveable, State, UserObject, from_tree, to_tree
 
@@ -58,7 +58,7 @@ class Estimator(BaseEstimator, Generic[PipelineT]):
 
     def __setstate__(self, state: State) -> None:
         if "format_version" not in state:
-            state = migration.upgrade_pickle(state)
+            state = upgrade_pickle(state)
         if state["format_version"] > FORMAT_VERSION:
             raise InputError("a newer release pickled this estimator; upgrade gspen")
         self.__dict__.update(from_tree(state["tree"], check=False))

@@ -5,9 +5,9 @@ import os
 import numpy as np
 
 from gspen.errors import InputError
-from gspen.storage import migration
 from gspen.storage.checks import InconsistentError
 from gspen.storage.container import FORMAT_VERSION, read_container, write_container
+from gspen.storage.migration.files import upgrade_file
 from gspen.storage.state import KIND, USER_OBJECT, Tree, from_tree, to_tree
 
 _ARRAY = "$array"
@@ -35,7 +35,7 @@ def read_file(path: str | os.PathLike[str]) -> object:
     version, description, arrays = read_container(path)
     try:
         if version < FORMAT_VERSION:
-            tree = migration.upgrade_file(description, arrays)
+            tree = upgrade_file(description, arrays)
         else:
             tree = _put_arrays(description, arrays)
         return from_tree(tree, check=True)

@@ -87,6 +87,9 @@ def from_tree(tree: Tree, *, check: bool) -> Any:
     """Build what a tree stands for. With `check`, each part is checked before its owner gets it."""
     if isinstance(tree, list):
         return [from_tree(item, check=check) for item in tree]
+    if isinstance(tree, np.ndarray):
+        # joblib may give a read-only memory map, which torch and the kernels do not take.
+        return np.require(tree, requirements=["WRITEABLE", "ENSUREARRAY"])
     if not isinstance(tree, dict):
         return tree
     kind = tree.get(KIND)

@@ -1,11 +1,7 @@
-"""Reads format 1."""
+"""The migration from format 1, the format of release 0.1. No other code knows that format.
 
-from typing import Any
+`files` turns a model file into a tree of format 2. `pickles` first describes a pickled estimator as
+its model file would have, and `old_modules` lets pickle find the classes that it names.
 
-
-def upgrade_file(description: Any, arrays: Any) -> Any:
-    raise NotImplementedError
-
-
-def upgrade_pickle(state: Any) -> Any:
-    raise NotImplementedError
+`import gspen` runs this file, so it imports nothing.
+"""
