@@ -13,7 +13,8 @@ from sklearn.metrics import accuracy_score, f1_score, hamming_loss
 
 import gspen
 from gspen.cli import main
-from gspen.rows.recipes import LABEL_SET_RECIPES, SEQUENCE_RECIPES
+from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.sequence.recipes import SEQUENCE_RECIPES
 from tests.toys import MODELS, chain_recipe, clear_signs, recipe, sentences, signs
 
 LABELS = ["é", "=b", "007"]

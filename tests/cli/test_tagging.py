@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import gspen
-from gspen.cli import main, tokens
+from gspen.cli import main
+from gspen.sequence import token_files
 
 PEOPLE, PLACES = ["Ann", "Bob"], ["Paris", "New York"]
 
@@ -74,7 +75,7 @@ def test_evaluate_reads_the_column_of_training_unless_told_otherwise(run):
 
 def test_predictions_do_not_depend_on_the_size_of_a_chunk(run, monkeypatch):
     data = gspen.read("test", labels=2)
-    monkeypatch.setattr(tokens, "_CHUNK_TOKENS", 1)
+    monkeypatch.setattr(token_files, "_CHUNK_TOKENS", 1)
     found = records(run("predict ner test").out)
     assert [x["tokens"] for x in found] == [x for document in data.X for x in document]
     assert [x["tags"] for x in found] == [y for document in data.y for y in document]
@@ -133,7 +134,7 @@ def test_a_model_of_conllu_writes_into_its_own_column(run):
     rows = "1\tAnn\t_\tPROPN\t{}\t_\t2\tnsubj\t_\t_\n2\tsaw\t_\tVERB\t{}\t_\t0\troot\t_\t_\n\n"
     Path("data").write_text(rows.format("B-PER", "O"))
     tagger = gspen.load("ner")
-    tagger._tag_column = gspen.read("data", labels=5)._tag_column
+    tagger.pipeline_.tag_column = gspen.read("data", labels=5).tag_column
     tagger.save("xpos")
     out, _ = run("predict xpos data --format conll", rows.format("_", "_"))
     assert out == rows.format("B-PER", "O")

@@ -9,10 +9,14 @@ import pytest
 from typer.testing import CliRunner
 
 from gspen import MultiLabelClassifier
+from gspen.base.params import FitCache, FitData
 from gspen.cli.app import app
 from gspen.errors import InputError
 from gspen.experiments import sources, tagging
 from gspen.experiments.study import Study
+from gspen.rows.fitting import fit_pipeline
+from gspen.rows.params import LabelSetParams
+from gspen.runtime import Runtime
 from tests.corpora import write_news
 from tests.toys import MODELS, recipe, words
 
@@ -107,11 +111,12 @@ def test_the_whole_mirflickr_is_read_from_its_lists_of_numbers(tmp_path):
 
 
 def test_models_that_share_their_stages_are_those_that_fit_gives():
-    (X, y), shared = words(60), {}
+    (X, y), cache = words(60), FitCache()
     for model in (*MODELS, "nlstruct"):
-        own = MultiLabelClassifier(model=model, recipe=recipe(graph="star"), random_state=0)
-        together = own._fit(X, y, None, None, None, shared=shared).predict_proba(X)
-        np.testing.assert_array_equal(together, own.fit(X, y).predict_proba(X))
+        params = {"model": model, "recipe": recipe(graph="star"), "random_state": 0}
+        together = fit_pipeline(LabelSetParams(**params), FitData(X, y), Runtime(), cache=cache)
+        alone = MultiLabelClassifier(**params).fit(X, y)
+        np.testing.assert_array_equal(together.predict_proba(X), alone.predict_proba(X))
 
 
 def test_the_ner_study_runs_and_refuses_an_encoder_that_has_seen_the_answers(run, tmp_path):

@@ -6,10 +6,12 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from gspen import SequenceTagger
+from gspen.base.params import FitData
 from gspen.cli.app import app
 from gspen.errors import InputError
 from gspen.experiments import demo, letters
-from gspen.experiments.family import fit_together, four_models
+from gspen.experiments.ablations import fit_together, four_models
 from tests.toys import MODELS, chain_recipe, marginals, noisy, sentences
 
 
@@ -39,9 +41,10 @@ def test_words_repeat_with_their_seed_and_come_from_a_list_of_50():
 
 def test_models_fitted_together_are_those_that_fit_gives():
     X, y = sentences(40)
-    alone = four_models(chain_recipe(), random_state=0)
-    for name, tagger in fit_together(four_models(chain_recipe(), random_state=0), X, y):
-        np.testing.assert_array_equal(marginals(tagger, X), marginals(alone[name].fit(X, y), X))
+    together = dict(fit_together(four_models(chain_recipe(), seed=0), FitData(X, y)))
+    for model in MODELS:
+        alone = SequenceTagger(model=model, recipe=chain_recipe(), random_state=0).fit(X, y)
+        np.testing.assert_array_equal(marginals(together[model], X), marginals(alone, X))
 
 
 def test_the_demo_s_picture_has_the_format_of_its_name_or_goes_to_standard_output(run, monkeypatch):

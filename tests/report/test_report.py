@@ -126,7 +126,7 @@ def test_a_group_is_a_set_of_labels_that_all_attract_each_other():
 def test_a_classifiers_parts_are_those_of_enumeration_and_add_up():
     X, y = twins(100)
     fitted = MultiLabelClassifier(recipe=recipe(), graph=Graph.chain(4), random_state=0).fit(X, y)
-    parts, tables = fitted.explain(X), fitted._model.edges.tables.detach().numpy()
+    parts, tables = fitted.explain(X), fitted.pipeline_.model.edges.tables.detach().numpy()
     np.testing.assert_allclose(
         special.expit(sum(parts.values())), fitted.predict_proba(X), atol=1e-5
     )
