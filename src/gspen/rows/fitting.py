@@ -98,7 +98,10 @@ def fit_pipeline(
 
         # The model grows by the recipe's stages, and then its decoder is fitted.
         scaler = None if is_stacked else Scaler.fit(training.features, recipe.scaling)
-        empty = LabelSetModel(_choose_graph(params, recipe, training), scaler).to(runtime.device)
+        # A model that is cached may gain edges in a later fit.
+        needs_edges = "edges" in MODELS[params.model] or cache is not None
+        graph = _choose_graph(params, recipe, training, needs_edges)
+        empty = LabelSetModel(graph, scaler).to(runtime.device)
         validator = Validator(validation, params.metric, runtime.workers)
         trainer: Trainer[LabelSetModel] = Trainer(
             examples=training,
@@ -208,7 +211,9 @@ def _warn_if_weights_are_ignored(params: LabelSetParams, examples: RowExamples) 
         warn("base takes no sample_weight, so only what is put on top of it is weighted")
 
 
-def _choose_graph(params: LabelSetParams, recipe: Recipe, training: RowExamples) -> Graph:
+def _choose_graph(
+    params: LabelSetParams, recipe: Recipe, training: RowExamples, needs_edges: bool
+) -> Graph:
     if isinstance(params.graph, Graph):
         return params.graph
     count = training.labels.shape[1]
@@ -216,7 +221,7 @@ def _choose_graph(params: LabelSetParams, recipe: Recipe, training: RowExamples)
         return Graph.complete(count)
     if recipe.graph == "star":  # The paper's: around the most frequent label.
         return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
-    return Graph.chow_liu(training.labels) if "edges" in MODELS[params.model] else Graph(count)
+    return Graph.chow_liu(training.labels) if needs_edges else Graph(count)
 
 
 def _with_few_steps(stage: Stage, num_examples: int) -> Stage:
