@@ -16,10 +16,10 @@ def column_counts(num_classes: Indices) -> Indices:
     return np.where(num_classes == 2, 1, num_classes)
 
 
-def to_indicators(classes: NDArray[np.integer], num_classes: Indices) -> NDArray[np.integer]:
+def to_indicators(classes: NDArray[np.integer], num_classes: Indices) -> NDArray[np.int8]:
     """Return 0, 1 or UNKNOWN for each column, from each target's class `[n, targets]`."""
     if (num_classes == 2).all():
-        return classes
+        return classes.astype(np.int8, copy=False)
     repeated = np.repeat(classes, column_counts(num_classes), axis=1)
     column_classes = np.concatenate([[1] if k == 2 else np.arange(k) for k in num_classes])
     return np.where(repeated == UNKNOWN, UNKNOWN, repeated == column_classes).astype(np.int8)
