@@ -5,16 +5,16 @@ from torch import Tensor, nn
 
 from gspen.graph import Graph
 
-_STRONGEST = 8.0
+_MAX_LOG_ODDS_RATIO = 8.0
 _SCALE = 4.0  # Odds ratios reach thousands, so they must move faster than other parameters.
 
 
 class Association(nn.Module):
-    """A log odds ratio per edge.
+    """Scores each edge by a learned log odds ratio.
 
-    With the two labels' probabilities it fixes their joint table (Plackett 1965). The edge scores
-    log(joint / product). On a forest, the marginals are then exactly those probabilities; with
-    cycles, they are a fixed point of belief propagation.
+    With the two labels' probabilities, the ratio fixes their joint table (Plackett 1965). The
+    edge's scores are log(joint / product). On a forest, the marginals are then exactly those
+    probabilities; with cycles, they are a fixed point of belief propagation.
     """
 
     pairs: Tensor
@@ -25,12 +25,24 @@ class Association(nn.Module):
         self.strengths = nn.Parameter(torch.zeros(graph.num_edges))
 
     def forward(self, log_odds: Tensor) -> Tensor:
-        """`[B, E, 2, 2]`, from `[B, L]`."""
-        strengths = _STRONGEST * (self.strengths.double() * (_SCALE / _STRONGEST)).tanh()
-        signs = strengths.new_tensor([-1.0, 1.0])
-        states = (log_odds.double() * signs[:, None, None]).sigmoid()  # [2, B, L]
-        first, second = states[:, None, :, self.pairs[:, 0]], states[None, ..., self.pairs[:, 1]]
-        ratio = (torch.outer(signs, signs)[..., None, None] * strengths).exp()
-        middle = 1 + (first + second) * (ratio - 1)
-        root = (middle.square() - first * second * (4 * ratio * (ratio - 1))).sqrt()
-        return (2 * ratio / (middle + root)).log().float().permute(2, 3, 0, 1).contiguous()
+        """Return the edges' scores `[B, E, 2, 2]`, given the labels' log-odds `[B, L]`."""
+        unbounded = self.strengths.double() * (_SCALE / _MAX_LOG_ODDS_RATIO)
+        log_ratios = _MAX_LOG_ODDS_RATIO * unbounded.tanh()
+        signs = log_ratios.new_tensor([-1.0, 1.0])  # of a label that is off, and of one that is on
+        probabilities = (log_odds.double() * signs[:, None, None]).sigmoid()  # [2, B, L]
+        first = probabilities[:, None, :, self.pairs[:, 0]]  # [2, 1, B, E]
+        second = probabilities[None, :, :, self.pairs[:, 1]]  # [1, 2, B, E]
+        # Seen from a cell in which the labels differ, the odds ratio is the inverse.
+        odds_ratios = (torch.outer(signs, signs)[..., None, None] * log_ratios).exp()
+        scores = _joint_over_product(first, second, odds_ratios).log().float()
+        return scores.permute(2, 3, 0, 1).contiguous()
+
+
+def _joint_over_product(first: Tensor, second: Tensor, odds_ratio: Tensor) -> Tensor:
+    """Return P(a and b) / (P(a) P(b)) for two events of these probabilities and this odds ratio.
+
+    P(a and b) is the root of a quadratic. This form of it does not cancel near a ratio of 1.
+    """
+    linear_term = 1 + (first + second) * (odds_ratio - 1)
+    discriminant = linear_term.square() - first * second * (4 * odds_ratio * (odds_ratio - 1))
+    return 2 * odds_ratio / (linear_term + discriminant.sqrt())

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,53 +13,35 @@ from gspen.base.inputs import as_weights, column_names, in_order, unmasked
 from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import read_rules
-from gspen.matrices import Matrix, count_rows, take
+from gspen.matrices import Floats, Matrix, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.rows.params import RuleList
 from gspen.training.examples import RowExamples
 
-_FLAGS = {"0", "1", "0.0", "1.0", "false", "true", "no", "yes"}
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_FLAGS_AS_TEXT = {"0", "1", "0.0", "1.0", "false", "true", "no", "yes"}
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 def as_label_sets(
-    labels: Any, name: str, names: Sequence[str] | None = None
+    labels: object, name: str, names: Sequence[str] | None = None
 ) -> tuple[NDArray[np.int8], list[str] | None]:
-    """0, 1 and UNKNOWN `[n, L]`, and the labels' names if the input has any.
+    """Return 0, 1 and UNKNOWN `[n, labels]`, and the labels' names if the input has any.
 
-    Where `names` are given they are the first columns. Any others follow them.
+    Args:
+        labels: A matrix or a data frame, or a list of label names for each example.
+        name: What errors call it.
+        names: The labels that come first. Any others follow them.
     """
     if labels is None:
         raise InputError(f"fitting requires {name} to be passed, but the target {name} is None")
-    if (sets := _sets_of_names(labels)) is not None:
-        if len(lengths := set(map(len, sets))) == 1 and max(lengths) > 1 and _only_flags(sets):
-            raise InputError(f"{name} looks like a 0/1 matrix held as text; convert it to numbers")
-        order = [*(names or ()), *sorted({x for row in sets for x in row} - set(names or ()))]
-        if not order:
-            raise InputError(f"{name} names no label at all")
-        columns = {label: column for column, label in enumerate(order)}
-        matrix = np.zeros((len(sets), len(order)), np.int8)
-        for row, chosen in enumerate(sets):
-            matrix[row, [columns[label] for label in chosen]] = 1
-        return matrix, order
-
-    labels = in_order(labels, name, names, keep_others=True)
-    try:
-        values = _as_floats(labels)
-    except (TypeError, ValueError):
-        values = np.empty(0, np.float32)
-    if values.ndim != 2 or values.shape[1] == 0:
-        raise InputError(
-            f"{name} must be a 0/1 matrix with a column per label, or a list of label names (text) "
-            "per example. Only binary classification is supported. One-hot encode a column of "
-            "classes, and threshold a continuous target"
-        )
-    unknown = np.isnan(values)
-    if (invalid := (values != 0) & (values != 1) & ~unknown).any():
-        row, column = np.argwhere(invalid)[0]
-        raise InputError(
-            f"{name}[{row}, {column}] is {values[row, column]:g}; a label is 0, 1 or NaN (unknown)"
-        )
-    return np.where(unknown, UNKNOWN, values).astype(np.int8), column_names(labels)
+    name_lists = _as_name_lists(labels)
+    if name_lists is not None:
+        return _from_name_lists(name_lists, name, names or [])
+    table = in_order(labels, name, names, keep_others=True)
+    return _from_table(table, name), column_names(table)
 
 
 def as_labels_like(
@@ -67,24 +49,24 @@ def as_labels_like(
 ) -> NDArray[np.int8]:
     """Return the model's `count` labels first, and then any that only `labels` names."""
     matrix, given_names = as_label_sets(labels, name, names)
-    if given_names is not None and names is None and column_names(labels) is None:
+    is_name_lists = given_names is not None and column_names(labels) is None
+    if is_name_lists and names is None:
         raise InputError(f"{name} gives labels by name, but those of the training data have none")
-    if matrix.shape[1] != count and not (given_names and names):
+    is_matched_by_name = bool(given_names and names)
+    if matrix.shape[1] != count and not is_matched_by_name:
         raise InputError(f"{name} has {matrix.shape[1]} labels, but the training data has {count}")
-    if given_names is not None and (unseen := given_names[count:]):
+    unseen = (given_names or [])[count:]
+    if unseen:
         warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
     return matrix
 
 
 def as_known_labels(
-    known: Any, shape: tuple[int, int], names: list[str] | None
+    known: object, shape: tuple[int, int], names: list[str] | None
 ) -> NDArray[np.int8]:
     """Return `known` as a matrix of this shape. A data frame may leave columns out."""
-    if names and hasattr(known, "reindex") and (given := column_names(known)):
-        if strangers := sorted(set(given) - set(names)):
-            raise InputError(f"known has a column {strangers[0]!r}, which is not a label")
-        known = known.set_axis(given, axis=1)
-        known = known.reindex(columns=names) if known.columns.is_unique else known
+    if names and hasattr(known, "reindex"):
+        known = _with_all_columns(known, names)
     matrix, given_names = as_label_sets(known, "known", names)
     if given_names is not None and column_names(known) is None:
         raise InputError("known must be a matrix of 1, 0 and NaN; names leave no label unknown")
@@ -97,12 +79,14 @@ def as_rules(rules: RuleList | None, names: list[str], labels: NDArray[np.int8])
     """Return the rules of a list or a file, and warn if the training labels break them."""
     listed = read_rules(rules) if isinstance(rules, str | os.PathLike) else rules
     checked = Rules(() if listed is None else listed, names)
-    if broken := checked.count_broken(labels):
+    broken = checked.count_broken(labels)
+    if broken:
         warn(f"{broken:,} of {len(labels):,} training rows break a rule; predictions never will")
     return checked
 
 
 def check_same_rows(features: Matrix, labels: NDArray[np.int8], x_name: str, y_name: str) -> None:
+    """Raise unless the features and the labels have the same number of rows."""
     if count_rows(features) != len(labels):
         raise InputError(
             f"{x_name} has {count_rows(features)} rows, but {y_name} has {len(labels)}"
@@ -137,26 +121,81 @@ def fill_never_known(examples: RowExamples, names: list[str], rules: Rules) -> R
     return replace(examples, labels=np.where(never_known, rules.complete(labels == 1), labels))
 
 
-def _as_floats(labels: Any) -> NDArray[np.float32]:
-    if sparse.issparse(labels):
-        labels = labels.toarray()
-    elif hasattr(labels, "iloc"):  # pandas has a missing value of its own, which is no number.
-        labels = labels.astype(np.float32)
-    return np.asarray(unmasked(labels), np.float32)
-
-
-def _only_flags(sets: list[list[str]]) -> bool:
-    return all(label.lower() in _FLAGS for row in sets for label in row)
-
-
-def _sets_of_names(labels: Any) -> list[list[str]] | None:
-    """Each example's label names, or None if `labels` is not in that form."""
+def _as_name_lists(labels: object) -> list[list[str]] | None:
+    """Return each example's label names, or None if `labels` is not in that form."""
     if hasattr(labels, "columns") or sparse.issparse(labels) or not isinstance(labels, Iterable):
         return None
     if isinstance(labels, np.ndarray) and labels.dtype.kind not in "OU":
         return None
     rows = list(labels)
-    collections = (list, tuple, set, frozenset, np.ndarray)
-    if all(isinstance(row, collections) and all(isinstance(x, str) for x in row) for row in rows):
-        return [list(map(str, row)) for row in rows]
-    return None
+    if not all(map(_is_name_list, rows)):
+        return None
+    return [list(map(str, row)) for row in rows]
+
+
+def _is_name_list(row: object) -> bool:
+    return isinstance(row, _COLLECTIONS) and all(isinstance(label, str) for label in row)
+
+
+def _from_name_lists(
+    name_lists: list[list[str]], name: str, first_names: Sequence[str]
+) -> tuple[NDArray[np.int8], list[str]]:
+    """Return the 0/1 matrix, and its columns' names: `first_names`, and then the others sorted."""
+    used = {label for row in name_lists for label in row}
+    lengths = set(map(len, name_lists))
+    is_rectangular = len(lengths) == 1 and max(lengths) > 1
+    if is_rectangular and all(label.lower() in _FLAGS_AS_TEXT for label in used):
+        raise InputError(f"{name} looks like a 0/1 matrix held as text; convert it to numbers")
+    names = [*first_names, *sorted(used.difference(first_names))]
+    if not names:
+        raise InputError(f"{name} names no label at all")
+
+    columns = {label: column for column, label in enumerate(names)}
+    matrix = np.zeros((len(name_lists), len(names)), np.int8)
+    for row, labels in enumerate(name_lists):
+        matrix[row, [columns[label] for label in labels]] = 1
+    return matrix, names
+
+
+def _from_table(table: object, name: str) -> NDArray[np.int8]:
+    """Return a matrix or a data frame of 0, 1 and NaN, with UNKNOWN for NaN."""
+    values = _as_floats(table)
+    if values is None or values.ndim != 2 or values.shape[1] == 0:
+        raise InputError(
+            f"{name} must be a 0/1 matrix with a column per label, or a list of label names (text) "
+            "per example. Only binary classification is supported. One-hot encode a column of "
+            "classes, and threshold a continuous target"
+        )
+    is_unknown = np.isnan(values)
+    is_invalid = (values != 0) & (values != 1) & ~is_unknown
+    if is_invalid.any():
+        row, column = np.argwhere(is_invalid)[0]
+        raise InputError(
+            f"{name}[{row}, {column}] is {values[row, column]:g}; a label is 0, 1 or NaN (unknown)"
+        )
+    return np.where(is_unknown, UNKNOWN, values).astype(np.int8)
+
+
+def _as_floats(table: Any) -> Floats | None:
+    """Return whatever the user gave as a dense array, or None if it does not hold numbers."""
+    try:
+        if sparse.issparse(table):
+            table = table.toarray()
+        elif hasattr(table, "iloc"):  # pandas has a missing value of its own, which is no number.
+            table = table.astype(np.float32)
+        return np.asarray(unmasked(table), np.float32)
+    except (TypeError, ValueError):
+        return None
+
+
+def _with_all_columns(known: "DataFrame", names: list[str]) -> "DataFrame":
+    """Add a column of NaN for each label that a data frame with named columns leaves out."""
+    given = column_names(known)
+    if not given:
+        return known
+    unexpected = sorted(set(given) - set(names))
+    if unexpected:
+        raise InputError(f"known has a column {unexpected[0]!r}, which is not a label")
+    known = known.set_axis(given, axis=1)
+    # `as_label_sets` names a column that is repeated.
+    return known.reindex(columns=names) if known.columns.is_unique else known

@@ -6,15 +6,15 @@ from functools import partial
 from gspen.training.recipes import Recipe, Stage, find_recipe
 
 # The entropy and the sweeps matter only with cycles, where "tree" may take thousands of sweeps.
-_STRUCTURE = partial(
+_structure_stage = partial(
     Stage, entropy="bethe", sweeps=30, batch_size=128, averaging=0.9, epochs=40, patience=3
 )
 
-_NLSTRUCT = partial(
+_nlstruct_stage = partial(
     Stage, part="energy", models=("nlstruct",), margin=1.0, averaging=0.9, patience=3
 )
 
-_LABEL_SETS = Recipe(
+_DEFAULT = Recipe(
     stages=(
         Stage(
             part="scores",
@@ -28,8 +28,8 @@ _LABEL_SETS = Recipe(
             batch_size=32,
             patience=4,
         ),
-        _STRUCTURE(part="edges", network="association", learning_rate=3e-2, ridge=1.0),
-        _STRUCTURE(
+        _structure_stage(part="edges", network="association", learning_rate=3e-2, ridge=1.0),
+        _structure_stage(
             part="energy",
             network="cooccurrence",
             loss="marginal",
@@ -39,11 +39,12 @@ _LABEL_SETS = Recipe(
             learning_rate=2e-2,
             ridge=0.6,
         ),
-        _NLSTRUCT(hidden=(64,), entropy="bethe", sweeps=30, batch_size=128, epochs=20),
+        _nlstruct_stage(hidden=(64,), entropy="bethe", sweeps=30, batch_size=128, epochs=20),
     ),
     validation_share=0.2,
 )
 
+# NLStruct trains these edges before its energy, and GSPEN after its energy.
 _BIBTEX_EDGES = Stage(
     part="edges",
     hidden=(1000,),
@@ -84,7 +85,7 @@ _BIBTEX = Recipe(
             epochs=40,
         ),
         replace(_BIBTEX_EDGES, models=("gspen",), temperature=0.1, max_iter=10),
-        _NLSTRUCT(hidden=(64,), entropy="regions", sweeps=5, batch_size=128, epochs=20),
+        _nlstruct_stage(hidden=(64,), entropy="regions", sweeps=5, batch_size=128, epochs=20),
     ),
     graph="star",
     scaling="none",
@@ -93,21 +94,19 @@ _BIBTEX = Recipe(
     selective=False,
 )
 
+
+def _for_bookmarks(stage: Stage) -> Stage:
+    """Adapt one of Bibtex's stages to Bookmarks, whose energy has 15 hidden units for its 16."""
+    hidden = (15,) if stage.hidden == (16,) else stage.hidden
+    epochs = stage.epochs // 4  # An epoch has thirteen times as many steps.
+    return replace(stage, input_dropout=0.0, hidden=hidden, epochs=epochs)
+
+
 _BOOKMARKS = replace(
-    _BIBTEX,
-    stages=tuple(
-        replace(
-            stage,
-            input_dropout=0.0,
-            hidden=(15,) if stage.hidden == (16,) else stage.hidden,
-            epochs=stage.epochs // 4,  # Each has thirteen times as many steps.
-        )
-        for stage in _BIBTEX.stages
-    ),
-    validation_share=0.2,
+    _BIBTEX, stages=tuple(map(_for_bookmarks, _BIBTEX.stages)), validation_share=0.2
 )
 
-_TAGGING_STAGE = partial(
+_tagging_stage = partial(
     Stage, margin=1.0, temperature=0.0, sweeps=100, averaging=0.9, epochs=20, patience=3
 )
 
@@ -121,8 +120,8 @@ _TAGGING = Recipe(
             averaging=0.9,
             patience=3,
         ),
-        _TAGGING_STAGE(part="edges", network="table", learning_rate=3e-3),
-        _TAGGING_STAGE(
+        _tagging_stage(part="edges", network="table", learning_rate=3e-3),
+        _tagging_stage(
             part="energy",
             hidden=(130,),
             with_edges=True,
@@ -157,11 +156,12 @@ _DVN_STAGES = (
 )
 
 LABEL_SET_RECIPES = {
-    "default": _LABEL_SETS,
+    "default": _DEFAULT,
     "paper-bibtex": _BIBTEX,
     "paper-bookmarks": _BOOKMARKS,
     "paper-tagging": _TAGGING,
 }
+
 DVN_RECIPES = {
     name: replace(recipe, stages=_DVN_STAGES, scaling="standard")
     for name, recipe in LABEL_SET_RECIPES.items()
@@ -169,4 +169,5 @@ DVN_RECIPES = {
 
 
 def label_set_recipe(recipe: str | Recipe, model: str) -> Recipe:
+    """Return the recipe of this name, or the one that is given. A DVN has stages of its own."""
     return find_recipe(recipe, DVN_RECIPES if model == "dvn" else LABEL_SET_RECIPES)

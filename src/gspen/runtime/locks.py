@@ -18,10 +18,7 @@ def lock_output(out: Path) -> Iterator[None]:
     The operating system frees the lock when its process ends, so the lock file that a killed run
     leaves behind stops nobody. The next run removes it.
     """
-    target = Path(os.path.realpath(out))
-    # A digest, since the output's name may already be as long as a name can be.
-    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
-    path = target.with_name(f".gspen-{digest}.lock")
+    path = _lock_path(out)
     lock = FileLock(path, timeout=0)
     try:
         lock.acquire()
@@ -38,3 +35,11 @@ def lock_output(out: Path) -> Iterator[None]:
         with suppress(OSError):
             path.unlink()
         lock.release()
+
+
+def _lock_path(out: Path) -> Path:
+    """Return the lock file, which is the same for every link that leads to the output."""
+    target = Path(os.path.realpath(out))
+    # A digest, since the output's name may already be as long as a name can be.
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+    return target.with_name(f".gspen-{digest}.lock")

@@ -13,51 +13,58 @@ _SECONDS_BETWEEN_LINES = 15
 
 @contextmanager
 def spinner(what: str, *, visible: bool) -> Iterator[None]:
-    """For work that has no epochs: a spinner on a terminal, and then a line with the time."""
-    console, started = Console(stderr=True, quiet=not visible, highlight=False), time.monotonic()
-    with console.status(what) if visible and console.is_terminal else nullcontext():
+    """Show a spinner on a terminal while the block runs, and then a line with its time."""
+    console = Console(stderr=True, quiet=not visible, highlight=False)
+    started = time.monotonic()
+    is_live = visible and console.is_terminal
+    with console.status(what) if is_live else nullcontext():
         yield
     console.print(f"{what} ({time.monotonic() - started:.0f} s)")
 
 
 class EpochProgress:
-    """A bar on a terminal or in a notebook, and a line now and then in a log."""
+    """Shows a stage's epochs: as a bar on a terminal or in a notebook, and as lines in a log."""
 
-    def __init__(self, name: str, epochs: int, done: int = 0, *, visible: bool) -> None:
+    def __init__(self, name: str, epochs: int, epochs_done: int = 0, *, visible: bool) -> None:
+        self._name = f"{name:<6}"
+        self._epoch = epochs_done
+        self._status = ""
+        self._started = self._last_printed = time.monotonic()
         self._console = Console(stderr=True, quiet=not visible, highlight=False, soft_wrap=True)
-        self._live = visible and (self._console.is_terminal or self._console.is_jupyter)
+        self._is_live = visible and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = rich.progress.Progress(
-            f"{name:<6}",
+            self._name,
             rich.progress.BarColumn(20),
             "{task.description}",
             rich.progress.TimeElapsedColumn(),
             console=self._console,
             transient=True,
         )
-        self._task = self._bar.add_task("starting", total=epochs, completed=done)
-        self._name, self._epoch, self._status = name, done, ""
-        self._started = self._printed = time.monotonic()
+        self._task = self._bar.add_task("starting", total=epochs, completed=epochs_done)
 
     def __enter__(self) -> Self:
-        if self._live:
+        if self._is_live:
             self._bar.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._live:
+        if self._is_live:
             self._bar.stop()
         if self._status:
-            self._print()
+            self._print_line()
 
-    def advance(self, loss: float, best: float) -> None:
+    def advance(self, loss: float, best_score: float) -> None:
+        """Record the end of an epoch."""
         self._epoch += 1
-        self._status = f"epoch {self._epoch}, loss {loss:.3f}, best validation score {best:.4f}"
-        self._bar.update(self._task, advance=1, description=self._status)
-        if not self._live and time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
-            self._print()
-
-    def _print(self) -> None:
-        self._printed = time.monotonic()
-        self._console.print(
-            f"{self._name:<6} {self._status} ({self._printed - self._started:.0f} s)"
+        self._status = (
+            f"epoch {self._epoch}, loss {loss:.3f}, best validation score {best_score:.4f}"
         )
+        self._bar.update(self._task, advance=1, description=self._status)
+        is_line_due = time.monotonic() - self._last_printed > _SECONDS_BETWEEN_LINES
+        if is_line_due and not self._is_live:
+            self._print_line()
+
+    def _print_line(self) -> None:
+        self._last_printed = time.monotonic()
+        seconds = self._last_printed - self._started
+        self._console.print(f"{self._name} {self._status} ({seconds:.0f} s)")

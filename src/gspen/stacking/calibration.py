@@ -1,66 +1,92 @@
 """From several base models' out-of-fold scores to calibrated log-odds."""
 
+import math
+
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from gspen.matrices import Floats, chunks
+from gspen.matrices import Doubles, Floats, chunks
 from gspen.regions import UNKNOWN
 from gspen.stacking.folds import FoldedData, logit
 
-_MAX_ENTRIES = 1 << 21
-_STIFFNESS = (400.0, 20.0)  # 1 / the prior variance of a label's own scale, and of its own bias
+_MAX_ENTRIES = 1 << 21  # rows × labels, on which the shared weights are fitted
+_SHARED_RIDGE = 2  # With few rows, the blend stays near the plain mean.
+_PRIOR_PRECISION = np.diag([400.0, 20.0])  # of the changes to a label's scale and to its shift
+_NEWTON_STEPS = 3
+_MAX_NEWTON_STEP = 0.3
 
 
 def fit_blend(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
-    """Weights `[base models, L]`, none negative, and a bias `[L]`."""
-    shares, bias = _shared(data, scores)
-    blended = sum(share * each for share, each in zip(shares, scores, strict=True)) + bias
-    scale, shift = _per_label(data, blended)
-    return shares[:, None] * scale, bias * scale + shift
+    """Return weights `[base models, labels]`, none negative, and a bias `[labels]`."""
+    weights, bias = _fit_shared_weights(data, scores)
+    weighted = (weight * log_odds for weight, log_odds in zip(weights, scores, strict=True))
+    scale, shift = _fit_platt_scaling(data, sum(weighted) + bias)
+    return weights[:, None] * scale, bias * scale + shift
 
 
-def _shared(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
-    """A logistic regression over all labels at once, on the scores and the label's frequency."""
+def _fit_shared_weights(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
+    """Return a weight for each base model, and a bias for each label.
+
+    It is one logistic regression over all labels, on the scores and the label's frequency.
+    """
     from scipy import optimize  # Slow to import, and prediction needs none.
 
-    rows, prior = slice(None, None, -(-data.labels.size // _MAX_ENTRIES)), logit(data.prior)
-    labels = data.labels[rows]
-    columns = [*(each[rows] for each in scores), prior, np.ones_like(prior)]
-    inputs = torch.from_numpy(np.stack(np.broadcast_arrays(*columns))).flatten(1)
-    counts = torch.from_numpy((labels != UNKNOWN) * data.weights[rows, None]).flatten()
-    truth = torch.from_numpy(labels == 1).flatten().float()
-    start = np.array([1 / len(scores)] * len(scores) + [0, 0])
+    rows = slice(None, None, math.ceil(data.labels.size / _MAX_ENTRIES))
+    prior_log_odds = logit(data.prior)
+    regressors = [log_odds[rows] for log_odds in scores]
+    regressors += [prior_log_odds, np.ones_like(prior_log_odds)]
+    inputs = torch.from_numpy(np.stack(np.broadcast_arrays(*regressors))).flatten(1)
+    targets, weights = (tensor.flatten() for tensor in _targets_and_weights(data, rows))
+    plain_mean = np.array([1 / len(scores)] * len(scores) + [0, 0])
 
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = torch.from_numpy(weights).float() @ inputs
-        loss = ((functional.softplus(odds) - truth * odds) * counts).sum(dtype=torch.float64)
-        slope = inputs @ ((odds.sigmoid() - truth) * counts)
-        away = weights - start  # With few rows, stay near the plain mean.
-        return loss.item() + 2 * away @ away, slope.numpy() + 4 * away
+    def loss_and_gradient(coefficients: Doubles) -> tuple[float, Doubles]:
+        log_odds = torch.from_numpy(coefficients).float() @ inputs
+        losses = (functional.softplus(log_odds) - targets * log_odds) * weights
+        gradient = inputs @ ((log_odds.sigmoid() - targets) * weights)
+        offset = coefficients - plain_mean
+        loss = losses.sum(dtype=torch.float64).item() + _SHARED_RIDGE * offset @ offset
+        return loss, gradient.numpy() + 2 * _SHARED_RIDGE * offset
 
     bounds = [(0, None)] * len(scores) + [(None, None)] * 2
-    found = optimize.minimize(objective, start, jac=True, bounds=bounds, tol=1e-7).x
-    *shares, by_prior, constant = found.astype(np.float32)
-    return np.array(shares), by_prior * prior + constant
+    optimum = optimize.minimize(loss_and_gradient, plain_mean, jac=True, bounds=bounds, tol=1e-7)
+    *model_weights, prior_weight, intercept = optimum.x.astype(np.float32)
+    return np.array(model_weights), prior_weight * prior_log_odds + intercept
 
 
-def _per_label(data: FoldedData, blended: Floats) -> tuple[Floats, Floats]:
-    """Platt scaling of each label, held near the identity, by Newton's method."""
-    change, stiffness = np.zeros((blended.shape[1], 2)), np.diag(_STIFFNESS)
-    for _ in range(3):
-        slope, curvature = change @ stiffness, np.tile(stiffness, (len(change), 1, 1))
-        scale, shift = torch.from_numpy(change).float().T
-        for rows in chunks(blended):
-            labels, odds = data.labels[rows], torch.from_numpy(blended[rows])
-            counts = torch.from_numpy((labels != UNKNOWN) * data.weights[rows, None])
-            on = torch.addcmul(shift, odds, 1 + scale).sigmoid_()
-            error, spread = (
-                (on - torch.from_numpy(labels == 1).float()) * counts,
-                on * (1 - on) * counts,
-            )
-            slope += torch.stack([(error * odds).sum(0), error.sum(0)], 1).numpy()
-            moments = torch.stack([(spread * odds**power).sum(0) for power in (2, 1, 0)], 1)
-            curvature += moments[:, [[0, 1], [1, 2]]].numpy()
-        change -= np.linalg.solve(curvature, slope[..., None])[..., 0].clip(-0.3, 0.3)
-    return (1 + change[:, 0]).astype(np.float32), change[:, 1].astype(np.float32)
+def _fit_platt_scaling(data: FoldedData, blended: Floats) -> tuple[Floats, Floats]:
+    """Return each label's scale and shift (Platt 1999), which a prior holds near 1 and 0."""
+    changes = np.zeros((blended.shape[1], 2))
+    for _ in range(_NEWTON_STEPS):
+        gradient, hessian = _platt_derivatives(data, blended, changes)
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        changes -= step.clip(-_MAX_NEWTON_STEP, _MAX_NEWTON_STEP)
+    scale_change, shift = changes.T
+    return (1 + scale_change).astype(np.float32), shift.astype(np.float32)
+
+
+def _platt_derivatives(
+    data: FoldedData, blended: Floats, changes: Doubles
+) -> tuple[Doubles, Doubles]:
+    """Return the penalised log loss's gradient `[labels, 2]` and Hessian `[labels, 2, 2]`."""
+    gradient = changes @ _PRIOR_PRECISION
+    hessian = np.tile(_PRIOR_PRECISION, (len(changes), 1, 1))
+    scale_change, shift = torch.from_numpy(changes).float().T
+    for rows in chunks(blended):
+        log_odds = torch.from_numpy(blended[rows])
+        targets, weights = _targets_and_weights(data, rows)
+        probabilities = torch.addcmul(shift, log_odds, 1 + scale_change).sigmoid_()
+        errors = (probabilities - targets) * weights
+        gradient += torch.stack([(errors * log_odds).sum(0), errors.sum(0)], 1).numpy()
+        variances = probabilities * (1 - probabilities) * weights
+        moments = torch.stack([(variances * log_odds**power).sum(0) for power in (2, 1, 0)], 1)
+        hessian += moments[:, [[0, 1], [1, 2]]].numpy()
+    return gradient, hessian
+
+
+def _targets_and_weights(data: FoldedData, rows: slice) -> tuple[Tensor, Tensor]:
+    """Return 0 or 1 for each label of these rows, and its weight, which is 0 if it is unknown."""
+    labels = data.labels[rows]
+    weights = (labels != UNKNOWN) * data.weights[rows, None]
+    return torch.from_numpy(labels == 1).float(), torch.from_numpy(weights)

@@ -1,20 +1,23 @@
 """Features on the scale that the base models expect."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.matrices import Matrix, chunks, count_nonzero, is_sparse
+from gspen.matrices import Doubles, Flags, Floats, Indices, Matrix, chunks, count_nonzero, is_sparse
 from gspen.storage.checks import check_array, check_indices, check_kind
 from gspen.storage.state import Saveable, State
 
-_SPARSE_BELOW = 0.1
-_MAX_MADE_DENSE = 1 << 23
-_WIDEST_TABLE = 1024  # Of numbers beside one-hot columns, which is dense however many are 0.
-_STRAIGHT = 4.0  # Dense features bend towards a logarithm beyond this many standard deviations.
+_MIN_DENSITY = 0.1  # With a smaller share of its entries not 0, a matrix counts as sparse.
+_MAX_MADE_DENSE = 1 << 23  # entries
+_MAX_TABLE_WIDTH = 1024  # A table has numbers beside one-hot columns, and counts as dense.
+_MIN_MEASURED_DENSITY = 0.9
+_LINEAR_RANGE = 4.0  # Beyond this many standard deviations, features bend towards a logarithm.
+_TINY_UNITS = 20  # A sparse column this many times smaller than the others is raised to them.
+_MAX_LOG_SCALED = 1e3
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,14 @@ class StandardScaler(Saveable):
 
     kind = "standard-scaler"
 
-    centre: NDArray[np.float64]
-    factors: NDArray[np.float64]
+    centre: Doubles
+    factors: Doubles
 
     def transform(self, features: Matrix) -> Matrix:
         scaled = np.empty(features.shape, np.float32)
         for rows in chunks(features):
-            standard = (_dense(features[rows]) - self.centre) * (self.factors / _STRAIGHT)
-            scaled[rows] = _STRAIGHT * np.arcsinh(standard)
+            standard = (_dense(features[rows]) - self.centre) * (self.factors / _LINEAR_RANGE)
+            scaled[rows] = _LINEAR_RANGE * np.arcsinh(standard)
         return scaled
 
     @property
@@ -51,26 +54,26 @@ class StandardScaler(Saveable):
 
 @dataclass(frozen=True)
 class LogScaler(Saveable):
-    """Zeros stay zeros. Counts grow as their logarithm, and the typical entry is 1.
+    """Takes the logarithm of sparse counts. Zeros stay zeros, and the typical entry becomes 1.
 
     The `measured` columns, which are seldom 0, are standardised instead, and come last.
     """
 
     kind = "log-scaler"
 
-    factors: NDArray[np.float32]
-    measured: NDArray[np.int64] | None = None
+    factors: Floats
+    measured: Indices | None = None
     standard: StandardScaler | None = None
 
     def transform(self, features: Matrix) -> sparse.csr_array:
         features = features if is_sparse(features) else sparse.csr_array(features)
         values = np.sign(features.data) * np.log1p(np.abs(features.data))
-        values = (values * self.factors[features.indices]).clip(-1e3, 1e3)
+        values = (values * self.factors[features.indices]).clip(-_MAX_LOG_SCALED, _MAX_LOG_SCALED)
         scaled = sparse.csr_array((values, features.indices, features.indptr), features.shape)
         if self.standard is None:
             return scaled
-        numbers = sparse.csr_array(self.standard.transform(features[:, self.measured]))
-        scaled = sparse.hstack([scaled, numbers], format="csr")
+        measurements = sparse.csr_array(self.standard.transform(features[:, self.measured]))
+        scaled = sparse.hstack([scaled, measurements], format="csr")
         scaled.eliminate_zeros()
         return scaled
 
@@ -95,51 +98,68 @@ class LogScaler(Saveable):
 
 
 def fit_scaler(features: Matrix) -> StandardScaler | LogScaler:
-    """It follows from which entries are 0, and not from how the caller stored them."""
-    (count, width), stored = features.shape, is_sparse(features)
-    filled = count_nonzero(features)
-    small = count * width <= _MAX_MADE_DENSE
-    if filled >= _SPARSE_BELOW * count * width and (small or not stored):
-        return _standardised(features)
+    """Return the scaler that suits the features' values, however they are stored."""
+    num_rows, width = features.shape
+    is_small = num_rows * width <= _MAX_MADE_DENSE
+    is_dense = count_nonzero(features) >= _MIN_DENSITY * num_rows * width
+    if is_dense and (is_small or not is_sparse(features)):
+        return _fit_standard_scaler(features)
 
     features = sparse.csr_array(features)
+    values = features.data
+    has_numbers = (_share_of_rows(features, (values != 0) & (values != 1)) > 0.5).any()
+    if has_numbers and is_small and width <= _MAX_TABLE_WIDTH:
+        return _fit_standard_scaler(features)
 
-    def share(flags: NDArray[np.bool_]) -> NDArray[np.float64]:
-        return np.bincount(features.indices[flags], minlength=width) / count
-
-    data, fill = features.data, share(features.data != 0)
-    if small and width <= _WIDEST_TABLE and (share((data != 0) & (data != 1)) > 0.5).any():
-        return _standardised(features)
+    is_seldom_zero = _share_of_rows(features, values != 0) > _MIN_MEASURED_DENSITY
     # Weights such as TF-IDF's lie in [0, 1], and are low on purpose where a word is everywhere.
-    return _compressed(features, (fill > 0.9) & (share((data < 0) | (data > 1)) > 0))
+    is_no_weight = _share_of_rows(features, (values < 0) | (values > 1)) > 0
+    return _fit_log_scaler(features, is_measured=is_seldom_zero & is_no_weight)
 
 
-def _compressed(features: sparse.csr_array, measured: NDArray[np.bool_]) -> LogScaler:
-    logs = LogScaler((~measured).astype(np.float32)).transform(features)
-    largest = np.zeros(len(measured))
+def _fit_standard_scaler(features: Matrix) -> StandardScaler:
+    num_rows = features.shape[0]
+    origin = _dense(features[:1])[0]  # Measured from it, a constant feature is exactly 0.
+
+    def shifted_chunks() -> Iterator[Doubles]:
+        return (_dense(features[rows]) - origin for rows in chunks(features))
+
+    mean = sum(chunk.sum(0) for chunk in shifted_chunks()) / num_rows
+    squares = sum(((chunk - mean) ** 2).sum(0) for chunk in shifted_chunks())
+    factors = np.sqrt(num_rows / np.where(squares > 0, squares, np.inf))
+    return StandardScaler(origin + mean, factors)
+
+
+def _fit_log_scaler(features: sparse.csr_array, is_measured: Flags) -> LogScaler:
+    logs = LogScaler((~is_measured).astype(np.float32)).transform(features)
+    factors = _column_factors(logs)
+    sum_of_squares = np.square(logs.data * factors[logs.indices]).sum()
+    typical_entry = np.sqrt(sum_of_squares / max(np.count_nonzero(logs.data), 1))
+    factors = factors / max(typical_entry, 1e-30)
+    rounded = factors.clip(max=1e37).astype(np.float32)
+    if not is_measured.any():
+        return LogScaler(rounded)
+    measured = np.flatnonzero(is_measured)
+    return LogScaler(rounded, measured, _fit_standard_scaler(features[:, measured]))
+
+
+def _column_factors(logs: sparse.csr_array) -> Doubles:
+    """Return the factors that bring the columns of log(1 + x) to a common range."""
+    largest = np.zeros(logs.shape[1])  # in bits, so that it is 1 for a column of 0 and 1
     np.maximum.at(largest, logs.indices, np.abs(logs.data) / np.float64(math.log(2)))
-    usual = min(np.median(largest[largest > 0]), 1) if largest.any() else 1
-    # A column in far smaller units than the others is raised to them.
-    spread = np.where(largest < usual / 20, largest / usual, np.maximum(largest, 1))
+    is_used = largest > 0
+    usual = min(np.median(largest[is_used]), 1) if is_used.any() else 1
+    is_tiny = largest < usual / _TINY_UNITS
+    ranges = np.where(is_tiny, largest / usual, np.maximum(largest, 1))
     # A feature that was never on taught nothing, so its later values must not count.
-    factors = 1 / np.where(largest > 0, spread, np.inf)
-    squares = np.square(logs.data * factors[logs.indices]).sum()
-    unit = np.sqrt(squares / max(np.count_nonzero(logs.data), 1))
-    scaled = (factors / max(unit, 1e-30)).clip(max=1e37).astype(np.float32)
-    if not len(columns := np.flatnonzero(measured)):
-        return LogScaler(scaled)
-    return LogScaler(scaled, columns, _standardised(features[:, columns]))
+    return 1 / np.where(is_used, ranges, np.inf)
 
 
-def _standardised(features: Matrix) -> StandardScaler:
-    count = features.shape[0]
-    first = _dense(features[:1])[0]  # Measured from it, a constant feature is exactly 0.
-    mean = sum((_dense(features[rows]) - first).sum(0) for rows in chunks(features)) / count
-    squares = sum(
-        ((_dense(features[rows]) - first - mean) ** 2).sum(0) for rows in chunks(features)
-    )
-    return StandardScaler(first + mean, np.sqrt(count / np.where(squares > 0, squares, np.inf)))
+def _share_of_rows(features: sparse.csr_array, entries: Flags) -> Doubles:
+    """Return, for each column, the share of rows that have one of these stored entries."""
+    num_rows, width = features.shape
+    return np.bincount(features.indices[entries], minlength=width) / num_rows
 
 
-def _dense(rows: Matrix) -> NDArray[np.float64]:
+def _dense(rows: Matrix) -> Doubles:
     return np.asarray(rows.toarray() if is_sparse(rows) else rows, np.float64)

@@ -1,18 +1,20 @@
-"""The user's own scikit-learn classifier as the base model."""
+"""The user's own scikit-learn classifier as the base model.
+
+It reads X as the user gave it, so here the features may also be texts or a data frame.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from gspen.errors import InputError
-from gspen.matrices import Floats, Indices, count_rows
+from gspen.matrices import Floats, Indices, Matrix, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, logit
@@ -20,23 +22,26 @@ from gspen.storage.checks import require
 from gspen.storage.state import State, UserObject
 
 _MARGIN = 1e-4  # Forests and neighbours give probabilities of exactly 0.
+_MAX_LOG_ODDS = 50
 
 
 @dataclass(frozen=True)
 class SklearnBase(BaseModel):
+    """Fitted clones of the user's classifier, each for one label or several."""
+
     kind = "sklearn-base"
 
-    parts: list[tuple[Indices, Any]]  # some labels, and the classifier fitted to them
+    parts: list[tuple[Indices, BaseEstimator]]  # some labels, and the classifier fitted to them
     prior: Floats  # for a label that is too rare to learn
 
-    def log_odds(self, features: Any) -> Floats:
-        count = count_rows(features)
-        scores = np.tile(logit(self.prior), (count, 1))
+    def log_odds(self, features: Matrix) -> Floats:
+        log_odds = np.tile(logit(self.prior), (count_rows(features), 1))
         for labels, classifier in self.parts:
-            scores[:, labels] = _scores(classifier, features, len(labels))
-        if np.isnan(scores).any():
-            raise InputError(f"base gives NaN for example {np.isnan(scores).any(1).argmax()}")
-        return scores.clip(-50, 50)
+            log_odds[:, labels] = _predict_log_odds(classifier, features, len(labels))
+        has_nan = np.isnan(log_odds).any(1)
+        if has_nan.any():
+            raise InputError(f"base gives NaN for example {has_nan.argmax()}")
+        return log_odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
 
     @property
     def shape(self) -> tuple[None, int]:
@@ -50,107 +55,134 @@ class SklearnBase(BaseModel):
         require(False, "it claims to hold a base classifier of your own")
 
 
-def check_base(base: Any) -> None:
+def check_base(base: object) -> None:
+    """Raise unless `base` is an instance of a scikit-learn classifier."""
     if isinstance(base, type) or not hasattr(base, "get_params") or not is_classifier(base):
         raise InputError(f"base must be an instance of a scikit-learn classifier; got {base!r}")
 
 
-def reads_text(base: Any) -> bool:
-    return any(not get_tags(part).input_tags.two_d_array for part in _parts(base))
+def reads_text(base: BaseEstimator) -> bool:
+    """Return whether some step of `base` takes texts, as a vectoriser does."""
+    return any(not get_tags(step).input_tags.two_d_array for step in _nested_estimators(base))
 
 
-def reads_columns(base: Any) -> bool:
-    """Whether a data frame's one column of strings is, for `base`, a column and not texts."""
+def reads_columns(base: BaseEstimator) -> bool:
+    """Return whether `base` takes a data frame's one column of strings as categories, not texts."""
     return any(
-        isinstance(part, ColumnTransformer) or get_tags(part).input_tags.categorical
-        for part in _parts(base)
+        isinstance(step, ColumnTransformer) or get_tags(step).input_tags.categorical
+        for step in _nested_estimators(base)
     )
 
 
-def _parts(base: Any) -> list[BaseEstimator]:
-    return [each for each in base.get_params().values() if isinstance(each, BaseEstimator)]
+def takes_weights(base: BaseEstimator) -> bool:
+    """Return whether `base`, or its last step, can be fitted with `sample_weight`."""
+    return _weight_parameter(base) is not None
 
 
 def submit(data: FoldedData, runtime: Runtime, base: BaseEstimator) -> PendingFit:
-    """Fit a clone to each fold, and one to all rows. No checkpoint could hold them."""
-    # A label that one fold cannot learn is learned in none, or its scores would give it away.
-    states = [(data.labels[~held] == state).any(0) for held in data.held_out() for state in (0, 1)]
-    learned, scores = np.flatnonzero(np.all(states, 0)), np.empty(data.labels.shape, np.float32)
-    for held in data.held_out():
-        model = _fit_rows(data, base, np.flatnonzero(~held), learned)
-        scores[held] = model.log_odds(_safe_indexing(data.features, np.flatnonzero(held)))
-    fitted = FittedBase(_fit_rows(data, base, np.arange(len(scores)), learned), scores)
-    return lambda: fitted
+    """Fit a clone to each fold, and one to all rows.
+
+    Every worker fits them all, and none is checkpointed, as a file cannot hold the user's code.
+    """
+    labels = _learnable_labels(data)
+    out_of_fold = np.empty(data.labels.shape, np.float32)
+    for held_out in data.held_out():
+        model = _fit(data, base, np.flatnonzero(~held_out), labels)
+        out_of_fold[held_out] = model.log_odds(take(data.features, np.flatnonzero(held_out)))
+    model = _fit(data, base, np.arange(len(data.labels)), labels)
+    return lambda: FittedBase(model, out_of_fold)
 
 
-def _fit_rows(data: FoldedData, base: Any, rows: Indices, labels: Indices) -> SklearnBase:
-    """One classifier for all labels if it can be, and otherwise one for each."""
-    tags, complete = get_tags(base), (data.labels != UNKNOWN)[:, labels].all()
-    if not tags.target_tags.single_output and len(labels):
-        if not complete:
+def _learnable_labels(data: FoldedData) -> Indices:
+    """Return the labels that are both on and off in the training rows of every fold.
+
+    A label that one fold cannot learn is learned in none, or its scores would give it away.
+    """
+    is_learnable = np.ones(data.labels.shape[1], bool)
+    for held_out in data.held_out():
+        training = data.labels[~held_out]
+        is_learnable &= (training == 0).any(0) & (training == 1).any(0)
+    return np.flatnonzero(is_learnable)
+
+
+def _fit(data: FoldedData, base: BaseEstimator, rows: Indices, labels: Indices) -> SklearnBase:
+    """Fit one clone to all these labels if that is possible, and otherwise one to each."""
+    tags = get_tags(base)
+    are_all_known = (data.labels != UNKNOWN)[:, labels].all()
+    must_fit_jointly = not tags.target_tags.single_output and len(labels) > 0
+    if must_fit_jointly:
+        if not are_all_known:
             raise InputError(f"base, a {type(base).__name__}, cannot learn with unknown labels")
-        return SklearnBase([(labels, _fitted(data, base, rows, labels))], data.prior)
-    jointly = tags.target_tags.multi_output or tags.classifier_tags.multi_label
-    if jointly and complete and len(labels) > 1:
+        return SklearnBase([(labels, _fit_clone(data, base, rows, labels))], data.prior)
+
+    can_fit_jointly = tags.target_tags.multi_output or tags.classifier_tags.multi_label
+    if can_fit_jointly and are_all_known and len(labels) > 1:
         with suppress(InputError):  # A pipeline has its last step's tags, whatever comes before.
-            return SklearnBase([(labels, _fitted(data, base, rows, labels))], data.prior)
-    parts = [
-        (labels[[index]], _fitted(data, base, rows[data.labels[rows, label] != UNKNOWN], label))
-        for index, label in enumerate(labels)
-    ]
+            return SklearnBase([(labels, _fit_clone(data, base, rows, labels))], data.prior)
+
+    parts = []
+    for label in labels:
+        known_rows = rows[data.labels[rows, label] != UNKNOWN]
+        parts.append((np.array([label]), _fit_clone(data, base, known_rows, label)))
     return SklearnBase(parts, data.prior)
 
 
-def _fitted(data: FoldedData, base: Any, rows: Indices, labels: Any) -> Any:
-    classifier, targets = clone(base), data.labels[:, labels][rows].astype(np.int64)
+def _fit_clone(
+    data: FoldedData, base: BaseEstimator, rows: Indices, labels: Indices | int
+) -> BaseEstimator:
+    """Fit a seeded clone to these rows of one label, or of several."""
+    classifier = clone(base)
     for name, value in classifier.get_params().items():
         if name.endswith("random_state") and value is None:
             classifier.set_params(**{name: data.seed})
-    weights = _weights(classifier, data.weights[rows]) if np.ptp(data.weights) else {}
+
+    options = {}
+    parameter = _weight_parameter(classifier) if np.ptp(data.weights) > 0 else None
+    if parameter is not None:
+        options[parameter] = data.weights[rows]
+
+    targets = data.labels[:, labels][rows].astype(np.int64)
     try:
-        return classifier.fit(_safe_indexing(data.features, rows), targets, **weights)
+        return classifier.fit(take(data.features, rows), targets, **options)
     except (AttributeError, TypeError, ValueError) as error:
-        what = f"label {labels}" if targets.ndim == 1 else f"the {len(labels)} labels that vary"
-        given = type(data.features).__name__
+        is_single = targets.ndim == 1
+        what = f"label {labels}" if is_single else f"the {targets.shape[1]} labels that vary"
         raise InputError(
             f"base, a {type(base).__name__}, could not learn {what} from {len(rows)} rows of a "
-            f"{given}: {error}"
+            f"{type(data.features).__name__}: {error}"
         ) from error
 
 
-def takes_weights(classifier: Any) -> bool:
-    while isinstance(classifier, Pipeline):
-        classifier = classifier.steps[-1][1]
-    return has_fit_parameter(classifier, "sample_weight")
+def _predict_log_odds(classifier: BaseEstimator, features: Matrix, num_labels: int) -> Floats:
+    """Return `[n, num_labels]`, by the most informative method that the classifier has."""
+    if hasattr(classifier, "predict_proba"):
+        probabilities = classifier.predict_proba(features)
+        if isinstance(probabilities, list):  # It has a table for each label.
+            probabilities = np.column_stack([table[:, -1] for table in probabilities])
+        elif num_labels == 1 and probabilities.shape[1] == 2:
+            probabilities = probabilities[:, 1:]
+        log_odds = logit(np.asarray(probabilities), _MARGIN)
+    elif hasattr(classifier, "decision_function"):
+        log_odds = classifier.decision_function(features)
+    else:
+        log_odds = classifier.predict(features) * np.float32(2) - 1
+    log_odds = np.reshape(log_odds, (len(log_odds), -1))
+    if log_odds.shape[1] != num_labels:
+        raise InputError(
+            f"base scores {log_odds.shape[1]} labels, but was given {num_labels}; it must be one "
+            "that can be cloned and fitted anew"
+        )
+    return log_odds
 
 
-def _weights(classifier: Any, weights: Floats) -> dict[str, Floats]:
-    """Without them, the calibration and the structure still follow the weights."""
-    if not takes_weights(classifier):
-        return {}
+def _weight_parameter(classifier: BaseEstimator) -> str | None:
+    """Return the name by which `fit` takes the rows' weights, or None if it takes none."""
     prefix = ""
     while isinstance(classifier, Pipeline):
         name, classifier = classifier.steps[-1]
         prefix += f"{name}__"
-    return {f"{prefix}sample_weight": weights}
+    return f"{prefix}sample_weight" if has_fit_parameter(classifier, "sample_weight") else None
 
 
-def _scores(classifier: Any, features: Any, count: int) -> Floats:
-    if hasattr(classifier, "predict_proba"):
-        found = classifier.predict_proba(features)
-        if isinstance(found, list):  # A table per label.
-            found = np.column_stack([each[:, -1] for each in found])
-        elif count == 1 and found.shape[1] == 2:
-            found = found[:, 1:]
-        scores = logit(np.asarray(found), _MARGIN)
-    elif hasattr(classifier, "decision_function"):
-        scores = classifier.decision_function(features)
-    else:
-        scores = classifier.predict(features) * np.float32(2) - 1
-    scores = np.reshape(scores, (len(scores), -1))
-    if scores.shape[1] != count:
-        raise InputError(
-            f"base scores {scores.shape[1]} labels, but was given {count}; it must be one that "
-            "can be cloned and fitted anew"
-        )
-    return scores
+def _nested_estimators(base: BaseEstimator) -> list[BaseEstimator]:
+    return [value for value in base.get_params().values() if isinstance(value, BaseEstimator)]

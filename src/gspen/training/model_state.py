@@ -62,8 +62,8 @@ def restore_parts(
         require(name in weights, f"the array {name} is missing")
         require(name in wanted, f"the array {name:.60} belongs to no part")
         # Torch would silently cast an array of another type.
-        found, expected = (f"{x.dtype} {list(x.shape)}" for x in (weights[name], wanted[name]))
-        require(found == expected, f"{name} is {found}, and should be {expected}")
+        actual, expected = (f"{x.dtype} {list(x.shape)}" for x in (weights[name], wanted[name]))
+        require(actual == expected, f"{name} is {actual}, and should be {expected}")
     model.load_state_dict(weights, strict=False)
     model.eval()
 
