@@ -27,8 +27,8 @@ def test_sparse_factors_that_do_not_fit_are_refused():
         matrices.product(sparse.csr_array(draw(0, 2, 7)), sparse.csr_array(draw(0, 5, 2)))
 
 
-def test_directions_have_length_one_and_an_empty_row_stays_empty():
-    rows, emphasis = draw(0, 20, 7), np.arange(1, 8, dtype=np.float32)
-    np.testing.assert_allclose(matrices.directions(rows), normalize(rows), atol=1e-6)
-    found = matrices.directions(sparse.csr_array(rows), emphasis).toarray()
-    np.testing.assert_allclose(found, normalize(rows * emphasis), atol=1e-6)
+def test_unit_rows_have_length_one_and_an_empty_row_stays_empty():
+    rows, idf = draw(0, 20, 7), np.arange(1, 8, dtype=np.float32)
+    np.testing.assert_allclose(matrices.unit_rows(rows), normalize(rows), atol=1e-6)
+    found = matrices.unit_rows(sparse.csr_array(rows), idf).toarray()
+    np.testing.assert_allclose(found, normalize(rows * idf), atol=1e-6)

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import gspen
+from gspen.energies.labels import Cooccurrence
 from gspen.rows.association import Association
-from gspen.training.label_sets import Cooccurrence
 
 
 @pytest.mark.parametrize("seed", range(5))

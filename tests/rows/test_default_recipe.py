@@ -69,7 +69,7 @@ def test_a_bad_known_is_refused(fitted, known, message):
 
 
 def test_the_table_says_where_structure_helps(fitted, capsys):
-    assert "with half known: helps" in fitted._stage_table()
+    assert "with half known: helps" in fitted.pipeline_.stage_table()
     # Every set is as common as any other, in validation too, so there is no structure to find.
     features, labels = np.zeros((400, 1)), np.tile(list(product((0, 1), repeat=3)), (50, 1))
     quick(verbose=True).fit(features, labels, X_val=features, y_val=labels)
@@ -88,7 +88,7 @@ def test_a_saved_or_pickled_blend_predicts_the_same(fitted, tmp_path):
         for method in ("predict", "predict_proba"):
             found, expected = (getattr(x, method)(X_NEW, known=FIRST_KNOWN) for x in (copy, fitted))
             np.testing.assert_array_equal(found, expected)
-        assert copy._stage_table() == fitted._stage_table()
+        assert copy.pipeline_.stage_table() == fitted.pipeline_.stage_table()
 
 
 def test_each_metric_is_best_served_by_its_own_decoding():

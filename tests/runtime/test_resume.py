@@ -12,12 +12,11 @@ from typer.testing import CliRunner
 import gspen
 from gspen.cli.app import app
 from gspen.errors import DivergenceError, InputError
-from gspen.estimators import tagger
-from gspen.scorers import network, trees
-from gspen.training import cookbook
-from gspen.training.learner import Learner
-from gspen.work import journal
-from gspen.work.journal import Journal
+from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.runtime import CheckpointStore, checkpoints
+from gspen.sequence import fitting
+from gspen.stacking import network, trees
+from gspen.training.optimizer import StageOptimizer
 from tests.corpora import token_recipe, write_news
 from tests.toys import twins, write_arff
 
@@ -30,34 +29,34 @@ def train(data, *options):
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(journal, "_SECONDS_BETWEEN_SAVES", 0)
-    default = cookbook.LABEL_SET_RECIPES["default"]
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_SAVES", 0)
+    default = LABEL_SET_RECIPES["default"]
     monkeypatch.setattr(network, "_STEPS_PER_EPOCH", 2)
     monkeypatch.setattr(trees, "_MAX_TREES", 16)
     monkeypatch.setattr(trees, "_MIN_TREES", 16)
-    brief = tuple(replace(each, epochs=2, batch_size=24, hidden=(8,)) for each in default.stages)
-    monkeypatch.setitem(cookbook.LABEL_SET_RECIPES, "default", replace(default, stages=brief))
+    brief = tuple(replace(stage, epochs=2, batch_size=24, hidden=(8,)) for stage in default.stages)
+    monkeypatch.setitem(LABEL_SET_RECIPES, "default", replace(default, stages=brief))
     scores = {"dropout": 0.3, "schedule": "linear", "epochs": 2, "averaging": 0.5}
-    monkeypatch.setattr(tagger, "token_recipe", lambda *_: token_recipe(folds=2, scores=scores))
+    monkeypatch.setattr(fitting, "token_recipe", lambda *_: token_recipe(folds=2, scores=scores))
     write_arff(tmp_path / "sets.arff", *twins(60))
     write_news(tmp_path / "news.conll", 20)
 
 
 def interrupt_after(monkeypatch, saves):
-    put, calls = Journal.put, count(1)
+    put, calls = CheckpointStore.put, count(1)
 
     def put_and_stop(*arguments):
         put(*arguments)
         if arguments[0].folder and next(calls) % saves == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "put", put_and_stop)
+    monkeypatch.setattr(CheckpointStore, "put", put_and_stop)
 
 
 @pytest.mark.parametrize(("data", "saves"), [("sets.arff", 11), ("news.conll", 5)])
 def test_a_run_that_is_stopped_again_and_again_ends_the_same(data, saves, tmp_path, monkeypatch):
-    step, steps = Learner.step, []
-    monkeypatch.setattr(Learner, "step", lambda *x: steps.append(1) or step(*x))
+    step, steps = StageOptimizer.step, []
+    monkeypatch.setattr(StageOptimizer, "step", lambda *x: steps.append(1) or step(*x))
     train(data)
     expected, needed = (tmp_path / "model").read_bytes(), len(steps)
     (tmp_path / "model").unlink()
@@ -123,6 +122,15 @@ def test_a_checkpoint_whose_run_is_unknown_is_refused_and_kept(tmp_path, monkeyp
     assert sorted(tmp_path.glob("model.checkpoint/*")) == saved
 
 
+def test_an_older_release_s_checkpoint_is_refused_and_goes_once_a_model_is_saved(tmp_path):
+    (folder := tmp_path / "model.checkpoint").mkdir()
+    (folder / f"{'0' * 24}.part").write_text("")
+    with pytest.raises(InputError, match=r"cannot resume: .* gspen's version changed"):
+        train("news.conll", "--model", "unary", "--resume")
+    assert train("news.conll", "--model", "unary").exit_code == 0
+    assert not folder.exists()
+
+
 def test_a_checkpoint_outlives_other_runs_until_a_model_is_saved(tmp_path, monkeypatch):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.glob("model.checkpoint/*")}
@@ -138,7 +146,7 @@ def test_a_checkpoint_outlives_other_runs_until_a_model_is_saved(tmp_path, monke
         assert "the number of threads changed" in train("news.conll").stderr
     assert contents().items() > first.items()
     with monkeypatch.context() as patch:
-        patch.setattr(tagger.Tagger, "_fit", diverge)
+        patch.setattr(StageOptimizer, "step", diverge)
         both = contents()
         with pytest.raises(DivergenceError):
             train("news.conll", "--seed", "1")
@@ -153,10 +161,10 @@ def test_parts_of_a_run_on_other_data_are_never_loaded(tmp_path, monkeypatch):
     train("sets.arff")
     expected = (tmp_path / "model").read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "discard", lambda *_, **__: None)
+        patch.setattr(CheckpointStore, "discard", lambda *_, **__: None)
         train("opposite.arff")
         others = {path: path.read_bytes() for path in tmp_path.glob("model.checkpoint/*")}
-    begin = Journal.begin
+    begin = CheckpointStore.begin
 
     def begin_beside_another_run(*arguments):
         resuming = begin(*arguments)
@@ -164,14 +172,14 @@ def test_parts_of_a_run_on_other_data_are_never_loaded(tmp_path, monkeypatch):
             path.write_bytes(content)
         return resuming
 
-    monkeypatch.setattr(Journal, "begin", begin_beside_another_run)
+    monkeypatch.setattr(CheckpointStore, "begin", begin_beside_another_run)
     train("sets.arff")
     assert (tmp_path / "model").read_bytes() == expected
 
 
 def test_a_second_run_is_refused_while_the_first_trains(tmp_path, monkeypatch):
     (tmp_path / "link").symlink_to("model")
-    begin, refusals = Journal.begin, []
+    begin, refusals = CheckpointStore.begin, []
 
     def begin_and_start_another(*arguments):
         for out in ("model", "link", str(tmp_path / "model")):
@@ -180,7 +188,7 @@ def test_a_second_run_is_refused_while_the_first_trains(tmp_path, monkeypatch):
             refusals.append(refusal)
         return begin(*arguments)
 
-    monkeypatch.setattr(Journal, "begin", begin_and_start_another)
+    monkeypatch.setattr(CheckpointStore, "begin", begin_and_start_another)
     assert train("news.conll", "--model", "unary").exit_code == 0
     assert len(refusals) == 3
     assert isinstance(gspen.load("model"), gspen.SequenceTagger)

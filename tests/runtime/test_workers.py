@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import gspen
+from gspen.runtime import Workers
+from tests.runtime import worker
 from tests.toys import twins, write_arff
-from tests.work import worker
 
-COMMAND = ["-m", "tests.work.worker", "train", "sets.arff", "--out"]
+COMMAND = ["-m", "tests.runtime.worker", "train", "sets.arff", "--out"]
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback")
@@ -60,7 +61,7 @@ def test_two_processes_train_as_one_does_and_survive_a_death(tmp_path):
     assert printed.stderr.count(b"saved whole") == printed.stdout.count(b"| unary") == 1
     for rank in range(2):
         found = np.load(tmp_path / f"gradients-{rank}.npy")
-        np.testing.assert_allclose(found, worker.gradients(), rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(found, worker.gradients(Workers()), rtol=1e-4, atol=1e-6)
     X, y = twins(2000, seed=1)
     models = gspen.load(tmp_path / "whole"), alone
     ours, expected = (-np.log(abs(1 - y - each.predict_proba(X))).mean() for each in models)

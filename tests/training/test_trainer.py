@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import torch
 
-from gspen import Graph, MultiLabelClassifier, Stage
+from gspen import Graph, MultiLabelClassifier, SequenceTagger, Stage
+from gspen.base.params import FitData
 from gspen.encoders.features import Scaler
 from gspen.errors import InputError
-from gspen.experiments.family import fit_together, four_models
-from gspen.training.examples import Rows
-from gspen.training.label_sets import LabelSetModel
+from gspen.experiments.ablations import fit_together, four_models
+from gspen.rows.model import LabelSetModel
+from gspen.runtime import Runtime
+from gspen.training.examples import RowExamples
 from gspen.training.trainer import Trainer, ValidationScore
-from tests.toys import chain_recipe, clear_signs, marginals, recipe, sentences, signs
+from tests.toys import MODELS, chain_recipe, clear_signs, marginals, recipe, sentences, signs
 
 X, y = signs()
 NOISY = recipe(scores={"hidden": (8,), "dropout": 0.3, "averaging": 0.9, "epochs": 3})
@@ -26,25 +28,33 @@ def probabilities(seed=0, recipe=NOISY, model="gspen"):
     return classifier.fit(X, y).predict_proba(X)
 
 
-def scripted(stages, verdicts, energy=None):
-    """Train with verdicts that are fixed beforehand. Also return the weights that each judged."""
-    verdicts, judged = iter(verdicts), []
+def scripted(stages, scores, energy=None):
+    """Train with validation scores fixed beforehand. Also return the weights that got each."""
+    scores, validated = iter(scores), []
 
-    def judge(model):
-        judged.append(copy.deepcopy(model.state_dict()))
-        return ValidationScore(*next(verdicts))
+    def validate(model):
+        validated.append(copy.deepcopy(model.state_dict()))
+        return ValidationScore(*next(scores))
 
-    examples = Rows(X, y, np.ones(len(y), np.float32))
-    empty = LabelSetModel(Scaler.fitted(X, "auto"), Graph.chain(3), 2)
-    return *Trainer(examples, judge, 0, True, energy).train(empty, stages), judged
+    examples = RowExamples(y, np.ones(len(y), np.float32), X)
+    trainer = Trainer(
+        examples=examples,
+        seed=0,
+        runtime=Runtime(),
+        validate=validate,
+        selective=True,
+        energy=energy,
+    )
+    result = trainer.train(LabelSetModel(Graph.chain(3), Scaler.fit(X, "auto")), stages)
+    return result.model, result.records, validated
 
 
 @pytest.mark.parametrize("averaging", [0, 0.9])
 def test_training_stops_when_patience_ends_and_returns_its_best_epoch(averaging):
     stage = Stage(part="scores", patience=3, averaging=averaging)
-    model, [record], judged = scripted([stage], [(0.5, -2), (0.7, -1), *[(0.6, -3)] * 98])
+    model, [record], validated = scripted([stage], [(0.5, -2), (0.7, -1), *[(0.6, -3)] * 98])
     assert (record.best_epoch, record.score, record.scores) == (2, 0.7, [0.5, 0.7, 0.6, 0.6, 0.6])
-    torch.testing.assert_close(model.state_dict(), judged[1], rtol=0, atol=0)
+    torch.testing.assert_close(model.state_dict(), validated[1], rtol=0, atol=0)
 
 
 def test_a_flat_metric_does_not_stop_training_while_the_likelihood_rises():
@@ -171,10 +181,14 @@ def test_other_ways_to_train_the_energy_keep_an_easy_task_solved(changes):
 def test_taggers_fitted_together_equal_those_fitted_alone():
     X, y = sentences()
     shared = chain_recipe(scores={"hidden": (8,), "dropout": 0.3, "epochs": 2})
-    together = dict(fit_together(four_models(shared, random_state=1), X, y))
-    for name, alone in four_models(shared, random_state=1).items():
-        assert alone.fit(X, y).history_ == together[name].history_
-        np.testing.assert_array_equal(marginals(alone, X), marginals(together[name], X))
+    pipelines = dict(fit_together(four_models(shared, seed=1), FitData(X, y)))
+    assert tuple(pipelines) == MODELS
+    for name, pipeline in pipelines.items():
+        alone = SequenceTagger(model=name, recipe=shared, random_state=1).fit(X, y)
+        together = SequenceTagger()
+        together.pipeline_ = pipeline
+        assert alone.history_ == together.history_
+        np.testing.assert_array_equal(marginals(alone, X), marginals(together, X))
 
 
 @pytest.mark.parametrize("verbose", [False, True])

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from gspen.decoding.label_sets import best_threshold
+from gspen.decisions.thresholds import best_threshold
+from gspen.rows.metrics import label_set_score
+
+
+def best_for_f1(probabilities, truth, weights):
+    return best_threshold(lambda cut: label_set_score("f1", truth, probabilities > cut, weights))
 
 
 @pytest.mark.parametrize("power", [1, 3])
@@ -16,17 +21,17 @@ def test_no_threshold_in_the_papers_range_has_a_higher_f1(power):
         return f1_score(truth, predicted, average="samples", zero_division=1, sample_weight=weights)
 
     best = max(f1(step / 20) for step in range(1, 16))
-    assert f1(best_threshold(probabilities, truth, weights)) >= best - 1e-12
+    assert f1(best_for_f1(probabilities, truth, weights)) >= best - 1e-12
 
 
 def test_of_equally_good_thresholds_one_half_wins():
-    assert best_threshold(np.array([[0.99, 0.01]]), np.array([[1.0, 0]]), np.ones(1)) == 0.5
+    assert best_for_f1(np.array([[0.99, 0.01]]), np.array([[1.0, 0]]), np.ones(1)) == 0.5
 
 
 def test_labels_that_are_all_improbable_can_still_be_chosen():
-    assert 2e-4 < best_threshold(np.array([[5e-3, 2e-4]]), np.array([[1.0, 0]]), np.ones(1)) < 5e-3
+    assert 2e-4 < best_for_f1(np.array([[5e-3, 2e-4]]), np.array([[1.0, 0]]), np.ones(1)) < 5e-3
 
 
 def test_unknown_labels_do_not_pull_the_threshold_up():
     probabilities, truth = np.array([[0.3, 0.4, 0.4, 0.4]]), np.array([[1, np.nan, np.nan, np.nan]])
-    assert best_threshold(probabilities, truth, np.ones(1)) == 0.25
+    assert best_for_f1(probabilities, truth, np.ones(1)) == 0.25
