@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gspen.encoders.cache import Chunk, digest, features
+from gspen.runtime import Runtime
 
 MATRIX = np.arange(24, dtype=np.float16).reshape(12, 2)
 
@@ -25,7 +26,7 @@ def run(interrupt=None, verbose=False):
         return MATRIX[4 * index : 4 * index + 4]
 
     chunks = [Chunk(str(index), 4, partial(compute, index)) for index in range(3)]
-    rows = features(chunks, 2, cache=True, verbose=verbose)
+    rows = features(chunks, 2, Runtime(verbose=verbose), cache=True)
     np.testing.assert_array_equal(rows.read(), MATRIX)
     return rows, computed
 

@@ -22,14 +22,14 @@ def identity(size, **options):
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_dense_data_is_standardised_however_it_is_stored(store):
     X = signs()[0] * np.float32([1, 10, 1e-3, 1e4, 1]) + np.float32([0, 500, 0, 0, -7])
-    scaled = Scaler.fitted(store(X), "auto")(store(X))
+    scaled = Scaler.fit(store(X), "auto")(store(X))
     np.testing.assert_allclose(scaled, StandardScaler().fit_transform(X), atol=1e-4)
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_sparse_data_keeps_its_zeros_however_it_is_stored(store):
     X = words()[0] * np.linspace(-9, 20, 60, dtype=np.float32)
-    rows = Scaler.fitted(store(X), "auto")(store(X))
+    rows = Scaler.fit(store(X), "auto")(store(X))
     assert isinstance(rows, SparseRows)
     np.testing.assert_allclose(identity(60)(rows), MaxAbsScaler().fit_transform(X), atol=1e-6)
 
@@ -38,19 +38,19 @@ def test_sparse_data_keeps_its_zeros_however_it_is_stored(store):
 def test_a_feature_that_never_varied_is_ignored_later(data):
     X = data()[0]
     X[:, 0] = 0
-    scaler = Scaler.fitted(X, "auto")
+    scaler = Scaler.fit(X, "auto")
     X[:, 0] = 1e6
     assert not identity(X.shape[1])(scaler(X))[:, 0].any()
 
 
 def test_the_largest_finite_features_stay_finite():
     X = np.float32([[3e38], [3e38], [3e38], [-3e38]])
-    np.testing.assert_allclose(Scaler.fitted(X, "auto")(X)[:, 0], np.r_[1, 1, 1, -3] / 3**0.5, 1e-5)
+    np.testing.assert_allclose(Scaler.fit(X, "auto")(X)[:, 0], np.r_[1, 1, 1, -3] / 3**0.5, 1e-5)
 
 
 def test_scaling_can_be_switched_off():
     X = signs()[0] + 3
-    np.testing.assert_array_equal(Scaler.fitted(X, "none")(X), X)
+    np.testing.assert_array_equal(Scaler.fit(X, "none")(X), X)
 
 
 @pytest.mark.parametrize("scale", [1, 0])

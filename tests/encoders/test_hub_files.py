@@ -1,5 +1,4 @@
 import json
-import pickle
 import shutil
 from types import SimpleNamespace
 
@@ -11,9 +10,9 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from gspen.encoders import hub_files
 from gspen.encoders.hub import TextReference
 from gspen.encoders.images import Pictures
-from gspen.encoders.text import fit_text_encoder, restore_text_encoder
+from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import Touch, save_model
+from tests.encoders.tokens.pretrained_helpers import RUNTIME, Touch, pickled, rebuilt, save_model
 
 transformers = pytest.importorskip("transformers")
 
@@ -58,42 +57,37 @@ def save_text_model(folder, seed):
 def test_a_saved_model_loads_its_own_commit_after_the_encoder_changes(publish, kind, save):
     save(publish(FIRST), 0)
     reference = kind.named(NAME, "cpu")
-    description, arrays = reference.describe()
-    assert description["commit"] == FIRST
+    assert reference.get_state()["commit"] == FIRST
 
     save(publish(SECOND), 1)
     assert not np.allclose(kind.named(NAME, "cpu").fingerprint, reference.fingerprint, atol=0.01)
-    for copy in (kind.restore(description, arrays, "cpu"), pickle.loads(pickle.dumps(reference))):
+    for copy in (rebuilt(reference), pickled(reference)):
         np.testing.assert_array_equal(copy.loaded().fingerprint(), reference.fingerprint)
 
 
 def test_a_model_without_a_commit_loads_the_latest(publish):
     save_text_model(publish(FIRST), 0)
-    encoder, vectors = fit_text_encoder(TEXTS, NAME, "cpu")
-    description, arrays = encoder.describe()
-    del description["commit"], encoder.commit
-    for copy in (
-        restore_text_encoder(description, arrays, "cpu"),
-        pickle.loads(pickle.dumps(encoder)),
-    ):
-        np.testing.assert_array_equal(copy(TEXTS), vectors)
+    encoder, vectors = fit_text_encoder(TEXTS, NAME, RUNTIME)
+    unpinned = rebuilt(encoder, commit=None)
+    for copy in (unpinned, pickled(unpinned)):
+        np.testing.assert_array_equal(copy.transform(TEXTS, RUNTIME), vectors)
 
 
 def test_a_commit_that_is_gone_or_is_none_is_named(publish):
     save_text_model(folder := publish(FIRST), 0)
-    description, arrays = fit_text_encoder(TEXTS, NAME, "cpu")[0].describe()
+    encoder, _ = fit_text_encoder(TEXTS, NAME, RUNTIME)
     shutil.rmtree(folder)
     with pytest.raises(InputError, match=f"at commit {FIRST}"):
-        restore_text_encoder(description, arrays, "cpu")(TEXTS)
+        rebuilt(encoder).transform(TEXTS, RUNTIME)
     with pytest.raises(ValueError, match="commit is 'main'"):
-        restore_text_encoder(description | {"commit": "main"}, arrays, "cpu")
+        rebuilt(encoder, commit="main")
 
 
 def test_offline_a_pooling_that_cannot_be_looked_up_is_warned_of(publish):
     save_text_model(folder := publish(FIRST), 0)
     shutil.rmtree(folder.parents[1] / ".no_exist")
     with pytest.warns(UserWarning, match="is read without modules.json"):
-        fit_text_encoder(TEXTS, NAME, "cpu")
+        fit_text_encoder(TEXTS, NAME, RUNTIME)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -126,7 +120,7 @@ def test_a_config_that_calls_for_code_is_refused(publish, setting):
     (folder / "config.json").write_text(json.dumps(config | setting))
     for source in (NAME, folder):
         with pytest.raises(InputError, match=r"code .* is never run"):
-            fit_text_encoder(TEXTS, source, "cpu")
+            fit_text_encoder(TEXTS, source, RUNTIME)
 
 
 @pytest.mark.parametrize(
@@ -143,23 +137,23 @@ def test_code_beside_a_known_model_is_never_imported(tmp_path, tokenizer_class, 
         settings |= {"auto_map": classes, "tokenizer_class": tokenizer_class}
         path.write_text(json.dumps(settings))
     if tokenizer_class == "BertTokenizer":
-        assert fit_text_encoder(TEXTS, tmp_path, "cpu")[1].shape == (2, 8)
+        assert fit_text_encoder(TEXTS, tmp_path, RUNTIME)[1].shape == (2, 8)
     else:
         with pytest.raises(InputError, match="cannot load encoder"):
-            fit_text_encoder(TEXTS, tmp_path, "cpu")
+            fit_text_encoder(TEXTS, tmp_path, RUNTIME)
     assert not (tmp_path / "ran").exists()
 
 
 def test_pickled_weights_are_read_but_not_run(tmp_path):
     model, _ = save_model(tmp_path, "bert")
-    _, expected = fit_text_encoder(TEXTS, tmp_path, "cpu")
+    _, expected = fit_text_encoder(TEXTS, tmp_path, RUNTIME)
     (tmp_path / "model.safetensors").rename(tmp_path / "unused")
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    np.testing.assert_array_equal(fit_text_encoder(TEXTS, tmp_path, "cpu")[1], expected)
+    np.testing.assert_array_equal(fit_text_encoder(TEXTS, tmp_path, RUNTIME)[1], expected)
 
     torch.save({"weight": Touch(tmp_path / "ran")}, tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="cannot load encoder"):
-        fit_text_encoder(TEXTS, tmp_path, "cpu")
+        fit_text_encoder(TEXTS, tmp_path, RUNTIME)
     assert not (tmp_path / "ran").exists()
 
 
@@ -168,10 +162,10 @@ def test_an_adapter_is_not_followed_to_another_model(tmp_path, monkeypatch):
     save_text_model(tmp_path, 0)
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(InputError, match="PEFT adapter"):
-        fit_text_encoder(TEXTS, tmp_path, "cpu")
+        fit_text_encoder(TEXTS, tmp_path, RUNTIME)
 
 
 def test_a_version_that_is_too_old_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(hub_files, "_SAFE_VERSIONS", ["torch>=99"])
     with pytest.raises(InputError, match="needs torch>=99, since older versions"):
-        fit_text_encoder(TEXTS, tmp_path, "cpu")
+        fit_text_encoder(TEXTS, tmp_path, RUNTIME)

@@ -16,6 +16,7 @@ from gspen.cli.app import app
 from gspen.encoders.images import Pictures, Vision
 from gspen.errors import InputError
 from gspen.formats.images import decode_image
+from gspen.runtime import Runtime
 from tests.toys import recipe
 
 TAGS = np.array(["red", "green", "blue"])
@@ -133,10 +134,10 @@ def test_features_are_the_models_own_and_are_computed_once(encoder, photos, monk
     ]
     model = transformers.AutoModel.from_pretrained(encoder)
     states = model(torch.tensor(pixels).float().permute(0, 3, 1, 2)).last_hidden_state.detach()
-    first = pictures(paths)
+    first = pictures.transform(paths, Runtime())
     np.testing.assert_allclose(first, torch.cat([states[:, 0], states.mean(1)], 1), atol=3e-3)
     monkeypatch.setattr(Vision, "vectors", None)
-    np.testing.assert_array_equal(pictures(paths[::-2]), first[::-2])
+    np.testing.assert_array_equal(pictures.transform(paths[::-2], Runtime()), first[::-2])
 
 
 def test_unreadable_files_are_all_named_before_any_is_encoded(encoder, photos, tmp_path):

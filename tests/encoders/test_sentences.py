@@ -1,13 +1,12 @@
 import json
-import pickle
 
 import numpy as np
 import pytest
 import torch
 
-from gspen.encoders.text import fit_text_encoder, restore_text_encoder
+from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import save_model
+from tests.encoders.tokens.pretrained_helpers import RUNTIME, pickled, rebuilt, save_model
 
 library = pytest.importorskip("sentence_transformers")
 modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
@@ -35,12 +34,11 @@ def edit(path, change):
 
 def assert_vectors_are_the_librarys(folder):
     expected = library.SentenceTransformer(str(folder), device="cpu").encode(TEXTS)
-    encoder, vectors = fit_text_encoder(TEXTS, folder, "cpu")
+    encoder, vectors = fit_text_encoder(TEXTS, folder, RUNTIME)
     np.testing.assert_allclose(vectors, expected, atol=1e-5)
-    restored = restore_text_encoder(*encoder.describe(), "cpu")
-    for copy in (restored, pickle.loads(pickle.dumps(encoder))):
-        np.testing.assert_array_equal(copy(TEXTS), vectors)
-    assert encoder([]).shape == (0, expected.shape[1])
+    for copy in (rebuilt(encoder), pickled(encoder)):
+        np.testing.assert_array_equal(copy.transform(TEXTS, RUNTIME), vectors)
+    assert encoder.transform([], RUNTIME).shape == (0, expected.shape[1])
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
@@ -73,19 +71,18 @@ def test_files_in_the_older_layout_give_the_librarys_vectors(tmp_path):
 def test_a_model_saved_with_the_mean_keeps_it(tmp_path):
     folder = save_pipeline(tmp_path, modules.Normalize(), pooling={"pooling_mode": "cls"})
     (folder / "modules.json").rename(tmp_path / "aside")
-    encoder, means = fit_text_encoder(TEXTS, folder, "cpu")
-    description, arrays = encoder.describe()
+    encoder, means = fit_text_encoder(TEXTS, folder, RUNTIME)
     (tmp_path / "aside").rename(folder / "modules.json")
-    assert not np.allclose(fit_text_encoder(TEXTS, folder, "cpu")[1], means, atol=0.1)
-    np.testing.assert_array_equal(restore_text_encoder(description, arrays, "cpu")(TEXTS), means)
+    assert not np.allclose(fit_text_encoder(TEXTS, folder, RUNTIME)[1], means, atol=0.1)
+    np.testing.assert_array_equal(rebuilt(encoder).transform(TEXTS, RUNTIME), means)
 
 
 def test_a_changed_pooling_is_noticed(tmp_path):
     folder = save_pipeline(tmp_path)
-    saved = fit_text_encoder(TEXTS, folder, "cpu")[0].describe()
+    encoder, _ = fit_text_encoder(TEXTS, folder, RUNTIME)
     edit(folder / "1_Pooling/config.json", lambda config: config.update(pooling_mode="max"))
     with pytest.raises(InputError, match="not the one that this model was trained with"):
-        restore_text_encoder(*saved, "cpu")(TEXTS)
+        rebuilt(encoder).transform(TEXTS, RUNTIME)
 
 
 @pytest.mark.parametrize(
@@ -107,4 +104,4 @@ def test_an_unknown_class_or_setting_is_refused_by_name(tmp_path, file, change, 
     folder = save_pipeline(tmp_path, modules.Dense(8, 6))
     edit(folder / file, change)
     with pytest.raises(InputError, match=f"does not run sentence-transformers models .*{cause}"):
-        fit_text_encoder(TEXTS, folder, "cpu")
+        fit_text_encoder(TEXTS, folder, RUNTIME)

@@ -1,5 +1,4 @@
 import json
-import pickle
 import shutil
 import string
 import sys
@@ -14,9 +13,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 
 from gspen.encoders import text_pretrained, text_tfidf
-from gspen.encoders.text import as_texts, fit_text_encoder, restore_text_encoder
+from gspen.encoders.text import as_texts
+from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError
-from gspen.storage.model_file import read_model, write_model
+from tests.encoders.tokens.pretrained_helpers import RUNTIME, pickled, rebuilt, saved_and_restored
 
 TEXTS = ["a cat sat", "", "the dog ate the cat !", "dogs", "why ?"]
 
@@ -60,7 +60,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture(params=["tfidf", "pretrained"])
 def fitted(request):
     name = "tfidf" if request.param == "tfidf" else request.getfixturevalue("tiny")[0]
-    return fit_text_encoder(TEXTS, name, "cpu")
+    return fit_text_encoder(TEXTS, name, RUNTIME)
 
 
 @pytest.mark.parametrize(
@@ -119,10 +119,12 @@ def test_tfidf_agrees_with_scikit_learn(count, least, monkeypatch):
         TfidfVectorizer(token_pattern=r"\S+", ngram_range=(1, 2), **shared),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **shared),
     ).fit(texts)
-    encoder, matrix = fit_text_encoder(texts, None, "cpu")
+    encoder, matrix = fit_text_encoder(texts, None, RUNTIME)
     assert isinstance(matrix, sparse.csr_array)
     np.testing.assert_allclose(dense(matrix), dense(peer.transform(texts)), atol=1e-6)
-    np.testing.assert_allclose(dense(encoder(new)), dense(peer.transform(new)), atol=1e-6)
+    np.testing.assert_allclose(
+        dense(encoder.transform(new, RUNTIME)), dense(peer.transform(new)), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,40 +144,39 @@ def test_tokens_keep_punctuation_emoji_and_every_script(text, tokens):
     "texts", [("我喜欢猫", "今天下雨", "猫很好"), ("ฉันรักแมว", "ฝนตก", "แมวดำ")]
 )
 def test_texts_without_spaces_are_alike_if_they_share_a_word(texts):
-    encoder, matrix = fit_text_encoder(texts[:2], None, "cpu")
-    related, unrelated = dense(matrix @ encoder(texts[2:]).T)[:, 0]
+    encoder, matrix = fit_text_encoder(texts[:2], None, RUNTIME)
+    related, unrelated = dense(matrix @ encoder.transform(texts[2:], RUNTIME).T)[:, 0]
     assert related > unrelated
 
 
 def test_the_vocabulary_keeps_only_the_commonest_terms(monkeypatch):
     monkeypatch.setattr(text_tfidf, "_MAX_TERMS", 2)
-    encoder, matrix = fit_text_encoder(["x y z", "z b y", "z"], None, "cpu")
+    encoder, matrix = fit_text_encoder(["x y z", "z b y", "z"], None, RUNTIME)
     assert (list(encoder.words), matrix.shape) == (["y", "z"], (3, 4))
 
 
 def test_nothing_is_learned_from_empty_texts():
     with pytest.raises(InputError, match="every text is empty"):
-        fit_text_encoder(["", " "], None, "cpu")
+        fit_text_encoder(["", " "], None, RUNTIME)
 
 
 def test_an_encoder_survives_the_model_file_and_pickle(fitted, tmp_path):
     encoder, matrix = fitted
-    write_model(tmp_path / "model", *encoder.describe())
-    restored = restore_text_encoder(*read_model(tmp_path / "model"), "cpu")
-    for copy in (restored, pickle.loads(pickle.dumps(encoder))):
-        np.testing.assert_array_equal(dense(copy(TEXTS)), dense(matrix))
+    restored = saved_and_restored(encoder, tmp_path / "model")
+    for copy in (restored, pickled(encoder)):
+        np.testing.assert_array_equal(dense(copy.transform(TEXTS, RUNTIME)), dense(matrix))
 
 
 def test_threads_that_encode_a_text_each_agree_with_one_batch(fitted):
-    encoder = pickle.loads(pickle.dumps(fitted[0]))
+    encoder = pickled(fitted[0])
     with ThreadPoolExecutor(4) as pool:
-        rows = list(pool.map(lambda text: dense(encoder([text]))[0], TEXTS * 4))
+        rows = list(pool.map(lambda text: dense(encoder.transform([text], RUNTIME))[0], TEXTS * 4))
     np.testing.assert_allclose(rows, np.tile(dense(fitted[1]), (4, 1)), atol=1e-5)
 
 
 @pytest.mark.parametrize("texts", [[], [""], ["\ud83d", "\0", "日本"]])
 def test_no_texts_and_odd_texts_give_finite_float32(fitted, texts):
-    vectors = dense(fitted[0](texts))
+    vectors = dense(fitted[0].transform(texts, RUNTIME))
     assert (vectors.shape, vectors.dtype) == ((len(texts), fitted[1].shape[1]), np.float32)
     assert np.isfinite(vectors).all()
 
@@ -188,47 +189,47 @@ def test_a_pretrained_vector_is_the_mean_over_all_windows(tiny, monkeypatch):
         expected = [
             model(**tokenizer(parts, return_tensors="pt"))[0].mean((0, 1)) for parts in windows
         ]
-    _, vectors = fit_text_encoder([" ".join(parts) for parts in windows], folder, "cpu")
+    _, vectors = fit_text_encoder([" ".join(parts) for parts in windows], folder, RUNTIME)
     np.testing.assert_allclose(vectors, torch.stack(expected), atol=1e-5)
 
 
 def test_another_model_or_none_under_the_name_is_an_error_on_first_use(tiny, tmp_path):
     folder = shutil.copytree(tiny[0], tmp_path / "encoder")
-    described = fit_text_encoder(TEXTS, folder, "cpu")[0].describe()
+    encoder, _ = fit_text_encoder(TEXTS, folder, RUNTIME)
     shutil.rmtree(folder)
-    restored = restore_text_encoder(*described, "cpu")
+    restored = rebuilt(encoder)
     with pytest.raises(InputError, match="which is missing"):
-        restored(TEXTS)
+        restored.transform(TEXTS, RUNTIME)
     save_tiny_model(folder, 1)
     with pytest.raises(InputError, match="not the one that this model was trained with"):
-        restored(TEXTS)
+        restored.transform(TEXTS, RUNTIME)
 
 
 def test_a_relative_folder_is_found_from_elsewhere_and_after_a_move(tiny, tmp_path, monkeypatch):
     shutil.copytree(tiny[0], tmp_path / "old" / "encoder")
     monkeypatch.chdir(tmp_path / "old")
-    encoder, matrix = fit_text_encoder(TEXTS, "encoder", "cpu")
+    encoder, matrix = fit_text_encoder(TEXTS, "encoder", RUNTIME)
     monkeypatch.chdir(tmp_path)
-    np.testing.assert_array_equal(restore_text_encoder(*encoder.describe(), "cpu")(TEXTS), matrix)
+    np.testing.assert_array_equal(rebuilt(encoder).transform(TEXTS, RUNTIME), matrix)
     shutil.copytree(tiny[0], tmp_path / "encoder")
     shutil.rmtree(tmp_path / "old", ignore_errors=True)
-    np.testing.assert_array_equal(restore_text_encoder(*encoder.describe(), "cpu")(TEXTS), matrix)
+    np.testing.assert_array_equal(rebuilt(encoder).transform(TEXTS, RUNTIME), matrix)
 
 
 def test_a_model_that_needs_its_own_code_is_refused(tiny, tmp_path):
     config = {"model_type": "own", "auto_map": {"AutoConfig": "own.A", "AutoModel": "own.B"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match="code of its own, which is never run"):
-        fit_text_encoder(TEXTS, tmp_path, "cpu")
+        fit_text_encoder(TEXTS, tmp_path, RUNTIME)
 
 
 def test_a_folder_without_a_tokenizer_is_refused(tiny, tmp_path):
     tiny[1].save_pretrained(tmp_path)
     with pytest.raises(InputError, match="cannot load encoder"):
-        fit_text_encoder(TEXTS, tmp_path, "cpu")
+        fit_text_encoder(TEXTS, tmp_path, RUNTIME)
 
 
 def test_without_transformers_the_error_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r'pip install "\.\[transformers\]"'):
-        fit_text_encoder(TEXTS, "some/model", "cpu")
+        fit_text_encoder(TEXTS, "some/model", RUNTIME)

@@ -70,7 +70,7 @@ def test_structure_sees_through_noise_that_a_weaker_model_cannot(pattern, weaker
 
 def test_struct_is_the_crf_that_enumeration_gives():
     trained, features = tagger().fit(X, y), np.random.default_rng(0).random((4, 3)) / 2
-    state = {name: value.numpy() for name, value in trained._model.state_dict().items()}
+    state = {name: value.numpy() for name, value in trained.pipeline_.model.state_dict().items()}
     inputs = (features - state["scaler.centre"]) / state["scaler.spread"]
     unary = inputs @ state["scores.weights.0"] + state["scores.biases.0"]
     paths = np.array(list(product(range(3), repeat=4)))

@@ -11,10 +11,11 @@ from sklearn.model_selection import cross_val_score
 import gspen
 from gspen import Document, SequenceTagger
 from gspen.errors import InputError
-from gspen.estimators import tagging
 from gspen.schemes import SCHEMES, legal_moves
+from gspen.sequence import decoder
+from gspen.sequence.corpus import Corpus
 from tests.corpora import cued_news, news, recurring_news, sentences_of, token_recipe
-from tests.test_spans import is_legal, written
+from tests.sequence.test_spans import is_legal, written
 from tests.toys import MODELS, chain_recipe, marginals
 
 X, y = news()
@@ -62,9 +63,10 @@ def test_tags_marginals_and_confidences_are_those_of_enumeration(scheme, energy)
     recipe = token_recipe(scores={"epochs": 1, "learning_rate": 0.01}, energy={"learning_rate": 0})
     trained = tagger("gspen", recipe=recipe, energy=energy)
     trained.fit(X + adjoining[0] * 3, in_scheme(scheme) + adjoining[1] * 3)
-    model, sentence = trained._model, ["Ann", "Bobby", "Qqq", "said"]
-    problem = model._problem(next(trained._tagged([sentence])[1].batches(1)))
-    unary, pairwise = problem.unary[0].detach().numpy(), problem.pairwise.detach().numpy()
+    model, sentence = trained.pipeline_.model, ["Ann", "Bobby", "Qqq", "said"]
+    _, examples = trained.pipeline_.examples(Corpus.of([sentence], "X"))
+    scores = model.batch_scores(examples.batch(np.arange(1)))
+    unary, pairwise = scores.unary[0].detach().numpy(), scores.pairwise.detach().numpy()
     paths = np.array(list(product(range(model.num_states), repeat=4)))
     chances = np.exp(unary[range(4), paths].sum(1) + pairwise[paths[:, :-1], paths[:, 1:]].sum(1))
     paths, chances = paths[chances > 0], chances[chances > 0] / chances.sum()
@@ -248,17 +250,20 @@ def test_a_stray_or_missing_tag_does_not_stop_the_rest_from_being_converted(fitt
     truth = written(tags, "BIOES")
     assert truth != tags
     with pytest.warns(UserWarning, match="misses: 'X'$"):
-        found = fitted._metrics([X[0][0]], [["X", *truth[1:]]])
+        found = fitted.pipeline_.evaluate([X[0][0]], [["X", *truth[1:]]])
     assert found["accuracy"] == pytest.approx(1 - 1 / len(tags))
     assert (
-        fitted._metrics([X[0][0]], [pd.Series([None, *truth[1:]], dtype="string")])["accuracy"] == 1
+        fitted.pipeline_.evaluate([X[0][0]], [pd.Series([None, *truth[1:]], dtype="string")])[
+            "accuracy"
+        ]
+        == 1
     )
 
 
 def test_confidences_do_not_depend_on_how_a_document_is_divided(fitted, monkeypatch):
     document = [Document(sentences_of(X_test))]
     whole = sentences_of(fitted.predict_entities(document)[0])
-    monkeypatch.setattr(tagging, "_PAIR_ENTRIES", 500)
+    monkeypatch.setattr(decoder, "_MAX_EDGE_ENTRIES", 500)
     parts = sentences_of(fitted.predict_entities(document)[0])
     assert [each["confidence"] for each in parts] == pytest.approx(
         [each["confidence"] for each in whole]

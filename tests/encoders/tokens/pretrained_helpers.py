@@ -1,6 +1,7 @@
 """Tiny Hugging Face models with random weights, and texts to give them."""
 
 import json
+import pickle
 import string
 
 import numpy as np
@@ -8,8 +9,11 @@ import pytest
 import torch
 
 from gspen.encoders.tokens.contract import Extents, Shape, Text
-from gspen.storage.model_file import read_model, write_model
+from gspen.runtime import Runtime
+from gspen.storage.model_file import read_file, write_file
+from gspen.storage.state import from_tree, to_tree
 
+RUNTIME = Runtime()
 SHAPE = Shape(num_states=3, hidden=5, dropout=0.1, input_dropout=0.1)
 SIZES = {
     "hidden_size": 8,
@@ -42,8 +46,18 @@ def text_of(*documents):
 
 
 def saved_and_restored(encoder, path):
-    write_model(path, *encoder.describe())
-    return type(encoder).restore(*read_model(path), "cpu")
+    write_file(path, encoder)
+    return read_file(path)
+
+
+def pickled(encoder):
+    """Return a copy that has gone through pickle as an estimator's encoder does."""
+    return from_tree(pickle.loads(pickle.dumps(to_tree(encoder))), check=False)
+
+
+def rebuilt(encoder, **changes):
+    """Return a copy made from the encoder's state, which has not yet loaded a pretrained model."""
+    return from_tree(to_tree(encoder) | changes, check=True)
 
 
 def save_model(folder, family, seed=0):

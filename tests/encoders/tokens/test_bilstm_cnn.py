@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,14 @@ from torch.nn import functional
 from gspen.encoders.tokens import word_vectors
 from gspen.encoders.tokens.bilstm_cnn import BilstmCnn
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import SHAPE, save_model, saved_and_restored, text_of
+from tests.encoders.tokens.pretrained_helpers import (
+    RUNTIME,
+    SHAPE,
+    pickled,
+    save_model,
+    saved_and_restored,
+    text_of,
+)
 
 TEXT = text_of(["the cat sat", "the Dog sat down"], ["a cat"])
 VECTORS = "the 1 1\nThe 1 -1\nparis -1 1\n0000 -1 -1\nlate 1 1\ndog 1 -1\n"
@@ -29,19 +34,22 @@ def encoder(request, tmp_path):
 def test_scores_survive_saving_and_do_not_depend_on_the_batch(encoder, tmp_path):
     odd = ["", "\ud83d", "x" * 5000, "Paris"]
     text, network = text_of(["the cat"], [odd]), encoder.network(SHAPE).eval()
-    expected = network(encoder(text), text.extents)
+    expected = network(encoder.transform(text, RUNTIME), text.extents)
     restored = saved_and_restored(encoder, tmp_path / "model")
-    for other in (restored, pickle.loads(pickle.dumps(encoder))):
+    for other in (restored, pickled(encoder)):
         fresh = other.network(SHAPE).eval()
         fresh.load_state_dict(network.state_dict())
         parts = [text_of(["the cat"]), text_of(), text_of([odd])]
-        found = torch.cat([fresh(other(part), part.extents) for part in parts])
+        found = torch.cat([fresh(other.transform(part, RUNTIME), part.extents) for part in parts])
         torch.testing.assert_close(found, expected)
 
 
 def test_the_convolution_is_torchs_on_each_word():
     encoder = BilstmCnn.fit(TEXT, "", "cpu")
-    network, spellings = encoder.network(SHAPE).eval(), encoder(TEXT).lexicon.spellings
+    network, spellings = (
+        encoder.network(SHAPE).eval(),
+        encoder.transform(TEXT, RUNTIME).lexicon.spellings,
+    )
     kernel = network.filters.weight.view(30, 3, 30).mT
     expected = [
         functional.conv1d(network.characters(ids).T, kernel, network.filters.bias).amax(1)
@@ -55,7 +63,7 @@ def test_only_rare_words_train_the_unknown_word(words, trained):
     torch.manual_seed(0)
     encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([words] * 9)
     network = encoder.network(SHAPE)
-    network(encoder(text), text.extents).sum().backward()
+    network(encoder.transform(text, RUNTIME), text.extents).sum().backward()
     assert network.words.weight.grad[0].any() == trained
 
 

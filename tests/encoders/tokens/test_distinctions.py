@@ -6,7 +6,7 @@ import pytest
 import gspen
 from gspen.encoders.tokens.lexical import Lexical
 from gspen.encoders.tokens.spelling import Spelling
-from tests.encoders.tokens.pretrained_helpers import text_of
+from tests.encoders.tokens.pretrained_helpers import RUNTIME, text_of
 
 # Each pair is alike but for its digits or its case. The last three also have the same trigrams.
 TOKENS = [
@@ -41,7 +41,8 @@ def written_numbers(sentences, tags):
     """Which of the numbers the default encoder tells from one that it has never seen."""
     text = text_of(sentences)._replace(tags=np.array(tags).ravel())
     numbers = sorted({token for token in text.tokens if token.isdigit()})
-    features = Lexical.fit(text, "", "cpu")(text_of([["9", *numbers]])).matrix.toarray()
+    encoder = Lexical.fit(text, "", "cpu")
+    features = encoder.transform(text_of([["9", *numbers]]), RUNTIME).matrix.toarray()
     return [n for n, row in zip(numbers, features[1:], strict=True) if (row != features[0]).any()]
 
 
@@ -58,5 +59,5 @@ def test_digits_are_kept_just_where_some_tag_depends_on_them():
 
 def test_a_vocabulary_without_written_digits_reads_all_numbers_alike():
     keys = np.setdiff1d(Spelling.of(["404", "200"]).keys, [0]).astype(np.uint64)
-    bags = Lexical(keys, np.ones(len(keys), np.int64))(text_of(["404 200 000"]))
+    bags = Lexical(keys, np.ones(len(keys), np.int64)).transform(text_of(["404 200 000"]), RUNTIME)
     assert bags.matrix.toarray().all()

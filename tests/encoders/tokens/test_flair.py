@@ -1,4 +1,3 @@
-import pickle
 import string
 
 import numpy as np
@@ -8,7 +7,13 @@ import torch
 from gspen.encoders.tokens import flair as ours
 from gspen.encoders.tokens.flair import Flair
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import SHAPE, saved_and_restored, text_of
+from tests.encoders.tokens.pretrained_helpers import (
+    RUNTIME,
+    SHAPE,
+    pickled,
+    saved_and_restored,
+    text_of,
+)
 
 SENTENCES = ["the cat sat", "why", "a dog ate Zoë " * 30]
 TEXT = text_of(SENTENCES)
@@ -51,27 +56,29 @@ def test_features_are_flairs_own(files, encoder, cache, tmp_path, monkeypatch):
     sentences = [flair.data.Sentence(sentence.split()) for sentence in SENTENCES]
     peer.embed(sentences)
     expected = torch.stack([token.embedding for sentence in sentences for token in sentence])
-    np.testing.assert_allclose(encoder(TEXT, cache=cache).read(), expected.cpu(), atol=1e-3)
+    np.testing.assert_allclose(
+        encoder.transform(TEXT, RUNTIME, cache=cache).read(), expected.cpu(), atol=1e-3
+    )
     assert (tmp_path / "cache").exists() == cache
 
 
 def test_odd_tokens_get_the_same_scores_after_saving(encoder, tmp_path):
     text, network = text_of([["", "\u200b", "\ud83d", "a b"]]), encoder.network(SHAPE).eval()
-    expected = network(encoder(text), text.extents)
+    expected = network(encoder.transform(text, RUNTIME), text.extents)
     assert expected.shape == (4, 3)
     restored = saved_and_restored(encoder, tmp_path / "model")
-    for other in (restored, pickle.loads(pickle.dumps(encoder))):
-        torch.testing.assert_close(network(other(text), text.extents), expected)
+    for other in (restored, pickled(encoder)):
+        torch.testing.assert_close(network(other.transform(text, RUNTIME), text.extents), expected)
 
 
 def test_a_missing_damaged_or_changed_file_is_an_error_on_first_use(files, encoder, tmp_path):
     files[0].unlink()
     restored = saved_and_restored(encoder, tmp_path / "model")
     with pytest.raises(InputError, match="which is missing"):
-        restored(TEXT)
+        restored.transform(TEXT, RUNTIME)
     files[0].write_text("words")
     with pytest.raises(InputError, match=r"cannot load .* as a Flair language model"):
-        restored(TEXT)
+        restored.transform(TEXT, RUNTIME)
     train_language_model(files[0], True)
     with pytest.raises(InputError, match="not the one that this model was trained with"):
-        restored(TEXT)
+        restored.transform(TEXT, RUNTIME)

@@ -12,7 +12,7 @@ from torch import nn
 from gspen.encoders.tokens import flair_names
 from gspen.encoders.tokens.flair import Flair
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import Touch, text_of
+from tests.encoders.tokens.pretrained_helpers import RUNTIME, Touch, rebuilt, text_of
 
 LETTERS = ["<unk>", *"\n abct"]
 TEXT = text_of(["a Cat"])
@@ -48,17 +48,17 @@ def test_every_format_is_read_and_none_runs_code(tmp_path, kind, protocol, zippe
     options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
     expected, _ = save_language_model(tmp_path / "lm.pt", kind, Touch(tmp_path / "ran"), **options)
     encoder = Flair.fit(TEXT, str(tmp_path / "lm.pt"), "cpu")
-    restored = Flair.restore(*encoder.describe(), "cpu")
-    np.testing.assert_allclose(restored(TEXT).read(), expected, atol=1e-3)
+    restored = rebuilt(encoder)
+    np.testing.assert_allclose(restored.transform(TEXT, RUNTIME).read(), expected, atol=1e-3)
     assert not (tmp_path / "ran").exists()
 
 
 def test_a_model_file_that_names_any_other_pickle_runs_nothing(tmp_path):
     torch.save(Touch(tmp_path / "ran"), path := tmp_path / "lm.pt")
     for file, cause in ((str(path), "holds no language model"), (None, "no model of that name")):
-        description = {"names": [str(path)], "files": [file]}
+        restored = rebuilt(Flair([str(path)], [file], np.ones(5, np.float32)))
         with pytest.raises(InputError, match=cause):
-            Flair.restore(description, {"fingerprint": np.ones(5)}, "cpu")(TEXT)
+            restored.transform(TEXT, RUNTIME)
     assert not (tmp_path / "ran").exists()
 
 
@@ -76,5 +76,6 @@ def test_a_named_model_is_read_from_flairs_cache_as_data(tmp_path, monkeypatch, 
     monkeypatch.setattr(flair_names, "_URLS", local)  # So that a miss downloads nothing.
     (path := tmp_path / "embeddings" / file).parent.mkdir(parents=True)
     expected = save_language_model(path, extra=Touch(tmp_path / "ran"))[lower]
-    np.testing.assert_allclose(Flair.fit(TEXT, name, "cpu")(TEXT).read(), expected, atol=1e-3)
+    encoder = Flair.fit(TEXT, name, "cpu")
+    np.testing.assert_allclose(encoder.transform(TEXT, RUNTIME).read(), expected, atol=1e-3)
     assert not (tmp_path / "ran").exists()

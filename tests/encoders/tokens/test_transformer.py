@@ -11,7 +11,14 @@ from gspen.encoders.tokens import recurrent, transformer
 from gspen.encoders.tokens.subwords import Frame, Subwords
 from gspen.encoders.tokens.transformer import FineTuned, Frozen
 from gspen.errors import InputError
-from tests.encoders.tokens.pretrained_helpers import SHAPE, save_model, saved_and_restored, text_of
+from tests.encoders.tokens.pretrained_helpers import (
+    RUNTIME,
+    SHAPE,
+    pickled,
+    save_model,
+    saved_and_restored,
+    text_of,
+)
 
 SHORT = text_of(["a cat", "sat on"])
 DOCUMENTS = [["a cat", "sat on"], ["why"], ["the quick brown fox jumps over the lazy dog"] * 3]
@@ -32,7 +39,7 @@ def randomised(encoder):
 
 def scores(encoder, network, text):
     with torch.no_grad():
-        return network(encoder(text), text.extents)
+        return network(encoder.transform(text, RUNTIME), text.extents)
 
 
 def test_a_token_gets_the_vector_of_its_first_subword_in_the_document(tiny):
@@ -43,7 +50,9 @@ def test_a_token_gets_the_vector_of_its_first_subword_in_the_document(tiny):
         output = model(inputs["input_ids"], output_hidden_states=True)
     layers = functional.layer_norm(torch.cat(output.hidden_states[-4:]), [8])
     frozen = Frozen.fit(SHORT, folder, "cpu")
-    np.testing.assert_allclose(frozen(SHORT).read(), layers.mean(0)[firsts], atol=2e-3)
+    np.testing.assert_allclose(
+        frozen.transform(SHORT, RUNTIME).read(), layers.mean(0)[firsts], atol=2e-3
+    )
 
     tuned = FineTuned(frozen.reference)
     network = randomised(tuned)
@@ -71,7 +80,7 @@ def test_scores_do_not_depend_on_the_batch_nor_on_a_copy(tiny, kind, tmp_path):
     encoder = kind.fit(TEXT, tiny[0], "cpu")
     network = randomised(encoder)
     expected = scores(encoder, network, TEXT)
-    lazy = pickle.loads(pickle.dumps(encoder))
+    lazy = pickled(encoder)
     with ThreadPoolExecutor(3) as pool:
         apart = list(pool.map(lambda one: scores(lazy, network, text_of(one)), DOCUMENTS))
     torch.testing.assert_close(torch.cat(apart), expected, atol=1e-3, rtol=0)
@@ -95,7 +104,7 @@ def test_odd_tokens_and_no_tokens_get_finite_scores(tiny, kind):
 def test_an_empty_token_is_unknown_and_a_special_one_is_text(tiny):
     folder, _, tokenizer = tiny
     special = tokenizer.pad_token or tokenizer.eos_token
-    subwords = FineTuned.fit(TEXT, folder, "cpu")(text_of([["", special]]))
+    subwords = FineTuned.fit(TEXT, folder, "cpu").transform(text_of([["", special]]), RUNTIME)
     assert subwords.ids[0] == tokenizer.unk_token_id
     assert tokenizer.convert_tokens_to_ids(special) not in subwords.ids[1:]
 
@@ -103,7 +112,7 @@ def test_an_empty_token_is_unknown_and_a_special_one_is_text(tiny):
 def test_fine_tuning_trains_all_but_the_table_and_leaves_the_original_alone(tiny):
     encoder = FineTuned.fit(TEXT, tiny[0], "cpu")
     network = randomised(encoder).train()
-    network(encoder(TEXT), TEXT.extents).square().sum().backward()
+    network(encoder.transform(TEXT, RUNTIME), TEXT.extents).square().sum().backward()
     assert all(weight.grad is not None for weight in network.parameters())
     torch.optim.Adam(network.parameters(), 0.1).step()
     table = tiny[1].get_input_embeddings().weight
@@ -121,21 +130,21 @@ def test_cached_features_serve_only_the_same_model_and_documents(tmp_path, monke
     monkeypatch.setattr(recurrent, "_TOKENS_PER_CHUNK", 4)
     save_model(tmp_path, "roberta")
     encoder = Frozen.fit(TEXT, str(tmp_path), "cpu")
-    exact = encoder(TEXT).read()
+    exact = encoder.transform(TEXT, RUNTIME).read()
     assert not (tmp_path / "cache").exists()
-    cached = encoder(TEXT, cache=True).read()
+    cached = encoder.transform(TEXT, RUNTIME, cache=True).read()
     np.testing.assert_allclose(cached, exact, atol=0.15)
 
     monkeypatch.setattr(transformer, "_features", lambda *_: 1 / 0)
     again = Frozen.fit(TEXT, str(tmp_path), "cpu")
-    np.testing.assert_array_equal(again(TEXT, cache=True).read(), cached)
+    np.testing.assert_array_equal(again.transform(TEXT, RUNTIME, cache=True).read(), cached)
     with pytest.raises(ZeroDivisionError):
-        again(text_of(["a cat"], ["sat on"]), cache=True)
+        again.transform(text_of(["a cat"], ["sat on"]), RUNTIME, cache=True)
     save_model(tmp_path, "roberta", seed=1)
     with pytest.raises(ZeroDivisionError):
-        Frozen.fit(TEXT, str(tmp_path), "cpu")(TEXT, cache=True)
+        Frozen.fit(TEXT, str(tmp_path), "cpu").transform(TEXT, RUNTIME, cache=True)
     with pytest.raises(InputError, match="not the one that this model was trained with"):
-        saved_and_restored(encoder, tmp_path / "model")(TEXT)
+        saved_and_restored(encoder, tmp_path / "model").transform(TEXT, RUNTIME)
 
 
 def test_a_model_must_be_named():

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, hamming_loss
 
 from gspen.errors import InputError
-from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score, sequence_metrics
+from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score
 
 NAN = np.nan
 
@@ -80,17 +80,3 @@ def test_empty_against_empty_is_perfect():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         label_set_score(*arguments)
-
-
-@pytest.mark.parametrize(
-    ("weights", "accuracy", "exact_match"), [(None, 3 / 4, 1 / 2), ([1, 9, 3, 9], 7 / 8, 3 / 4)]
-)
-def test_sequence_metrics_skip_unknown_tags_and_empty_sequences(weights, accuracy, exact_match):
-    right, known = np.array([[1, 0, 1, 0, 1, 0], [1, 1, 1, 0, 1, 0]], bool)
-    metrics = sequence_metrics(right, known, np.array([2, 0, 3, 1]), weights)
-    assert metrics == pytest.approx({"accuracy": accuracy, "exact_match": exact_match})
-
-
-def test_sequences_without_a_known_tag_cannot_be_scored():
-    with pytest.raises(InputError, match="no true tag is known"):
-        sequence_metrics(np.ones(2, bool), np.zeros(2, bool), np.array([2]))
