@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from gspen.encoders.tokens import bags
-from gspen.encoders.tokens.attributes import attributes
+from gspen.encoders.tokens.attributes import flatten_features
 from gspen.encoders.tokens.contract import Extents, Shape, Text
 from gspen.encoders.tokens.lexical import Lexical
 from gspen.encoders.tokens.spelling import Spelling
+from gspen.runtime import Runtime
 
 WORDS = [
     "Paris",
@@ -58,8 +59,10 @@ def test_the_short_way_of_prediction_gives_what_training_computes(monkeypatch):
     network = encoder.network(Shape(3, 8, 0, 0))
     torch.nn.init.normal_(network.embeddings)
     network.chances.fill_(1)
-    trained = network(encoder(text), text.extents)
-    torch.testing.assert_close(network.eval()(encoder(text), text.extents), trained)
+    trained = network(encoder.transform(text, Runtime()), text.extents)
+    torch.testing.assert_close(
+        network.eval()(encoder.transform(text, Runtime()), text.extents), trained
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,4 +74,4 @@ def test_the_short_way_of_prediction_gives_what_training_computes(monkeypatch):
     ],
 )
 def test_features_are_read_as_crfsuite_reads_them(item):
-    assert dict(attributes(item)) == pycrfsuite.ItemSequence([item]).items()[0]
+    assert dict(flatten_features(item)) == pycrfsuite.ItemSequence([item]).items()[0]

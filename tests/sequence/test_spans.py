@@ -7,19 +7,19 @@ import pytest
 from seqeval import metrics as seqeval
 
 import gspen
-from gspen.sequence.targets import sentence_starts
-from gspen.rows.metrics import span_metrics
 from gspen.schemes import SCHEMES, legal_moves
-from gspen.sequence.spans import Marks, rewrite
-from gspen.sequence.tagset import Tagset, completed
+from gspen.sequence.corpus import sentence_starts
+from gspen.sequence.metrics import span_metrics
+from gspen.sequence.spans import SpanTags
+from gspen.sequence.tagset import Tagset, with_needed_tags
 
 TAGS = ["O", *(f"{prefix}-{kind}" for kind in ("X", "Y-Z") for prefix in "BIES")]
 
 
-def marks(sentences):
+def span_tags(sentences):
     tags = sorted({tag for each in sentences for tag in each if tag})
     codes = np.array([tags.index(tag) if tag else -1 for each in sentences for tag in each])
-    return Marks.of(codes, tags, sentence_starts(np.array(list(map(len, sentences)))))
+    return SpanTags.of(codes, tags, sentence_starts(np.array(list(map(len, sentences)))))
 
 
 def drawn(rng, lengths, tags=TAGS):
@@ -27,7 +27,7 @@ def drawn(rng, lengths, tags=TAGS):
 
 
 def written(sentence, scheme):
-    codes, tags = rewrite(marks([sentence]), scheme)
+    codes, tags = span_tags([sentence]).legal_tags(scheme)
     return [tags[code] if code >= 0 else None for code in codes]
 
 
@@ -42,7 +42,7 @@ def test_entity_scores_are_seqevals_even_for_illegal_tags(seed):
     rng = np.random.default_rng(seed)
     lengths, tags = rng.integers(1, 7, 30), TAGS if seed % 2 else TAGS[:3] + TAGS[5:7]
     truth, predicted = drawn(rng, lengths, tags), drawn(rng, lengths, tags)
-    found = span_metrics(marks(truth), marks(predicted), np.ones(lengths.sum()))
+    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(lengths.sum()))
     for name in ("f1", "precision", "recall"):
         assert found[name] == pytest.approx(getattr(seqeval, f"{name}_score")(truth, predicted))
 
@@ -51,14 +51,14 @@ def test_entity_scores_are_seqevals_even_for_illegal_tags(seed):
 def test_a_published_system_gets_its_published_score():
     folder = Path(os.environ["GSPEN_DATA"], "wnut17")
     truth, predicted = (gspen.read(folder / x).y for x in ("emerging.test.annotated", "uh_ritual"))
-    found = span_metrics(marks(truth), marks(predicted), np.ones(sum(map(len, truth))))
+    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(sum(map(len, truth))))
     assert round(100 * found["f1"], 2) == 41.86
 
 
 def test_spans_that_touch_an_unknown_tag_are_not_scored():
     truth = [["B-X", None, "O", "O", "B-X", "O", "B-X"]]
     predicted = [["B-X", "I-X", "O", "O", "B-X", "O", "O"]]
-    found = span_metrics(marks(truth), marks(predicted), np.ones(7))
+    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(7))
     assert (found["precision"], found["recall"]) == (1, 0.5)
 
 
@@ -72,7 +72,7 @@ def test_rewriting_keeps_the_spans_and_is_legal_and_is_detected(scheme):
     moves = legal_moves(names, scheme)
     assert all(is_legal([names.index(tag) for tag in each], moves) for each in legal)
     assert [written(each, scheme) for each in legal] == legal
-    assert marks(legal).scheme() == scheme
+    assert span_tags(legal).detect_scheme() == scheme
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -80,7 +80,7 @@ def test_labels_allow_just_the_paths_that_fit_the_known_tags(scheme):
     rng = np.random.default_rng(1)
     everything = {tag for tag in TAGS if tag[0] in SCHEMES[scheme]}
     tagset, opens = (
-        Tagset(tuple(sorted(completed(everything, scheme))), scheme, True),
+        Tagset(tuple(sorted(with_needed_tags(everything, scheme))), scheme, True),
         sentence_starts(np.array([4])),
     )
     paths = np.array([p for p in product(range(9), repeat=4) if is_legal(list(p), tagset.legal)])
@@ -90,7 +90,7 @@ def test_labels_allow_just_the_paths_that_fit_the_known_tags(scheme):
         sentence = written([None if rng.random() < 0.3 else x for x in drawn(rng, [4])[0]], scheme)
         codes = np.array([tagset.tags.index(tag) if tag else -1 for tag in sentence])
         labels = tagset.labels(codes, opens)
-        allowed = (tagset.possible[labels.clip(0), paths] | (labels < 0)).all(1)
+        allowed = (tagset.states_of_label[labels.clip(0), paths] | (labels < 0)).all(1)
         fitting = ((as_tags == codes) | (codes < 0)).all(1)
         assert fitting.any()
         assert allowed[fitting].all()

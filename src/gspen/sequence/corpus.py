@@ -1,175 +1,79 @@
-"""Sequences and documents as users hold them, checked once."""
+"""How a tagger's X is nested: which sentences make up each example."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple, Self
+from itertools import chain, islice
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
-from gspen.base.inputs import as_features, column_names
 from gspen.documents import Document
-from gspen.encoders.tokens.attributes import attributes
 from gspen.errors import InputError
-from gspen.matrices import Matrix
-
-Indices = NDArray[np.int64]
-
-
-class ArrayLayout(NamedTuple):
-    """What each position of an array must hold, as far as that is settled."""
-
-    width: int | None = None
-    names: list[str] | None = None
+from gspen.matrices import Flags, Indices
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The sentences of X, one after another. Each x is an example: one sentence, or a document."""
+    """The sentences of X, one after another. An example is one sentence, or a document of them.
+
+    Attributes:
+        name: What errors call it, such as "X_val".
+        sentences: As the user gave them. `gspen.sequence.inputs` checks what they hold.
+        document_sizes: For each example its number of sentences, or None if it is no document.
+    """
 
     name: str
     sentences: list[Any]
-    sizes: list[int | None]  # each document's number of sentences; None for a lone sentence
+    document_sizes: list[int | None]
 
     @classmethod
-    def of(cls, X: Any, name: str) -> Self:
+    def of(cls, X: object, name: str) -> Self:
+        """Flatten a list of sentences and documents."""
         if isinstance(X, Document):
             raise InputError(f"{name} is one Document; give a list of them, such as [document]")
-        examples = listed(X, name, "sequences")
+        examples = as_list(X, name, "sequences")
         sizes = [len(x) if isinstance(x, Document) else None for x in examples]
-        nested = (x if isinstance(x, Document) else [x] for x in examples)
-        return cls(name, list(chain.from_iterable(nested)), sizes)
+        documents = (x if isinstance(x, Document) else [x] for x in examples)
+        return cls(name, list(chain.from_iterable(documents)), sizes)
+
+    @property
+    def num_examples(self) -> int:
+        return len(self.document_sizes)
 
     @cached_property
-    def owners(self) -> Indices:
-        """The example that each sentence is in."""
-        counts = np.array([1 if size is None else size for size in self.sizes], np.int64)
-        return np.repeat(np.arange(len(self.sizes)), counts)
+    def example_of_sentence(self) -> Indices:
+        counts = np.array([1 if size is None else size for size in self.document_sizes], np.int64)
+        return np.repeat(np.arange(self.num_examples), counts)
 
-    def place(self, sentence: int, name: str | None = None) -> str:
-        owner = int(self.owners[sentence])
-        within = sentence - int(np.searchsorted(self.owners, owner))
-        return f"{name or self.name}[{owner}]" + (
-            "" if self.sizes[owner] is None else f"[{within}]"
-        )
+    def locate(self, sentence: int, name: str | None = None) -> str:
+        """Return the expression for a sentence, such as "X[3][1]", or for its like in `name`."""
+        example = int(self.example_of_sentence[sentence])
+        location = f"{name or self.name}[{example}]"
+        if self.document_sizes[example] is None:
+            return location
+        first_sentence = int(np.searchsorted(self.example_of_sentence, example))
+        return f"{location}[{sentence - first_sentence}]"
 
     def nested(self, per_sentence: Iterable[Any]) -> list[Any]:
-        items = iter(per_sentence)
-        return [next(items) if n is None else [next(items) for _ in range(n)] for n in self.sizes]
-
-    def input_kind(self) -> str:
-        """What the first position holds: "tokens", crfsuite's "features", or a row of "arrays"."""
-        for sentence in self.sentences:
-            if isinstance(sentence, str | bytes) or len(getattr(sentence, "shape", (0,))) != 1:
-                if not _is_empty(sentence):
-                    break
-            elif isinstance(sentence, Iterable):
-                for item in sentence:
-                    if isinstance(item, str):
-                        return "tokens"
-                    if isinstance(item, Mapping | Set):
-                        return "features"
-                    if not isinstance(item, list | tuple) or item:
-                        named = isinstance(item, list | tuple) and isinstance(item[0], str)
-                        return "features" if named and not all(map(_is_number, item)) else "arrays"
-        return "arrays"
-
-    def tokens(self) -> tuple[list[str], Indices]:
-        """All the tokens, and the sentences' lengths."""
-        sentences = self._lists("tokens")
-        tokens = list(chain.from_iterable(sentences))
-        if not all(issubclass(kind, str) for kind in set(map(type, tokens))):
-            for index, sentence in enumerate(sentences):
-                for at, token in enumerate(sentence):
-                    if not isinstance(token, str):
-                        advice = "; sentences that belong together go in a gspen.Document"
-                        raise InputError(
-                            f"{self.place(index)}[{at}] is {token!r:.40}, but this tagger takes "
-                            f"tokens, as text{advice if isinstance(token, list | tuple) else ''}"
-                        )
-        return tokens, _lengths(sentences)
-
-    def features(self) -> tuple[list[list[tuple[str, float]]], Indices]:
-        """Each token's names and values, and the sentences' lengths."""
-        sentences, tokens = self._lists("features"), []
-        for index, sentence in enumerate(sentences):
-            for at, item in enumerate(sentence):
-                try:
-                    tokens.append(list(attributes(item)))
-                except InputError as error:
-                    raise InputError(f"{self.place(index)}[{at}]: {error}") from None
-        return tokens, _lengths(sentences)
-
-    def arrays(self, layout: ArrayLayout) -> tuple[Matrix, Indices, ArrayLayout]:
-        """All positions' features as one matrix, the lengths, and the layout that they share."""
-        (width, names), parts, lengths = layout, [], []
-        for index, sentence in enumerate(self.sentences):
-            self._check_not_text(index, sentence)
-            if _is_empty(sentence):
-                lengths.append(0)
-                continue
-            if not _is_plain(sentence):  # Slower, but it says what is wrong.
-                names = names or column_names(sentence)
-                sentence = as_features(sentence, self.place(index), names)
-            width = width or sentence.shape[1]
-            if sentence.shape[1] != width:
-                found = f"{sentence.shape[1]} features per position"
-                raise InputError(f"{self.place(index)} has {found}, not {width}")
-            parts.append(sentence)
-            lengths.append(sentence.shape[0])
-        if any(map(sparse.issparse, parts)):
-            rows = list(map(sparse.csr_array, parts))
-            features = sparse.vstack(rows, format="csr", dtype=np.float32)
-        else:
-            features = np.concatenate([np.empty((0, width or 0)), *parts], dtype=np.float32)
-        return features, np.array(lengths, np.int64), ArrayLayout(width, names)
-
-    def _lists(self, of: str) -> list[list[Any]]:
-        if set(map(type, self.sentences)) <= {list}:
-            return self.sentences
-        for index, sentence in enumerate(self.sentences):
-            self._check_not_text(index, sentence)
-            if len(getattr(sentence, "shape", ())) > 1:
-                raise InputError(f"{self.place(index)} is a matrix, but this tagger takes {of}")
-        return [listed(each, self.place(index), of) for index, each in enumerate(self.sentences)]
-
-    def _check_not_text(self, index: int, sentence: Any) -> None:
-        if isinstance(sentence, str | bytes):
-            raise InputError(
-                f"{self.place(index)} is text, but a sequence is a list of tokens, a list of "
-                f"features or an array; one sentence goes in a list of its own: [['Hello', '!']]"
-            )
+        """Nest a value per sentence as X is nested."""
+        values = iter(per_sentence)
+        return [
+            next(values) if size is None else list(islice(values, size))
+            for size in self.document_sizes
+        ]
 
 
-def _lengths(sentences: list[list[Any]]) -> Indices:
-    return np.fromiter(map(len, sentences), np.int64, len(sentences))
+def sentence_starts(lengths: Indices) -> Flags:
+    """Return, for the positions of all sentences in turn, whether each starts its sentence."""
+    first_positions = lengths.cumsum() - lengths
+    starts_sentence = np.zeros(lengths.sum(), bool)
+    starts_sentence[first_positions[lengths > 0]] = True
+    return starts_sentence
 
 
-def _is_number(text: str) -> bool:
-    """Rows of numbers that are held as text are rows of numbers."""
-    try:
-        float(text)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _is_empty(sequence: Any) -> bool:
-    if hasattr(sequence, "shape"):
-        return tuple(sequence.shape[:1]) == (0,)
-    return isinstance(sequence, list | tuple) and not sequence
-
-
-def _is_plain(sequence: Any) -> bool:
-    if type(sequence) is not np.ndarray or sequence.ndim != 2 or sequence.dtype.kind not in "fiub":
-        return False
-    return bool(sequence.size and np.abs(sequence).max() <= np.finfo(np.float32).max)
-
-
-def listed(items: Any, name: str, of: str) -> list[Any]:
+def as_list(items: object, name: str, content: str) -> list[Any]:
+    """Return an ordered collection as a list. The error says that it should hold `content`."""
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
-        raise InputError(f"{name} must be a list of {of}; got a {type(items).__name__}")
+        raise InputError(f"{name} must be a list of {content}; got a {type(items).__name__}")
     return list(items)

@@ -13,7 +13,7 @@ from gspen.runtime import Workers
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.model import SequenceModel, chain_graph
 from gspen.sequence.span_beliefs import span_probabilities, tag_marginals
-from gspen.sequence.spans import Marks
+from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.infer import infer
 from gspen.solvers.labels import best_labels, modal_labels
@@ -76,9 +76,9 @@ def decode(
             if with_marginals:
                 tagging.marginals[rows] = tag_marginals(tagset, beliefs[rows], edges, starts[rows])
             if with_confidences:
-                marks = Marks.of(tagging.codes[rows], tagset.tags, starts[rows])
-                chances = span_probabilities(tagset, marks, beliefs[rows], edges, starts[rows])
-                tagging.confidences[rows][marks.begins] = chances
+                spans = SpanTags.of(tagging.codes[rows], tagset.tags, starts[rows]).spans()
+                chances = span_probabilities(tagset, spans, beliefs[rows], edges, starts[rows])
+                tagging.confidences[rows][spans.starts] = chances
         return tagging
 
     if model.energy is None and model.encoder is not None and not model.encoder.reads_documents:
@@ -95,14 +95,16 @@ def entities(
     tagset: Tagset, tagging: Tagging, starts_sentence: Flags, lengths: Indices
 ) -> list[list[Entity]]:
     """Return the entities of each sentence, which have these `lengths`."""
-    starts, stops, types = Marks.of(tagging.codes, tagset.tags, starts_sentence).spans()
+    starts, stops, types = SpanTags.of(tagging.codes, tagset.tags, starts_sentence).spans()
     sentence_ends = lengths.cumsum()
     sentences = np.searchsorted(sentence_ends, starts, side="right")
     offsets = (sentence_ends - lengths)[sentences]
     columns = sentences, types, starts - offsets, stops - offsets, tagging.confidences[starts]
     by_sentence: list[list[Entity]] = [[] for _ in lengths]
-    for sentence, kind, start, end, confidence in zip(*(x.tolist() for x in columns), strict=True):
-        by_sentence[sentence].append(Entity(type=kind, start=start, end=end, confidence=confidence))
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    for sentence, entity_type, start, end, confidence in rows:
+        entity = Entity(type=entity_type, start=start, end=end, confidence=confidence)
+        by_sentence[sentence].append(entity)
     return by_sentence
 
 

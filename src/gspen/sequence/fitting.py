@@ -17,6 +17,7 @@ from gspen.graph import Graph
 from gspen.runtime import Runtime
 from gspen.sequence import decoder
 from gspen.sequence.corpus import Corpus
+from gspen.sequence.inputs import detect_input_kind
 from gspen.sequence.labelled import LabelledSequences
 from gspen.sequence.metrics import tagging_metrics
 from gspen.sequence.model import SequenceModel, check_networks
@@ -43,19 +44,19 @@ def fit_pipeline(
 
     # X and y are checked, before any costly work.
     corpus = Corpus.of(data.X, "X")
-    input_kind = corpus.input_kind()
+    input_kind = detect_input_kind(corpus)
     positions = SequencePreprocessor(input_kind).check(corpus)
     preprocessor = SequencePreprocessor(input_kind, positions.layout)
     _check_model(params.model, recipe, input_kind)
     tagset, targets = _tagset_and_targets(data.y, positions, params, input_kind)
-    weights = as_weights(data.sample_weight, len(corpus.sizes))
+    weights = as_weights(data.sample_weight, corpus.num_examples)
     given = [(positions, targets)]
     if data.X_val is not None:
         val_positions = preprocessor.check(Corpus.of(data.X_val, "X_val"))
         val_targets = TagTargets.of(
             data.y_val, "y_val", val_positions.corpus, val_positions.lengths
         )
-        val_targets = val_targets.like(tagset)
+        val_targets = val_targets.comparable_with(tagset)
         given.append((val_positions, val_targets))
 
     # X is encoded, and the validation examples are set aside.
@@ -128,7 +129,7 @@ def _tagset_and_targets(
     given = TagTargets.of(y, "y", positions.corpus, positions.lengths)
     if not given.tags:
         raise InputError("y has no known tag")
-    scheme = given.scheme(params.scheme, wary=input_kind == "arrays")
+    scheme = given.choose_scheme(params.scheme, expect_spans=input_kind != "arrays")
     if scheme is None:
         return Tagset(tuple(given.tags)), given
     legal = given.repaired(scheme, "y", positions.corpus)
@@ -142,7 +143,7 @@ def _identity_of(
     given: list[tuple[Positions, TagTargets]], preprocessor: SequencePreprocessor, runtime: Runtime
 ) -> object:
     """Return all that tells one run's data from another's."""
-    data = [(x.items, x.lengths, x.corpus.sizes, targets) for x, targets in given]
+    data = [(x.items, x.lengths, x.corpus.document_sizes, targets) for x, targets in given]
     # A pretrained model's folder, and the rounding in its fingerprint, differ by machine.
     return data, to_tree(preprocessor.encoder) if runtime.workers.size == 1 else None
 

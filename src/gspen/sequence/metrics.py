@@ -1,15 +1,25 @@
-"""How well tags and spans match the truth."""
+"""How well predicted tags and spans match the true ones."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gspen.base.inputs import scored_weights
 from gspen.errors import InputError
-from gspen.matrices import Indices
+from gspen.matrices import Flags, Floats, Indices
 from gspen.sequence.examples import SequenceExamples
-from gspen.sequence.spans import Marks
+from gspen.sequence.spans import UNKNOWN_PREFIX, Spans, SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.sequence.targets import TagTargets
+
+
+class SpanMatches(NamedTuple):
+    """The first positions of the spans that are predicted rightly, that are true, and predicted."""
+
+    correct: Indices
+    true: Indices
+    predicted: Indices
 
 
 def tagging_metrics(
@@ -17,51 +27,61 @@ def tagging_metrics(
 ) -> dict[str, float]:
     """Return all metrics of the `predicted` codes: those of spans too, if there is a scheme."""
     sentences = examples.sentences()
-    right, known = targets.recoded(tagset.tags) == predicted, targets.codes >= 0
-    metrics = sequence_metrics(right, known, sentences.lengths, sentences.weights)
+    correct = targets.recoded(tagset.tags) == predicted
+    metrics = sequence_metrics(correct, targets.codes >= 0, sentences.lengths, sentences.weights)
     if tagset.scheme is None:
         return metrics
-    marks = Marks.of(predicted, tagset.tags, examples.starts_sentence)
+    predicted_tags = SpanTags.of(predicted, tagset.tags, examples.starts_sentence)
     weights = np.repeat(examples.weights, examples.lengths)
-    return metrics | span_metrics(targets.marks, marks, weights)
+    return metrics | span_metrics(targets.span_tags, predicted_tags, weights)
 
 
 def sequence_metrics(
-    right: np.ndarray, known: np.ndarray, lengths: np.ndarray, weights: ArrayLike | None = None
+    correct: Flags, known: Flags, lengths: Indices, weights: ArrayLike | None = None
 ) -> dict[str, float]:
-    """`accuracy` and `exact_match`, from a flag per position of all the sequences in turn."""
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    scored, wrong = (
-        np.bincount(owners[at], minlength=len(lengths)) for at in (known, known & ~right)
-    )
-    if not scored.any():
+    """Return `accuracy` and `exact_match`, from flags per position and a weight per sentence."""
+    sentence_of_position = np.repeat(np.arange(len(lengths)), lengths)
+    num_known = np.bincount(sentence_of_position[known], minlength=len(lengths))
+    num_wrong = np.bincount(sentence_of_position[known & ~correct], minlength=len(lengths))
+    if not num_known.any():
         raise InputError("no true tag is known, so there is nothing to score")
-    shares = scored_weights(weights, scored=scored > 0)
+    shares = scored_weights(weights, scored=num_known > 0)
     return {
-        "accuracy": float(1 - (shares @ wrong) / (shares @ scored)),
-        "exact_match": float(np.average(wrong == 0, weights=shares)),
+        "accuracy": float(1 - (shares @ num_wrong) / (shares @ num_known)),
+        "exact_match": float(np.average(num_wrong == 0, weights=shares)),
     }
 
 
-def span_metrics(truth: Marks, predicted: Marks, weights: np.ndarray) -> dict[str, float]:
-    """Entity `f1`, `precision` and `recall` as conlleval counts them, weighted by position."""
-    right, true, claimed = (weights[at].sum(dtype=float) for at in matched_spans(truth, predicted))
-    shares = {"f1": (true + claimed) / 2, "precision": claimed, "recall": true}
-    return {name: float(right / total) if total else 0.0 for name, total in shares.items()}
+def span_metrics(truth: SpanTags, predicted: SpanTags, weights: Floats) -> dict[str, float]:
+    """Return entity `f1`, `precision` and `recall`, as conlleval counts them.
+
+    A span has the weight of its first position.
+    """
+    matches = matched_spans(truth, predicted)
+    num_correct, num_true, num_predicted = (weights[starts].sum(dtype=float) for starts in matches)
+    totals = {"f1": (num_true + num_predicted) / 2, "precision": num_predicted, "recall": num_true}
+    return {name: float(num_correct / total) if total else 0.0 for name, total in totals.items()}
 
 
-def matched_spans(truth: Marks, predicted: Marks) -> tuple[np.ndarray, ...]:
-    """Where the spans begin that are in both, that are true, and that are predicted.
+def matched_spans(truth: SpanTags, predicted: SpanTags) -> SpanMatches:
+    """Match the predicted spans with the true ones.
 
     A span that touches an unknown tag is skipped, since its true extent is not known.
     """
-    doubtful = (truth.prefixes == "?") | truth.after_unknown | truth.before_unknown
-    before, spans = np.append(0, doubtful.cumsum()), []
-    for marks in (truth, predicted):
-        starts, stops, kinds = marks.spans()
-        clear = before[starts] == before[stops]
-        spans.append((starts[clear], stops[clear], kinds[clear]))
-    (starts, stops, kinds), (found, found_stops, found_kinds) = spans
-    common, own, other = np.intersect1d(starts, found, assume_unique=True, return_indices=True)
-    same = (stops[own] == found_stops[other]) & (kinds[own] == found_kinds[other])
-    return common[same], starts, found
+    doubtful = (truth.prefixes == UNKNOWN_PREFIX) | truth.after_unknown | truth.before_unknown
+    true_spans = _spans_clear_of(doubtful, truth)
+    predicted_spans = _spans_clear_of(doubtful, predicted)
+    shared_starts, in_true, in_predicted = np.intersect1d(
+        true_spans.starts, predicted_spans.starts, assume_unique=True, return_indices=True
+    )
+    same_stop = true_spans.stops[in_true] == predicted_spans.stops[in_predicted]
+    same_type = true_spans.types[in_true] == predicted_spans.types[in_predicted]
+    correct = shared_starts[same_stop & same_type]
+    return SpanMatches(correct, true_spans.starts, predicted_spans.starts)
+
+
+def _spans_clear_of(flagged: Flags, span_tags: SpanTags) -> Spans:
+    """Return the spans that hold no flagged position."""
+    spans = span_tags.spans()
+    flagged_before = np.append(0, flagged.cumsum())
+    return spans.subset(flagged_before[spans.starts] == flagged_before[spans.stops])

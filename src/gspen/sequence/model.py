@@ -186,7 +186,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         padded = np.full(mask.shape, UNKNOWN)
         padded[mask] = batch.examples.labels
         labels = torch.from_numpy(padded).to(self.device)
-        states_of_label = torch.from_numpy(self.tagset.possible).to(self.device)
+        states_of_label = torch.from_numpy(self.tagset.states_of_label).to(self.device)
         return states_of_label[labels.clamp_min(0)] | (labels == UNKNOWN)[..., None]
 
     def _new_scores(self, stage: Stage) -> nn.Module:

@@ -14,8 +14,9 @@ from gspen.base.pipeline import Pipeline, StageSummary
 from gspen.errors import InputError
 from gspen.runtime import Runtime
 from gspen.sequence import decoder
-from gspen.sequence.corpus import ArrayLayout, Corpus
+from gspen.sequence.corpus import Corpus
 from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.inputs import ArrayLayout
 from gspen.sequence.metrics import tagging_metrics
 from gspen.sequence.model import SequenceModel
 from gspen.sequence.params import SequenceParams
@@ -118,7 +119,8 @@ class SequencePipeline(Pipeline):
 
     def targets(self, y: object, positions: Positions) -> TagTargets:
         """Return y, checked against X, and ready to be compared with the model's tags."""
-        return TagTargets.of(y, "y", positions.corpus, positions.lengths).like(self.model.tagset)
+        targets = TagTargets.of(y, "y", positions.corpus, positions.lengths)
+        return targets.comparable_with(self.model.tagset)
 
     @property
     def device(self) -> torch.device:

@@ -16,9 +16,10 @@ from gspen.errors import InputError
 from gspen.matrices import Flags, Indices
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
-from gspen.sequence.corpus import ArrayLayout, Corpus
+from gspen.sequence.corpus import Corpus, sentence_starts
 from gspen.sequence.examples import SequenceExamples
-from gspen.sequence.targets import TagTargets, sentence_starts
+from gspen.sequence.inputs import ArrayLayout, check_arrays, check_features, check_tokens
+from gspen.sequence.targets import TagTargets
 
 _FEW_LONE_SENTENCES = 0.1
 
@@ -33,13 +34,12 @@ class Positions(NamedTuple):
 
     @property
     def example_lengths(self) -> Indices:
-        totals = np.bincount(self.corpus.owners, self.lengths, len(self.corpus.sizes))
-        return totals.astype(np.int64)
+        return self._sum_by_example(self.lengths)
 
     @property
     def is_lone_sentence(self) -> Flags:
         """Which examples have just one sentence that is not empty."""
-        return np.bincount(self.corpus.owners, self.lengths > 0, len(self.corpus.sizes)) == 1
+        return self._sum_by_example(self.lengths > 0) == 1
 
     @property
     def text(self) -> Text:
@@ -54,6 +54,11 @@ class Positions(NamedTuple):
     def nested(self, values: list[Any]) -> list[Any]:
         """Nest a value per position as X is nested."""
         return self.corpus.nested(self.per_sentence(values))
+
+    def _sum_by_example(self, per_sentence: Indices | Flags) -> Indices:
+        corpus = self.corpus
+        totals = np.bincount(corpus.example_of_sentence, per_sentence, corpus.num_examples)
+        return totals.astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,10 @@ class SequencePreprocessor:
     def check(self, corpus: Corpus) -> Positions:
         """Return the corpus's positions, which must be of this preprocessor's kind."""
         if self.input_kind == "arrays":
-            return Positions(corpus, *corpus.arrays(self.layout))
-        items, lengths = corpus.tokens() if self.input_kind == "tokens" else corpus.features()
-        return Positions(corpus, items, lengths, self.layout)
+            return Positions(corpus, *check_arrays(corpus, self.layout))
+        if self.input_kind == "tokens":
+            return Positions(corpus, *check_tokens(corpus), self.layout)
+        return Positions(corpus, *check_features(corpus), self.layout)
 
     def fit(
         self,

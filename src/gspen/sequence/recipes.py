@@ -4,7 +4,7 @@ from functools import partial
 
 from gspen.training.recipes import Recipe, Stage
 
-_SEQUENCES = Recipe(
+_DEFAULT = Recipe(
     stages=(
         Stage(
             part="scores",
@@ -30,13 +30,14 @@ _SEQUENCES = Recipe(
     validation_share=0.1,
 )
 
-_WORDS_STAGE = partial(Stage, margin=1.0, entropy="regions", sweeps=10, clip=1.0, averaging=0.95)
+# For the word recognition task of Graber and Schwing (2019).
+_words_stage = partial(Stage, margin=1.0, entropy="regions", sweeps=10, clip=1.0, averaging=0.95)
 
-_WORDS = Recipe(
+_PAPER_WORDS = Recipe(
     stages=(
-        _WORDS_STAGE(part="scores", hidden=(200, 200), dropout=0.5, batch_size=32),
-        _WORDS_STAGE(part="edges", network="table", learning_rate=3e-2, epochs=50, patience=3),
-        _WORDS_STAGE(
+        _words_stage(part="scores", hidden=(200, 200), dropout=0.5, batch_size=32),
+        _words_stage(part="edges", network="table", learning_rate=3e-2, epochs=50, patience=3),
+        _words_stage(
             part="energy",
             hidden=(1000,),
             with_edges=True,
@@ -63,4 +64,4 @@ _WORDS = Recipe(
     selective=False,
 )
 
-SEQUENCE_RECIPES = {"default": _SEQUENCES, "paper-words": _WORDS}
+SEQUENCE_RECIPES = {"default": _DEFAULT, "paper-words": _PAPER_WORDS}

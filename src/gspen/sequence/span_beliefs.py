@@ -1,43 +1,73 @@
-"""What a chain's beliefs say of the tags that a user sees, and of whole spans."""
+"""From a chain's beliefs about its states to the probabilities of tags, and of whole spans.
+
+`node_beliefs[i]` is for position i, and `edge_beliefs[i]` for positions i − 1 and i.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gspen.sequence.spans import Flags, Marks, continuations
-from gspen.sequence.tagset import Tagset
-
-Floats = NDArray[np.float32]
+from gspen.matrices import Doubles, Flags, Floats
+from gspen.sequence.spans import Spans, SpanTags, Strings
+from gspen.sequence.tagset import Tag, Tagset
 
 
-def tag_marginals(tagset: Tagset, beliefs: Floats, pairs: Floats | None, opens: Flags) -> Floats:
-    """`[positions, tags]`. `pairs[i]` is for positions i − 1 and i; only IOB1 needs it."""
+def tag_marginals(
+    tagset: Tagset, node_beliefs: Floats, edge_beliefs: Floats | None, starts_sentence: Flags
+) -> Floats:
+    """Return each tag's probability, `[positions, tags]`. Only IOB1 needs `edge_beliefs`."""
     if not tagset.expanded:
-        return beliefs
-    table = (tagset.written[..., None] == np.arange(len(tagset.tags))).astype(np.float32)
-    marginals = beliefs @ table[-1]
-    if pairs is not None:
-        marginals[~opens] = (pairs.reshape(len(pairs), -1) @ np.concatenate(table[:-1]))[~opens]
+        return node_beliefs
+    # [state before, state, tag]. The last row is for a sentence's first position.
+    gives_tag = (tagset.tag_of_state[..., None] == np.arange(len(tagset.tags))).astype(np.float32)
+    marginals = node_beliefs @ gives_tag[-1]
+    if edge_beliefs is not None:
+        by_edges = edge_beliefs.reshape(len(edge_beliefs), -1) @ np.concatenate(gives_tag[:-1])
+        marginals[~starts_sentence] = by_edges[~starts_sentence]
     return marginals.clip(max=1)
 
 
 def span_probabilities(
-    tagset: Tagset, marks: Marks, beliefs: Floats, pairs: Floats, opens: Flags
-) -> NDArray[np.float64]:
-    """For each of the marked spans, the chance that a span of its kind begins and ends as it does.
+    tagset: Tagset, spans: Spans, node_beliefs: Floats, edge_beliefs: Floats, starts_sentence: Flags
+) -> Doubles:
+    """Return for each span the probability that one of its type begins and ends as it does.
 
-    That sums over the paths that open such a span, continue it and then stop.
+    This is the forward algorithm, over the paths that begin such a span, continue it and then stop.
     """
-    kinds, continues = continuations(tagset.states)
-    starts, stops, own = marks.spans()
-    opening = (pairs[starts] * ~continues).sum(1, dtype=float)
-    chances = np.where(opens[starts, None], beliefs[starts], opening) * (kinds == own[:, None])
-    result, active, at = np.empty(len(starts)), np.arange(len(starts)), starts + 1
-    follows = np.append(~opens, False)
-    while len(active):
-        steps = pairs[at.clip(max=len(pairs) - 1)].astype(float)
-        steps /= steps.sum(2, keepdims=True).clip(min=1e-300)
-        onward = np.einsum("sa,sab->sb", chances, steps * continues) * follows[at, None]
-        done = at == stops[active]
-        result[active[done]] = (chances.sum(1) - onward.sum(1))[done]
-        active, at, chances = active[~done], at[~done] + 1, onward[~done]
-    return result.clip(0, 1)
+    starts, stops, types = spans
+    state_types, in_span, continues = _span_structure(tagset.states)
+    begins_here = (edge_beliefs[starts] * ~continues).sum(1, dtype=float)
+    forward = np.where(starts_sentence[starts, None], node_beliefs[starts], begins_here)
+    forward *= in_span & (state_types == types[:, None])
+
+    has_edge = np.append(~starts_sentence, False)
+    probabilities = np.empty(len(starts))
+    unfinished = np.arange(len(starts))
+    positions = starts + 1
+    while len(unfinished):
+        transitions = edge_beliefs[positions.clip(max=len(edge_beliefs) - 1)].astype(float)
+        transitions /= transitions.sum(2, keepdims=True).clip(min=1e-300)
+        continued = np.einsum("sa,sab->sb", forward, transitions * continues)
+        continued *= has_edge[positions, None]
+        done = positions == stops[unfinished]
+        probabilities[unfinished[done]] = (forward.sum(1) - continued.sum(1))[done]
+        unfinished = unfinished[~done]
+        positions = positions[~done] + 1
+        forward = continued[~done]
+    return probabilities.clip(0, 1)
+
+
+def _span_structure(states: Sequence[Tag]) -> tuple[Strings, Flags, Flags]:
+    """Return each state's type, whether it lies in a span, and which pairs continue one.
+
+    The last is `[state before, state]`. All is read from a sentence for each pair of states.
+    """
+    shape = len(states), len(states)
+    pairs = np.indices(shape).reshape(2, -1).T.ravel()
+    span_tags = SpanTags.of(pairs, states, np.arange(len(pairs)) % 2 == 0)
+
+    def of_second(values: np.ndarray) -> np.ndarray:
+        return values[1::2].reshape(shape)
+
+    in_span = of_second(span_tags.prefixes != "O")
+    return of_second(span_tags.types)[0], in_span[0], in_span & ~of_second(span_tags.begins)

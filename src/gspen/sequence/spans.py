@@ -1,106 +1,140 @@
 """The spans that tags such as B-PER mark, read as conlleval reads them.
 
-All sequences come one after another, and `opens` is True where one begins.
+A tag has a *prefix*, B, and an entity *type*, PER. Arrays have an entry for the positions of all
+sentences in turn, and `starts_sentence` is True where a sentence starts.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gspen.matrices import Flags, Indices
 from gspen.schemes import SCHEMES
 
-Flags = NDArray[np.bool_]
-Codes = NDArray[np.int64]
+Strings = NDArray[np.str_]
+
+UNKNOWN_PREFIX = "?"
 
 
-def parse(tag: object) -> tuple[str, str] | None:
-    """The prefix and the kind of span, if the tag is O or has a scheme's prefix."""
+def parse_tag(tag: object) -> tuple[str, str] | None:
+    """Return a tag's prefix and entity type, or None if it belongs to no scheme."""
     if not isinstance(tag, str):
         return None
-    prefix, _, kind = tag.partition("-")
-    return (prefix, kind) if tag == "O" or prefix in tuple(SCHEMES["BIOES"]) else None
+    prefix, _, entity_type = tag.partition("-")
+    if tag == "O" or prefix in tuple(SCHEMES["BIOES"]):
+        return prefix, entity_type
+    return None
 
 
-class Marks(NamedTuple):
-    """What the tags say of each position. Beside an unknown tag, a span is taken to stop."""
+def format_tag(prefix: str, entity_type: str) -> str:
+    """Return the tag that `parse_tag` reads as this prefix and entity type."""
+    return f"{prefix}-{entity_type}" if entity_type else prefix
 
-    prefixes: NDArray[np.str_]  # "?" where the tag is unknown
-    kinds: NDArray[np.str_]
-    begins: Flags
-    ends: Flags
-    adjoins: Flags  # the position before lies in a span of the same kind
+
+class Spans(NamedTuple):
+    """For each span its first position, the one after its last, and its entity type."""
+
+    starts: Indices
+    stops: Indices
+    types: Strings
+
+    def subset(self, chosen: Flags) -> Self:
+        return type(self)(self.starts[chosen], self.stops[chosen], self.types[chosen])
+
+
+class SpanTags(NamedTuple):
+    """What the tags say about the span at each position. A span stops beside an unknown tag."""
+
+    prefixes: Strings  # UNKNOWN_PREFIX where the tag is unknown
+    types: Strings
+    begins: Flags  # a span begins here
+    ends: Flags  # a span ends here
+    after_same_type: Flags  # this position and the one before lie in spans of one type
     after_unknown: Flags
     before_unknown: Flags
 
     @classmethod
-    def of(cls, codes: Codes, tags: Sequence[Any], opens: Flags) -> Self:
-        """A code below 0 is unknown. A tag of no scheme marks a span of its own."""
-        parsed = [*(parse(tag) or ("S", str(tag)) for tag in tags), ("?", "")]
-        prefixes, kinds = (np.array(each)[codes.clip(min=-1)] for each in zip(*parsed, strict=True))
+    def of(cls, codes: Indices, tags: Sequence[object], starts_sentence: Flags) -> Self:
+        """Read `codes` into `tags`, where a negative one is unknown.
+
+        A tag of no scheme marks a span of one position, whose type is the whole tag.
+        """
+
+        def follows(flags: Flags) -> Flags:
+            return np.roll(flags, 1) & ~starts_sentence
+
+        parsed = [parse_tag(tag) or ("S", str(tag)) for tag in tags]
+        parsed.append((UNKNOWN_PREFIX, ""))  # The code -1 finds it.
+        prefix_of_code, type_of_code = zip(*parsed, strict=True)
+        codes = codes.clip(min=-1)
+        prefixes = np.array(prefix_of_code)[codes]
+        types = np.array(type_of_code)[codes]
+
         unknown = codes < 0
         inside = ~unknown & (prefixes != "O")
-        adjoins = inside & _before(inside, opens) & (kinds == np.roll(kinds, 1))
-        closed = _before((prefixes == "E") | (prefixes == "S"), opens)
-        continues = adjoins & ~closed & ((prefixes == "I") | (prefixes == "E"))
+        after_same_type = inside & follows(inside) & (types == np.roll(types, 1))
+        after_end = follows((prefixes == "E") | (prefixes == "S"))
+        continues = after_same_type & ~after_end & ((prefixes == "I") | (prefixes == "E"))
         return cls(
-            prefixes,
-            kinds,
-            inside & ~continues,
-            inside & ~np.roll(continues, -1),
-            adjoins,
-            _before(unknown, opens),
-            np.roll(unknown & ~opens, -1),
+            prefixes=prefixes,
+            types=types,
+            begins=inside & ~continues,
+            ends=inside & ~np.roll(continues, -1),
+            after_same_type=after_same_type,
+            after_unknown=follows(unknown),
+            before_unknown=np.roll(unknown & ~starts_sentence, -1),
         )
 
-    def spans(self) -> tuple[Codes, Codes, NDArray[np.str_]]:
-        """Each span's first position, the one after its last, and its kind."""
-        starts = np.flatnonzero(self.begins)
-        return starts, np.flatnonzero(self.ends) + 1, self.kinds[starts]
+    @property
+    def continues_unknown(self) -> Flags:
+        """Where an I or an E follows an unknown tag, under which its span may have begun."""
+        return np.isin(self.prefixes, ("I", "E")) & self.after_unknown
 
-    def scheme(self) -> str:
-        """The one that most spans are written in."""
+    @property
+    def runs_into_unknown(self) -> Flags:
+        """Where a B or an I precedes an unknown tag, under which its span may go on."""
+        return np.isin(self.prefixes, ("B", "I")) & self.before_unknown
+
+    def spans(self) -> Spans:
+        starts = np.flatnonzero(self.begins)
+        return Spans(starts, np.flatnonzero(self.ends) + 1, self.types[starts])
+
+    def detect_scheme(self) -> str:
+        """Return the scheme that most spans are written in."""
         if np.isin(self.prefixes, ("E", "S")).any():
             return "BIOES"
-        telling = self.prefixes[self.begins & ~self.adjoins & ~self.after_unknown]
-        return "IOB1" if 2 * (telling == "I").sum() > len(telling) else "BIO"
+        # IOB1 too begins a span with B if it follows one of the same type.
+        first_prefixes = self.prefixes[self.begins & ~self.after_same_type & ~self.after_unknown]
+        return "IOB1" if 2 * (first_prefixes == "I").sum() > len(first_prefixes) else "BIO"
 
-    def written(self, scheme: str) -> NDArray[np.str_]:
-        """The prefixes that mark these spans legally. A span may run on under unknown tags."""
-        goes_on = np.isin(self.prefixes, ("I", "E")) & self.after_unknown
-        if scheme == "BIOES":  # One unknown tag cannot both end a span and begin another.
-            left_open = np.isin(self.prefixes, ("B", "I")) & self.before_unknown
-            goes_on &= ~np.roll(left_open, 2) | (self.kinds == np.roll(self.kinds, 2))
-            begins, ends = self.begins & ~goes_on, self.ends & ~left_open
-            inner = np.array(["I", "E", "B", "S"])[2 * begins + ends]
+    def legal_prefixes(self, scheme: str) -> Strings:
+        """Return the prefixes that mark these spans in a scheme.
+
+        A span may run on under unknown tags.
+        """
+        continues = self.continues_unknown
+        if scheme == "BIOES":
+            runs_on = self.runs_into_unknown
+            # One unknown tag cannot both end a span and begin another.
+            continues &= ~np.roll(runs_on, 2) | (self.types == np.roll(self.types, 2))
+            begins = self.begins & ~continues
+            ends = self.ends & ~runs_on
+            in_spans = np.array(["I", "E", "B", "S"])[2 * begins + ends]
         elif scheme == "BIO":
-            inner = np.where(self.begins & ~goes_on, "B", "I")
+            in_spans = np.where(self.begins & ~continues, "B", "I")
         else:
-            parts = self.adjoins | (self.after_unknown & ~goes_on)
-            inner = np.where(self.begins & parts, "B", "I")
-        return np.where(np.isin(self.prefixes, ("O", "?")), self.prefixes, inner)
+            needs_boundary = self.after_same_type | (self.after_unknown & ~continues)
+            in_spans = np.where(self.begins & needs_boundary, "B", "I")
+        return np.where(np.isin(self.prefixes, ("O", UNKNOWN_PREFIX)), self.prefixes, in_spans)
 
-
-def rewrite(marks: Marks, scheme: str) -> tuple[Codes, list[str]]:
-    """The legal tags for these spans: a code per position, -1 if unknown, and the codes' tags."""
-    prefixes = marks.written(scheme)
-    joined = np.char.add(prefixes, np.where(marks.kinds == "", "", np.char.add("-", marks.kinds)))
-    tags, codes = np.unique(joined[prefixes != "?"], return_inverse=True)
-    everywhere = np.full(len(prefixes), -1)
-    everywhere[prefixes != "?"] = codes
-    return everywhere, tags.tolist()
-
-
-def continuations(tags: Sequence[Any]) -> tuple[NDArray[Any], Flags]:
-    """Each tag's kind, None for O; and for each pair, whether the second continues a span."""
-    count = len(tags)
-    pairs = np.indices((count, count)).reshape(2, -1).T.ravel()
-    marks = Marks.of(pairs, tags, np.arange(len(pairs)) % 2 == 0)
-    inside = (marks.prefixes != "O")[1::2].reshape(count, count)
-    kinds = np.where(inside[0], marks.kinds[1 : 2 * count : 2].astype(object), None)  # type: ignore[call-overload]
-    return kinds, inside & ~marks.begins[1::2].reshape(count, count)
-
-
-def _before(flags: Flags, opens: Flags) -> Flags:
-    return np.roll(flags, 1) & ~opens
+    def legal_tags(self, scheme: str) -> tuple[Indices, list[str]]:
+        """Return the tags that mark these spans in a scheme: codes, -1 if unknown, and names."""
+        prefixes = self.legal_prefixes(scheme)
+        suffixes = np.where(self.types == "", "", np.char.add("-", self.types))
+        known = prefixes != UNKNOWN_PREFIX
+        tags, known_codes = np.unique(np.char.add(prefixes, suffixes)[known], return_inverse=True)
+        codes = np.full(len(prefixes), -1)
+        codes[known] = known_codes
+        return codes, tags.tolist()

@@ -1,4 +1,8 @@
-"""A user's tags, and the states that a model has for them."""
+"""A user's tags, and the states that a model has for them.
+
+A *code* is a tag's index in `tags`, and a *state* an index in `states`. Training is given *labels*,
+each of which stands for a set of states: beside an unknown tag, B-PER may be a B or an S of BIOES.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,23 +11,31 @@ from typing import Self
 
 import numpy as np
 
+from gspen.matrices import Flags, Indices
 from gspen.regions import UNKNOWN
 from gspen.schemes import SCHEMES, Moves, legal_moves
-from gspen.sequence.spans import Codes, Flags, Marks, parse
+from gspen.sequence.spans import SpanTags, format_tag, parse_tag
 from gspen.storage.checks import check_names, require
 from gspen.storage.state import Saveable, State
 
 Tag = str | int
 
-# What a position of a span may be, by whether it begins the span and whether it ends it: no, yes
-# or not known.
-_ROLES = ("I", "E", "IE", "B", "S", "BS", "BI", "ES", "BIES")
+_NO, _YES, _MAYBE = range(3)
+# The prefixes of BIOES that fit a position, at 3 × (it begins its span) + (it ends its span).
+_PREFIX_SETS = ("I", "E", "IE", "B", "S", "BS", "BI", "ES", "BIES")
+# For each scheme, the prefixes without which no legal path may reach or leave a prefix.
+_NEEDED_PREFIXES = {"BIO": {"I": "B"}, "IOB1": {"B": "I"}, "BIOES": dict.fromkeys("BIE", "BE")}
 
 
 @dataclass(frozen=True)
 class Tagset(Saveable):
-    """If `expanded`, the states are those of BIOES whatever the scheme, as a model learns more
-    from them. Otherwise they are the tags. No legal path needs a tag that is not among `tags`.
+    """The tags that a model predicts, and how its states stand for them.
+
+    Attributes:
+        tags: Sorted. No legal path needs a tag that is not among them.
+        scheme: "BIO", "BIOES", "IOB1", or None if the tags mark no spans.
+        expanded: Whether the states are those of BIOES whatever the scheme, as a model learns more
+            from them. Otherwise the states are the tags.
     """
 
     kind = "tagset"
@@ -34,64 +46,71 @@ class Tagset(Saveable):
 
     @cached_property
     def states(self) -> tuple[Tag, ...]:
+        """The name of each state."""
         if not self.expanded:
             return self.tags
-        return ("O", *(_join(*each[::-1]) for each in product(self._kinds, "BIES")))
+        pairs = product(self._entity_types, "BIES")
+        return ("O", *(format_tag(prefix, entity_type) for entity_type, prefix in pairs))
 
     @cached_property
-    def written(self) -> Codes:
-        """The tag for a state, by the state before it; the last row is for none. -1 is no tag."""
+    def tag_of_state(self) -> Indices:
+        """The code for `[state before, state]`, or -1 if there is no such tag.
+
+        The last row is for a sentence's first position.
+        """
         count = len(self.states)
         if not self.expanded:
             return np.tile(np.arange(count), (count + 1, 1))
-        codes, parsed = self._codes, [_parsed(state) for state in self.states]
-
-        def tag(before: tuple[str, str], prefix: str, kind: str) -> int:
-            if prefix != "O" and self.scheme != "BIOES":
-                parts = self.scheme == "BIO" or (before[0] != "O" and before[1] == kind)
-                prefix = "B" if prefix in "BS" and parts else "I"
-            return codes.get(_join(prefix, kind), -1)
-
+        code_of_tag = {tag: code for code, tag in enumerate(self.tags)}
         return np.array(
-            [[tag(before, *each) for each in parsed] for before in [*parsed, ("O", "")]]
+            [
+                [code_of_tag.get(self._tag_for(before, state), -1) for state in self.states]
+                for before in (*self.states, "O")
+            ]
         )
 
     @cached_property
     def legal(self) -> Moves | None:
+        """The moves between states that the scheme allows, and for which there is a tag."""
         if self.scheme is None:
             return None
         moves = legal_moves(list(map(str, self.states)), "BIOES" if self.expanded else self.scheme)
-        exists = self.written >= 0
-        return Moves(moves.first & exists[-1], moves.between & exists[:-1], moves.last)
+        has_tag = self.tag_of_state >= 0
+        return Moves(moves.first & has_tag[-1], moves.between & has_tag[:-1], moves.last)
 
     @cached_property
-    def possible(self) -> Flags:
-        """For each label, the states that it allows. The first labels are the states."""
+    def states_of_label(self) -> Flags:
+        """The states that each label allows, `[labels, states]`. The states are the first."""
         rows = list(np.eye(len(self.states), dtype=bool))
-        for kind, role in product(self._kinds if self.expanded else (), _ROLES):
-            rows.append(np.isin(self.states, [_join(prefix, kind) for prefix in role]))
+        if self.expanded:
+            for entity_type, prefixes in product(self._entity_types, _PREFIX_SETS):
+                allowed = [format_tag(prefix, entity_type) for prefix in prefixes]
+                rows.append(np.isin(self.states, allowed))
         return np.array(rows)
 
-    def labels(self, codes: Codes, opens: Flags) -> Codes:
-        """Rows of `possible`, or UNKNOWN, for legal tags. Beside an unknown tag, several fit."""
+    def labels(self, codes: Indices, starts_sentence: Flags) -> Indices:
+        """Return the label for each of these legal tags, or UNKNOWN where its code is negative."""
         if not self.expanded:
             return np.where(codes < 0, UNKNOWN, codes)
-        marks = Marks.of(codes, self.tags, opens)
-        begins, ends = marks.begins.astype(int), marks.ends.astype(int)
-        goes_on = marks.after_unknown & np.isin(marks.prefixes, ("I", "E"))
-        begins[goes_on] = 2 if self.scheme == "IOB1" else 0
-        left_open = marks.before_unknown & np.isin(marks.prefixes, ("B", "I"))
-        ends[left_open] = 0 if self.scheme == "BIOES" else 2
-        kinds = np.searchsorted(self._kinds, marks.kinds)
-        labels = len(self.states) + len(_ROLES) * kinds + 3 * begins + ends
-        labels = np.where(marks.prefixes == "O", 0, np.where(codes < 0, 0, labels))
-        single = self.possible.sum(1) == 1
-        simplest = np.where(single, self.possible.argmax(1), np.arange(len(single)))
+        span_tags = SpanTags.of(codes, self.tags, starts_sentence)
+        begins = np.where(span_tags.begins, _YES, _NO)
+        begins[span_tags.continues_unknown] = _MAYBE if self.scheme == "IOB1" else _NO
+        ends = np.where(span_tags.ends, _YES, _NO)
+        ends[span_tags.runs_into_unknown] = _NO if self.scheme == "BIOES" else _MAYBE
+
+        type_indices = np.searchsorted(self._entity_types, span_tags.types)
+        labels = len(self.states) + len(_PREFIX_SETS) * type_indices + 3 * begins + ends
+        labels[(span_tags.prefixes == "O") | (codes < 0)] = self.states.index("O")
+
+        # A label that allows just one state is written as that state.
+        allowed = self.states_of_label
+        simplest = np.where(allowed.sum(1) == 1, allowed.argmax(1), np.arange(len(allowed)))
         return np.where(codes < 0, UNKNOWN, simplest[labels])
 
-    def codes(self, states: Codes, opens: Flags) -> Codes:
-        """The tags of a legal path."""
-        return self.written[np.where(opens, -1, np.roll(states, 1)), states]
+    def codes(self, states: Indices, starts_sentence: Flags) -> Indices:
+        """Return the codes of the tags for a legal path of states."""
+        states_before = np.where(starts_sentence, -1, np.roll(states, 1))
+        return self.tag_of_state[states_before, states]
 
     def get_state(self) -> State:
         return {"tags": self.tags, "scheme": self.scheme, "expanded": self.expanded}
@@ -108,29 +127,33 @@ class Tagset(Saveable):
             require(not self.expanded, "the states are those of spans, but there is no scheme")
         else:
             require(self.scheme in SCHEMES, f"the scheme is {self.scheme!r:.40}")
-            require(all(map(parse, self.tags)), f"not every tag is one of {self.scheme}")
+            require(all(map(parse_tag, self.tags)), f"not every tag is one of {self.scheme}")
 
     @cached_property
-    def _codes(self) -> dict[Tag, int]:
-        return {tag: code for code, tag in enumerate(self.tags)}
+    def _entity_types(self) -> list[str]:
+        return sorted({_prefix_and_type(tag)[1] for tag in self.tags if tag != "O"})
 
-    @cached_property
-    def _kinds(self) -> list[str]:
-        return sorted({_parsed(tag)[1] for tag in self.tags if tag != "O"})
+    def _tag_for(self, state_before: Tag, state: Tag) -> Tag:
+        """Return how this scheme writes a state of BIOES."""
+        if state == "O" or self.scheme == "BIOES":
+            return state
+        prefix, entity_type = _prefix_and_type(state)
+        after_same_type = state_before != "O" and _prefix_and_type(state_before)[1] == entity_type
+        is_marked = prefix in "BS" and (self.scheme == "BIO" or after_same_type)
+        return format_tag("B" if is_marked else "I", entity_type)
 
 
 def with_needed_tags(tags: set[str], scheme: str) -> set[str]:
-    """With the tags that a legal path may need, to reach these and to leave them."""
-    needed = {"BIO": {"I": "B"}, "IOB1": {"B": "I"}, "BIOES": dict.fromkeys("BIE", "BE")}[scheme]
-    parsed = map(_parsed, tags)
-    return {"O", *tags, *(_join(p, kind) for own, kind in parsed for p in needed.get(own, ""))}
+    """Return the tags, with O and any that a legal path may need to reach them or leave them."""
+    needed = {"O"}
+    for prefix, entity_type in map(_prefix_and_type, tags):
+        for needed_prefix in _NEEDED_PREFIXES[scheme].get(prefix, ""):
+            needed.add(format_tag(needed_prefix, entity_type))
+    return tags | needed
 
 
-def _parsed(tag: Tag) -> tuple[str, str]:
-    parsed = parse(tag)
+def _prefix_and_type(tag: Tag) -> tuple[str, str]:
+    """Parse a tag that is known to belong to a scheme."""
+    parsed = parse_tag(tag)
     assert parsed is not None
     return parsed
-
-
-def _join(prefix: str, kind: str) -> str:
-    return f"{prefix}-{kind}" if kind else prefix

@@ -1,5 +1,6 @@
 """A tagger's y: checked against X, with its scheme detected and its spans repaired."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -7,156 +8,179 @@ from typing import Any, Self
 import numpy as np
 
 from gspen.errors import InputError, check_choice, warn
+from gspen.matrices import Indices
 from gspen.regions import UNKNOWN
 from gspen.schemes import SCHEMES, legal_moves
-from gspen.sequence.corpus import Corpus, listed
-from gspen.sequence.spans import Codes, Flags, Marks, parse, rewrite
+from gspen.sequence.corpus import Corpus, as_list, sentence_starts
+from gspen.sequence.spans import SpanTags, parse_tag
 from gspen.sequence.tagset import Tag, Tagset
 
-_MAX_BROKEN = 0.2
-
-
-def sentence_starts(lengths: Codes) -> Flags:
-    """For the positions of all sentences in turn, whether each begins one."""
-    opens = np.zeros(lengths.sum(), bool)
-    opens[(lengths.cumsum() - lengths)[lengths > 0]] = True
-    return opens
+_MAX_ILLEGAL_SHARE = 0.2  # With more, tags only look like those of a scheme.
+_MAX_TAGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class TagTargets:
-    """The true tags of all positions in turn, as codes into `tags`, or -1 where unknown."""
+    """The true tags of the positions of all sentences in turn.
 
-    codes: Codes
-    tags: list[Any]
-    lengths: Codes  # of the sentences
+    Attributes:
+        codes: For each position an index into `tags`, or -1 where the tag is unknown.
+        tags: Those that occur.
+        lengths: Of the sentences.
+    """
+
+    codes: Indices
+    tags: Sequence[Tag]
+    lengths: Indices
 
     @classmethod
-    def of(cls, y: Any, name: str, corpus: Corpus, lengths: Codes) -> Self:
+    def of(cls, y: object, name: str, corpus: Corpus, lengths: Indices) -> Self:
+        """Check that y has a tag for each position of the corpus's sentences."""
         sentences = _sentences(y, name, corpus)
-        flat: list[Tag | None] = []
+        all_tags: list[Tag | None] = []
         for index, (sentence, length) in enumerate(zip(sentences, lengths.tolist(), strict=True)):
             tags = sentence.tolist() if hasattr(sentence, "tolist") else sentence
-            if type(tags) is not list or not set(map(type, tags)) <= {str}:
-                place = corpus.place(index, name)
-                tags = [_tag(tag, place) for tag in listed(tags, place, "tags")]
+            is_list_of_strings = type(tags) is list and set(map(type, tags)) <= {str}
+            if not is_list_of_strings:
+                location = corpus.locate(index, name)
+                tags = [_as_tag(tag, location) for tag in as_list(tags, location, "tags")]
             if len(tags) != length:
                 raise InputError(
-                    f"{corpus.place(index)} has {length} positions, but "
-                    f"{corpus.place(index, name)} has {len(tags)} tags"
+                    f"{corpus.locate(index)} has {length} positions, but "
+                    f"{corpus.locate(index, name)} has {len(tags)} tags"
                 )
-            flat += tags
-        distinct: set[Any] = set(flat) - {None}
+            all_tags += tags
+
+        distinct = [tag for tag in set(all_tags) if tag is not None]
         if len(set(map(type, distinct))) > 1:
             raise InputError(f"{name} mixes tags that are text with tags that are numbers")
-        codes = {None: -1, **{tag: code for code, tag in enumerate(sorted(distinct))}}
-        return cls(
-            np.fromiter(map(codes.get, flat), np.int64, len(flat)), sorted(distinct), lengths
-        )
+        distinct.sort()
+        code_of_tag = {None: -1, **{tag: code for code, tag in enumerate(distinct)}}
+        codes = np.fromiter(map(code_of_tag.get, all_tags), np.int64, len(all_tags))
+        return cls(codes, distinct, lengths)
 
     @property
-    def marks(self) -> Marks:
-        return Marks.of(self.codes, self.tags, sentence_starts(self.lengths))
+    def span_tags(self) -> SpanTags:
+        return SpanTags.of(self.codes, self.tags, sentence_starts(self.lengths))
 
-    def scheme(self, wanted: str | None, *, wary: bool) -> str | None:
-        """The scheme that is `wanted`, once checked, or for "auto" the one that the tags follow.
+    def choose_scheme(self, wanted: str | None, *, expect_spans: bool) -> str | None:
+        """Return the `wanted` scheme, once checked, or for "auto" the one that the tags follow.
 
-        If `wary`, tags that often break the scheme are taken only to look like its tags.
+        Without `expect_spans`, tags that often break their scheme are taken to have none.
         """
         if wanted is None:
             return None
         check_choice("scheme, unless it is None,", wanted, ("auto", *SCHEMES))
-        if wanted != "auto":
-            legal_moves(list(map(str, self.tags)), wanted)
-            return wanted
-        odd = [tag for tag in self.tags if parse(tag) is None]
-        with_kind = [tag for tag in self.tags if parse(tag) and "-" in tag]
-        if odd and len(with_kind) > len(odd):
-            warn(
-                f"most tags mark spans, but {', '.join(map(repr, odd[:5]))} fit no scheme; so "
-                "predictions may be illegal, and there is no entity F1"
-            )
-        # Letters such as E and S may be tags in their own right.
-        spans = with_kind or {"B", "I"} <= set(self.tags)
-        if odd or not spans:
-            return None
-        marks = self.marks
-        broken = (marks.written(scheme := marks.scheme()) != marks.prefixes).sum()
-        if (wary or not with_kind) and broken > _MAX_BROKEN * (marks.prefixes != "O").sum():
-            return None
-        return scheme
+        if wanted == "auto":
+            return self._detect_scheme(expect_spans)
+        legal_moves(list(map(str, self.tags)), wanted)  # It refuses a tag of another scheme.
+        return wanted
 
     def in_scheme(self, scheme: str) -> Self:
-        codes, tags = rewrite(self.marks, scheme)
+        """Return the legal tags of a scheme for the same spans."""
+        codes, tags = self.span_tags.legal_tags(scheme)
         return replace(self, codes=codes, tags=tags)
 
     def repaired(self, scheme: str, name: str, corpus: Corpus) -> Self:
-        """Legal tags for the spans that conlleval would read, with a warning of any change."""
+        """Return legal tags for the spans that conlleval would read, and warn of any change."""
         legal = self.in_scheme(scheme)
-        old, new = (np.array([*each.tags, ""])[each.codes] for each in (self, legal))
-        if len(changed := np.flatnonzero(old != new)):
-            first, ends = changed[0], self.lengths.cumsum()
-            sentence = int(np.searchsorted(ends, first, side="right"))
-            at = first - ends[sentence] + self.lengths[sentence]
+        old_tags = np.array([*self.tags, ""])[self.codes]
+        new_tags = np.array([*legal.tags, ""])[legal.codes]
+        changed = np.flatnonzero(old_tags != new_tags)
+        if len(changed):
+            first = changed[0]
+            sentence = int(np.searchsorted(self.lengths.cumsum(), first, side="right"))
+            position = first - self.lengths[:sentence].sum()
             warn(
                 f"repaired {len(changed):,} tags that scheme {scheme} does not allow; the first is "
-                f"{corpus.place(sentence, name)}[{at}], from {old[first]} to {new[first]}. If "
-                "the tags mark no spans, set the scheme to None"
+                f"{corpus.locate(sentence, name)}[{position}], from {old_tags[first]} to "
+                f"{new_tags[first]}. If the tags mark no spans, set the scheme to None"
             )
         return legal
 
-    def recoded(self, tags: tuple[Tag, ...]) -> Codes:
-        """As codes into other `tags`: -1 where unknown, and past their end where unseen."""
-        codes = {tag: code for code, tag in enumerate(tags)}
-        return np.array([*(codes.get(tag, len(tags)) for tag in self.tags), -1])[self.codes]
+    def recoded(self, tags: Sequence[Tag]) -> Indices:
+        """Return codes into other `tags`: -1 where unknown, and `len(tags)` if not among them."""
+        code_of_tag = {tag: code for code, tag in enumerate(tags)}
+        new_codes = [code_of_tag.get(tag, len(tags)) for tag in self.tags]
+        return np.array([*new_codes, -1])[self.codes]
 
-    def like(self, tagset: Tagset) -> Self:
-        """To be compared with a model's tags. It warns of those that the model lacks."""
-        truth = self
-        if tagset.scheme:
-            strays = np.array([*(parse(tag) is None for tag in self.tags), False])[self.codes]
-            rest = replace(self, codes=np.where(strays, -1, self.codes))
-            if rest.marks.scheme() != tagset.scheme:
-                truth = rest.in_scheme(tagset.scheme)
-                codes = np.where(strays, self.codes + len(truth.tags), truth.codes)
-                used, codes = np.unique(np.append(-1, codes), return_inverse=True)
-                tags = [[*truth.tags, *self.tags][code] for code in used[1:]]
-                truth = replace(self, codes=codes[1:] - 1, tags=tags)
-        if unseen := sorted(map(repr, set(truth.tags) - set(tagset.tags))):
-            message = f"tags unseen in training count as misses: {', '.join(unseen)}"
-            warn(message)
-        return truth
+    def comparable_with(self, tagset: Tagset) -> Self:
+        """Return the targets in a model's scheme, and warn of tags that the model lacks."""
+        targets = self if tagset.scheme is None else self._converted(tagset.scheme)
+        if unseen := sorted(map(repr, set(targets.tags) - set(tagset.tags))):
+            warn(f"tags unseen in training count as misses: {', '.join(unseen)}")
+        return targets
+
+    def _detect_scheme(self, expect_spans: bool) -> str | None:
+        strays = [tag for tag in self.tags if parse_tag(tag) is None]
+        typed = [tag for tag in self.tags if parse_tag(tag) and "-" in str(tag)]
+        if strays:
+            if len(typed) > len(strays):
+                shown = ", ".join(map(repr, strays[:_MAX_TAGS_SHOWN]))
+                warn(
+                    f"most tags mark spans, but {shown} fit no scheme; so predictions may be "
+                    "illegal, and there is no entity F1"
+                )
+            return None
+        # Letters such as E and S may be tags in their own right.
+        if not typed and not {"B", "I"} <= set(self.tags):
+            return None
+        span_tags = self.span_tags
+        scheme = span_tags.detect_scheme()
+        if expect_spans and typed:
+            return scheme
+        num_illegal = (span_tags.legal_prefixes(scheme) != span_tags.prefixes).sum()
+        is_followed = num_illegal <= _MAX_ILLEGAL_SHARE * (span_tags.prefixes != "O").sum()
+        return scheme if is_followed else None
+
+    def _converted(self, scheme: str) -> Self:
+        """Rewrite the spans if they are in another scheme. Tags of no scheme stay as they are."""
+        is_stray = np.array([*(parse_tag(tag) is None for tag in self.tags), False])[self.codes]
+        without_strays = replace(self, codes=np.where(is_stray, -1, self.codes))
+        if without_strays.span_tags.detect_scheme() == scheme:
+            return self
+        converted = without_strays.in_scheme(scheme)
+        tags = [*converted.tags, *self.tags]
+        codes = np.where(is_stray, len(converted.tags) + self.codes, converted.codes)
+        used = np.unique(codes[codes >= 0])
+        codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
+        return replace(self, codes=codes, tags=[tags[code] for code in used])
 
 
-def _sentences(y: Any, name: str, corpus: Corpus) -> list[Any]:
-    examples = listed(y, name, "lists of tags")
-    if len(examples) != len(corpus.sizes):
-        unit = "sequences" if set(corpus.sizes) <= {None} else "examples"
+def _sentences(y: object, name: str, corpus: Corpus) -> list[Any]:
+    """Return what y holds for each sentence, once it is seen to be nested as the corpus is."""
+    examples = as_list(y, name, "lists of tags")
+    if len(examples) != corpus.num_examples:
+        unit = "sequences" if set(corpus.document_sizes) <= {None} else "examples"
         raise InputError(
-            f"{corpus.name} has {len(corpus.sizes)} {unit}, but {name} has {len(examples)}"
+            f"{corpus.name} has {corpus.num_examples} {unit}, but {name} has {len(examples)}"
         )
     sentences = []
-    for index, (tags, size) in enumerate(zip(examples, corpus.sizes, strict=True)):
-        own = [tags] if size is None else listed(tags, f"{name}[{index}]", "lists of tags")
-        if size is not None and len(own) != size:
+    for index, (example, size) in enumerate(zip(examples, corpus.document_sizes, strict=True)):
+        if size is None:
+            sentences.append(example)
+            continue
+        document = as_list(example, f"{name}[{index}]", "lists of tags")
+        if len(document) != size:
             raise InputError(
                 f"{corpus.name}[{index}] is a document of {size} sequences, but {name}[{index}] "
-                f"has {len(own)} items; it needs a list of tags for each sequence"
+                f"has {len(document)} items; it needs a list of tags for each sequence"
             )
-        sentences += own
+        sentences += document
     return sentences
 
 
-def _tag(tag: Any, place: str) -> Tag | None:
-    if isinstance(tag, str):
-        return str(tag)
-    if type(tag).__name__ == "NAType":  # pandas' own, which cannot even be compared.
+def _as_tag(value: Any, location: str) -> Tag | None:
+    """Return the value as a plain string or integer, or None if it stands for an unknown tag."""
+    if isinstance(value, str):
+        return str(value)
+    if value is None or type(value).__name__ == "NAType":  # pandas' NA cannot even be compared.
         return None
-    if tag is None or (isinstance(tag, Real) and (tag != tag or tag == UNKNOWN)):
+    if isinstance(value, Real) and (value != value or value == UNKNOWN):
         return None
-    if isinstance(tag, Real | np.bool_) and float(tag).is_integer():
-        return int(tag)  # type: ignore[arg-type]
-    advice = "; if this is a document, its x must be a gspen.Document" * isinstance(tag, list)
-    raise InputError(
-        f"{place} holds {tag!r:.40}; a tag is text or a whole number, or None if unknown{advice}"
-    )
+    if isinstance(value, Real | np.bool_) and float(value).is_integer():
+        return int(value)  # type: ignore[arg-type]
+    message = f"{location} holds {value!r:.40}; a tag is text or a whole number, or None if unknown"
+    if isinstance(value, list):
+        message += "; if this is a document, its x must be a gspen.Document"
+    raise InputError(message)

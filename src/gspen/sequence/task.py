@@ -18,15 +18,20 @@ from gspen.runtime import Runtime
 from gspen.sequence import token_files
 from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline, SequenceSchema
+from gspen.sequence.tagset import Tag
+
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
 class SequenceTask(Task[SequencePipeline, SequenceDataset]):
+    """Its files hold tokens, or arrays in an .npz."""
+
     estimator = "SequenceTagger"
     pipeline_type = SequencePipeline
     dataset_type = SequenceDataset
 
     def describe(self, data: SequenceDataset) -> str:
-        if data.roles:
+        if data.roles:  # Only files of tokens have them.
             return token_files.describe(data)
         return (
             f"{len(data.X):,} sequences, {sum(map(len, data.X)):,} positions, "
@@ -41,35 +46,14 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         options: Mapping[str, Any],
         runtime: Runtime,
     ) -> SequencePipeline:
-        from gspen.sequence.fitting import fit_pipeline
+        from gspen.sequence.fitting import fit_pipeline  # Prediction need not load it.
 
-        path = file.path
-        if "metric" in options:
-            raise InputError(
-                "--metric is for label sets; a model of sequences aims for accuracy, or for "
-                "entity F1"
-            )
-        if "rules" in options:
-            raise InputError(f"--rules is for label sets, but {path} holds sequences")
-        if "encoder" in options and holds_sequences(path):
-            raise InputError(
-                f"--encoder is for texts and tokens, but {path} holds numeric features"
-            )
-        params = SequenceParams(**options)
-        if params.scheme == "none":
-            params = replace(params, scheme=None)
-        check_labelled(path, _count_labelled(data), to_split=valid is None)
-
+        params = _params(options, file.path)
+        check_labelled(file.path, _count_labelled(data), to_split=valid is None)
         X_val = y_val = None
         if valid is not None:
-            if holds_sequences(path):
-                held_out = read_for_tagger(valid, num_features=data.X[0].shape[1], labelled=True)
-            else:
-                held_out = token_files.read_labelled(DataFile(valid), data.tag_column)
-                print(f"{valid}: {self.describe(held_out)}", file=sys.stderr)
-                _check_same_task(valid, held_out, data.label_names)
-            check_labelled(valid, _count_labelled(held_out))
-            X_val, y_val = held_out.X, held_out.y
+            validation = self._read_validation(valid, data, file.path)
+            X_val, y_val = validation.X, validation.y
         pipeline = fit_pipeline(params, FitData(data.X, data.y, None, X_val, y_val), runtime)
         return replace(pipeline, tag_column=data.tag_column)
 
@@ -87,7 +71,8 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         data = read_for_tagger(file.path, num_features=schema.num_features, labelled=False)
         predicted = pipeline.predict(data.X)
         if output_format in DELIMITERS:
-            return tag_table(["sequence_id", "tag"], enumerate(map(zip, predicted)), output_format)
+            rows = ([[tag] for tag in tags] for tags in predicted)
+            return tag_table(["sequence_id", "tag"], enumerate(rows), output_format)
         return (json.dumps({"tags": tags}, ensure_ascii=False) + "\n" for tags in predicted)
 
     def read_labelled(self, pipeline: SequencePipeline, file: DataFile) -> SequenceDataset:
@@ -96,9 +81,9 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
             data = token_files.read_labelled(file, schema.tag_column)
             print(f"{file.path}: {self.describe(data)}", file=sys.stderr)
             if isinstance(schema.tags[0], int):  # Columns hold only text.
-                numbered = _as_numbers(data.label_names)
-                data = replace(data, y=_as_numbers(data.y), label_names=numbered)
-            _check_same_task(file.path, data, schema.tags)
+                names = _as_numbers(data.label_names)
+                data = replace(data, y=_as_numbers(data.y), label_names=names)
+            _check_shares_tags(file.path, data, schema.tags)
         else:
             token_files.check_not_given("labels", file.labels)
             token_files.check_not_given("separator", file.separator)
@@ -111,12 +96,40 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         return pipeline.evaluate(data.X, data.y)
 
     def report(self, pipeline: SequencePipeline, data: SequenceDataset, title: str) -> str:
-        from gspen.sequence.report import report  # It imports matplotlib.
+        from gspen.sequence.report import SequenceReport  # It imports matplotlib.
 
-        return report(pipeline, data.X, data.y, title)
+        return SequenceReport(pipeline, data).html(title)
+
+    def _read_validation(
+        self, path: Path, training: SequenceDataset, training_path: Path
+    ) -> SequenceDataset:
+        """Read a file of validation data as that of training was read."""
+        if holds_sequences(training_path):
+            data = read_for_tagger(path, num_features=training.X[0].shape[1], labelled=True)
+        else:
+            data = token_files.read_labelled(DataFile(path), training.tag_column)
+            print(f"{path}: {self.describe(data)}", file=sys.stderr)
+            _check_shares_tags(path, data, training.label_names)
+        check_labelled(path, _count_labelled(data))
+        return data
+
+
+def _params(options: Mapping[str, Any], path: Path) -> SequenceParams:
+    """Return the parameters that the options give, for training on this file."""
+    if "metric" in options:
+        raise InputError(
+            "--metric is for label sets; a model of sequences aims for accuracy, or for entity F1"
+        )
+    if "rules" in options:
+        raise InputError(f"--rules is for label sets, but {path} holds sequences")
+    if "encoder" in options and holds_sequences(path):
+        raise InputError(f"--encoder is for texts and tokens, but {path} holds numeric features")
+    params = SequenceParams(**options)
+    return replace(params, scheme=None) if params.scheme == "none" else params
 
 
 def _schema_for_files(pipeline: SequencePipeline) -> SequenceSchema:
+    """Return the pipeline's schema, unless its input is of a kind that no file holds."""
     schema = pipeline.schema()
     if schema.input_kind == "features":
         raise InputError(
@@ -126,20 +139,23 @@ def _schema_for_files(pipeline: SequencePipeline) -> SequenceSchema:
     return schema
 
 
-def _check_same_task(path: Path, data: SequenceDataset, known: Sequence[object]) -> None:
-    """A score of zero would hide that the wrong column was read."""
-    if data.label_names and set(known).isdisjoint(data.label_names):
+def _check_shares_tags(path: Path, data: SequenceDataset, training_tags: Sequence[Tag]) -> None:
+    """Refuse data that shares no tag with training, where a score of 0 would hide the cause."""
+    if data.label_names and set(training_tags).isdisjoint(data.label_names):
         raise InputError(
             f"{path}: none of its tags, such as {data.label_names[0]!r}, is among those of "
-            f"training, such as {known[0]!r}; are they in another column? --labels chooses it"
+            f"training, such as {training_tags[0]!r}; are they in another column? "
+            "--labels chooses it"
         )
 
 
 def _as_numbers(tags: Any) -> Any:
+    """Return a tag, or nested lists of them, with integers for those that spell one."""
     if isinstance(tags, list):
         return list(map(_as_numbers, tags))
-    return int(tags) if isinstance(tags, str) and re.fullmatch(r"-?[0-9]{1,18}", tags) else tags
+    return int(tags) if isinstance(tags, str) and _INTEGER.fullmatch(tags) else tags
 
 
 def _count_labelled(data: SequenceDataset) -> int:
+    """Return how many sequences have a known tag."""
     return sum(any(tag is not None for tag in tags) for tags in data.sequence_tags)

@@ -2,8 +2,9 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.base.task import DataFile
@@ -21,106 +22,120 @@ from gspen.formats.tokens import (
 from gspen.formats.tokens.conllu import Conllu
 from gspen.sequence.corpus import Corpus
 from gspen.sequence.decoder import Entity
-from gspen.sequence.pipeline import SequencePipeline, TaggedSentence
+from gspen.sequence.pipeline import SequencePipeline
+from gspen.sequence.tagset import Tag
 
 CONLL_FORMATS = ("conll", "conllu")
 
-_CHUNK_TOKENS = 50_000
+_TOKENS_PER_CHUNK = 50_000
 _DECIMALS = 4
 
-_Entities = list[Entity] | None
+
+class _SentencePrediction(NamedTuple):
+    sentence: Sentence
+    tags: list[Tag]
+    entities: list[Entity] | None
 
 
 def describe(data: SequenceDataset) -> str:
-    tags = data.sequence_tags
-    documents = f"{len(data.X):,} documents, " if data.has_documents else ""
-    unknown = sum(each.count(None) for each in tags)
-    counts = (
-        f"{documents}{len(tags):,} sentences, {sum(map(len, tags)):,} tokens"
-        + f" ({unknown:,} with no tag)" * bool(unknown)
-        + f", {len(data.label_names):,} tags"
-    )
-    columns: dict[str, list[str]] = {}
+    """Return the counts of what a file holds, and a line for each role that its columns have."""
+    sentences = data.sequence_tags
+    tokens = f"{sum(map(len, sentences)):,} tokens"
+    if num_unknown := sum(tags.count(None) for tags in sentences):
+        tokens += f" ({num_unknown:,} with no tag)"
+    counts = [f"{len(sentences):,} sentences", tokens, f"{len(data.label_names):,} tags"]
+    if data.has_documents:
+        counts.insert(0, f"{len(data.X):,} documents")
+
+    columns_of_role = defaultdict(list)
     for column, role in data.roles.items():
-        columns.setdefault(role, []).append(column)
-    return counts + "".join(f"\n  {role}: {', '.join(names)}" for role, names in columns.items())
+        columns_of_role[role].append(column)
+    roles = [f"  {role}: {', '.join(columns)}" for role, columns in columns_of_role.items()]
+    return "\n".join([", ".join(counts), *roles])
 
 
 def read_labelled(file: DataFile, tag_column: TagColumn) -> SequenceDataset:
     """Read tokens and tags. Unless the file's options name a column, it is `tag_column`."""
     check_not_given("separator", file.separator)
-    return read_tokens(open_tokens(TextFile(file.path), file.input_format), file.labels, tag_column)
+    reader = open_tokens(TextFile(file.path), file.input_format)
+    return read_tokens(reader, file.labels, tag_column)
 
 
-def predict(pipeline: SequencePipeline, source: DataFile, form: str) -> Iterator[str]:
-    path, input_format, names = source.path, source.input_format, list(pipeline.schema().tags)
-    file = open_for_tagging(TextFile(path), input_format, names)
-    hint = "; --input-format overrides this" if input_format is None else ""
-    print(f"{path}: read as {file.format_name}{hint}", file=sys.stderr)
-    if form == "conllu" and not isinstance(file, Conllu):
+def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> Iterator[str]:
+    """Return the lines of output for a file of tokens or text, computed as they are read."""
+    model_tags = pipeline.schema().tags
+    reader = open_for_tagging(TextFile(file.path), file.input_format, model_tags)
+    hint = "; --input-format overrides this" if file.input_format is None else ""
+    print(f"{file.path}: read as {reader.format_name}{hint}", file=sys.stderr)
+    if output_format == "conllu" and not isinstance(reader, Conllu):
         raise InputError(
-            f"CoNLL-U is written only for input in CoNLL-U, but {path} is {file.format_name}; "
-            "name the output .conll, .csv or .jsonl"
+            f"CoNLL-U is written only for input in CoNLL-U, but {file.path} is "
+            f"{reader.format_name}; name the output .conll, .csv or .jsonl"
         )
-    annotated = _annotated(pipeline, file, with_entities=form == "jsonl")
-    if form in DELIMITERS:
-        sentences = (
-            (
-                number if sentence.id is None else sentence.id,
-                zip(sentence.tokens, tags, strict=True),
-            )
-            for number, (sentence, tags, _) in enumerate(annotated)
-        )
-        return tag_table(["sentence_id", "token", "tag"], sentences, form)
-    if form in CONLL_FORMATS:
-        tagged = ((sentence, tags) for sentence, tags, _ in annotated)
-        return file.as_conll(tagged, pipeline.tag_column, names)
-    return (json.dumps(_record(*each), ensure_ascii=False) + "\n" for each in annotated)
+    predictions = _predictions(pipeline, reader, with_entities=output_format == "jsonl")
+    if output_format in DELIMITERS:
+        return tag_table(["sentence_id", "token", "tag"], _table_rows(predictions), output_format)
+    if output_format in CONLL_FORMATS:
+        tagged = ((sentence, tags) for sentence, tags, _ in predictions)
+        return reader.as_conll(tagged, pipeline.tag_column, model_tags)
+    return map(_json_line, predictions)
 
 
 def check_not_given(option: str, value: str | None) -> None:
+    """Refuse an option that only tables of label sets have."""
     if value is not None:
         raise InputError(f"--{option} is for tables of label sets, but this model tags sequences")
 
 
-def _annotated(
-    pipeline: SequencePipeline, file: TokenFile, *, with_entities: bool
-) -> Iterator[tuple[Sentence, list[Any], _Entities]]:
-    for chunk in _chunks(file.documents()):
+def _predictions(
+    pipeline: SequencePipeline, reader: TokenFile, *, with_entities: bool
+) -> Iterator[_SentencePrediction]:
+    for chunk in _chunks(reader.documents()):
         sentences = [sentence for document in chunk for sentence in document]
         if any(sentence.tokens for sentence in sentences):
-            corpus = Corpus.of(file.nested_tokens(chunk), "X")
-            results = pipeline.tag_sentences(corpus, with_entities=with_entities)
+            corpus = Corpus.of(reader.nested_tokens(chunk), "X")
+            tagged = pipeline.tag_sentences(corpus, with_entities=with_entities)
+            for sentence, (tags, entities) in zip(sentences, tagged, strict=True):
+                yield _SentencePrediction(sentence, tags, entities)
         else:
-            results = [
-                TaggedSentence([], None if pipeline.model.tagset.scheme is None else [])
-            ] * len(sentences)
-        for sentence, (tags, entities) in zip(sentences, results, strict=True):
-            yield sentence, tags, entities
+            has_spans = pipeline.model.tagset.scheme is not None
+            for sentence in sentences:
+                yield _SentencePrediction(sentence, [], [] if has_spans else None)
 
 
 def _chunks(documents: Iterable[list[Sentence]]) -> Iterator[list[list[Sentence]]]:
-    """A document is never cut, as its sentences bear on each other's tags."""
-    chunk, size = [], 0
+    """Yield runs of whole documents, since a document's sentences bear on each other's tags."""
+    chunk, num_tokens = [], 0
     for document in documents:
         chunk.append(document)
-        size += sum(len(sentence.tokens) for sentence in document)
-        if size >= _CHUNK_TOKENS:
+        num_tokens += sum(len(sentence.tokens) for sentence in document)
+        if num_tokens >= _TOKENS_PER_CHUNK:
             yield chunk
-            chunk, size = [], 0
+            chunk, num_tokens = [], 0
     if chunk:
         yield chunk
 
 
-def _record(sentence: Sentence, tags: list[Any], entities: _Entities) -> dict[str, Any]:
-    record = {} if sentence.id is None else {"id": sentence.id}
+def _table_rows(
+    predictions: Iterable[_SentencePrediction],
+) -> Iterator[tuple[object, Iterable[tuple[str, Tag]]]]:
+    """Yield each sentence's id, or else its number, with its tokens and their tags."""
+    for number, (sentence, tags, _) in enumerate(predictions):
+        sentence_id = number if sentence.id is None else sentence.id
+        yield sentence_id, zip(sentence.tokens, tags, strict=True)
+
+
+def _json_line(prediction: _SentencePrediction) -> str:
+    sentence, tags, entities = prediction
+    record: dict[str, object] = {} if sentence.id is None else {"id": sentence.id}
     record |= {"tokens": sentence.tokens, "tags": tags}
     if entities is not None:
-        record["entities"] = [_entity(sentence, entity) for entity in entities]
-    return record
+        record["entities"] = [_entity_record(sentence, entity) for entity in entities]
+    return json.dumps(record, ensure_ascii=False) + "\n"
 
 
-def _entity(sentence: Sentence, entity: Entity) -> dict[str, Any]:
+def _entity_record(sentence: Sentence, entity: Entity) -> dict[str, object]:
+    """Return an entity with its text and, if the tokens were cut from text, its place there."""
     start, end = entity["start"], entity["end"]
     record = {
         "type": entity["type"],
@@ -130,6 +145,8 @@ def _entity(sentence: Sentence, entity: Entity) -> dict[str, Any]:
         "confidence": round(entity["confidence"], _DECIMALS),
     }
     if sentence.text is not None:
-        first, last = sentence.offsets[start][0], sentence.offsets[end - 1][1]
-        record |= {"text": sentence.text[first:last], "start_char": first, "end_char": last}
+        start_char = sentence.offsets[start][0]
+        end_char = sentence.offsets[end - 1][1]
+        text = sentence.text[start_char:end_char]
+        record |= {"text": text, "start_char": start_char, "end_char": end_char}
     return record

@@ -6,9 +6,9 @@ from functools import partial
 
 from gspen.training.recipes import Recipe, Stage
 
-_Stage = partial(Stage, schedule="linear")
+_stage = partial(Stage, schedule="linear")
 
-_BAGS = _Stage(
+_WINDOW_SCORES = _stage(
     part="scores",
     hidden=(128,),
     dropout=0.3,
@@ -17,7 +17,7 @@ _BAGS = _Stage(
     weight_decay=0.3,
     epochs=8,
 )
-_RECURRENT = _Stage(
+_BILSTM_SCORES = _stage(
     part="scores",
     hidden=(128,),
     dropout=0.5,
@@ -28,13 +28,14 @@ _RECURRENT = _Stage(
     batch_size=32,
     epochs=8,
 )
+# The stage that trains an encoder's network, by the encoder's `kind`.
 _SCORES = {
-    "lexical": _BAGS,
-    "features": _BAGS,
-    "bilstm-cnn": replace(_RECURRENT, learning_rate=5e-3, input_dropout=0.4, epochs=12),
-    "frozen": _RECURRENT,
-    "flair": _RECURRENT,
-    "fine-tune": _Stage(
+    "lexical": _WINDOW_SCORES,
+    "features": _WINDOW_SCORES,
+    "bilstm-cnn": replace(_BILSTM_SCORES, learning_rate=5e-3, input_dropout=0.4, epochs=12),
+    "frozen": _BILSTM_SCORES,
+    "flair": _BILSTM_SCORES,
+    "fine-tune": _stage(
         part="scores",
         dropout=0.1,
         learning_rate=4e-5,
@@ -44,8 +45,8 @@ _SCORES = {
         epochs=3,
     ),
 }
-_EDGES = _Stage(part="edges", network="shared", learning_rate=2e-2, batch_size=256, epochs=2)
-_ENERGY = _Stage(
+_EDGES = _stage(part="edges", network="shared", learning_rate=2e-2, batch_size=256, epochs=2)
+_ENERGY = _stage(
     part="energy",
     network="document",
     loss="marginal",
@@ -58,22 +59,27 @@ _ENERGY = _Stage(
 
 # Each fold trains the scores once more, which for a fine-tuned model would take hours.
 _FOLDS = {"lexical": 3, "features": 3, "fine-tune": 0}
+_DEFAULT_FOLDS = 2
 _STEPS_PER_EPOCH = 50
-_MAX_REPEATS = 4
+_MAX_EPOCHS_FACTOR = 4
 
 
-def token_recipe(kind: str, sentences: int) -> Recipe:
-    folds = _FOLDS.get(kind, 2)
-    # Features of the caller's own do not say which tokens are the same word.
-    energy = (
-        replace(_ENERGY, network="convolutional", hidden=(32,)) if kind == "features" else _ENERGY
-    )
-    stages = _SCORES[kind], replace(_EDGES, folds=folds), replace(energy, folds=folds)
-    return Recipe(stages=tuple(_sized(stage, sentences) for stage in stages), validation_share=0.1)
+def token_recipe(encoder_kind: str, num_sentences: int) -> Recipe:
+    """Return the recipe for an encoder of this kind, and for this many sentences of training."""
+    folds = _FOLDS.get(encoder_kind, _DEFAULT_FOLDS)
+    edges = replace(_EDGES, folds=folds)
+    energy = replace(_ENERGY, folds=folds)
+    if encoder_kind == "features":  # They do not say which tokens are the same word.
+        energy = replace(energy, network="convolutional", hidden=(32,))
+    stages = _SCORES[encoder_kind], edges, energy
+    adapted = tuple(_adapt_to_size(stage, num_sentences) for stage in stages)
+    return Recipe(stages=adapted, validation_share=0.1)
 
 
-def _sized(stage: Stage, sentences: int) -> Stage:
-    """With little data, smaller batches and then more epochs keep the steps from being too few."""
-    size = min(stage.batch_size, max(stage.batch_size // 8, sentences // _STEPS_PER_EPOCH))
-    repeats = min(_MAX_REPEATS, _STEPS_PER_EPOCH / math.ceil(sentences / size))
-    return replace(stage, batch_size=size, epochs=round(stage.epochs * max(1, repeats)))
+def _adapt_to_size(stage: Stage, num_sentences: int) -> Stage:
+    """Give a stage enough steps on little data: by smaller batches, and then by more epochs."""
+    batch_size = max(stage.batch_size // 8, num_sentences // _STEPS_PER_EPOCH)
+    batch_size = min(stage.batch_size, batch_size)
+    steps_per_epoch = math.ceil(num_sentences / batch_size)
+    factor = min(_MAX_EPOCHS_FACTOR, max(1, _STEPS_PER_EPOCH / steps_per_epoch))
+    return replace(stage, batch_size=batch_size, epochs=round(stage.epochs * factor))

@@ -19,10 +19,12 @@ from gspen.runtime import Runtime
 from gspen.storage.checks import check_array, check_columns, check_positive
 from gspen.storage.state import State
 
+TokenFeatures = list[tuple[str, float]]
+
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def attributes(item: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
+def flatten_features(item: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
     """Names and values, from a list of names or a dict of numbers, texts, lists and dicts."""
     if isinstance(item, Mapping):
         for key, value in item.items():
@@ -30,7 +32,7 @@ def attributes(item: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
             if isinstance(value, str | bytes):
                 yield f"{name}:{_text(value, name)}", 1.0
             elif isinstance(value, Mapping | Set | list | tuple):
-                yield from attributes(value, f"{name}:")
+                yield from flatten_features(value, f"{name}:")
             elif isinstance(value, Real | np.bool_) and abs(float(value)) <= _LARGEST:
                 yield name, float(value)
             else:
