@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from scipy import special
+from scipy import special, stats
 from seqeval.metrics import classification_report
 from sklearn.metrics import f1_score
 from typer.testing import CliRunner
@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import gspen
 from gspen import Graph, MultiLabelClassifier, SequenceTagger
 from gspen.cli.app import app
-from gspen.report import sections
+from gspen.report import performance, structure
 from tests.corpora import news, sentences_of, token_recipe, write_news
 from tests.toys import chain_recipe, recipe, sentences, twins, write_arff
 
@@ -55,7 +55,7 @@ def reported(estimator, data):
     CliRunner().invoke(app, words, catch_exceptions=False)
     page = Page(out.read_text(encoding="utf-8"))
     assert page.tags.count("section") == SECTIONS
-    assert all(each.startswith(("#", "data:image/")) for each in page.addresses)
+    assert all(url.startswith(("#", "data:image/")) for url in page.addresses)
     return page
 
 
@@ -67,17 +67,28 @@ def test_a_classifiers_figures_are_right_and_its_users_text_stays_text(tmp_path)
         csv.writer(file).writerows(
             [("text", "labels"), *zip(texts, map(json.dumps, sets), strict=True)]
         )
-    own = recipe(edges={"epochs": 10})
-    fitted = MultiLabelClassifier(recipe=own, random_state=0).fit(texts, sets)
+    brief = recipe(edges={"epochs": 10})
+    fitted = MultiLabelClassifier(recipe=brief, random_state=0).fit(texts, sets)
     page, predicted = reported(fitted, data), fitted.predict(texts)
 
     assert "script" not in page.tags
     for column, name in enumerate(fitted.label_names_):
-        expected = f1_score([name in each for each in sets], predicted[:, column])
+        expected = f1_score([name in labels for labels in sets], predicted[:, column])
         assert page.row(name)[-1] == f"{expected:.3f}"
     assert page.row("+ energy")[1].startswith(f"{fitted.score(texts, sets):.4f}")
     strongest = page.rows[page.rows.index(["first", "second", "strength"]) + 1]
     assert set(strongest[:2]) == set(NASTY[:2])  # The twins.
+
+
+def test_a_taggers_tokens_and_tags_stay_text(tmp_path):
+    X = [NASTY[start:] + NASTY[:start] for start in range(4)] * 5
+    fitted = SequenceTagger(recipe=token_recipe(), random_state=0).fit(X, X)
+    lines = [json.dumps({"tokens": tokens, "tags": tokens[::-1]}) for tokens in X]
+    (data := tmp_path / "data.jsonl").write_text("\n".join(lines))
+    page = reported(fitted, data)
+    assert {"mark", "circle"} <= set(page.tags)  # They are quoted, and drawn.
+    assert "script" not in page.tags
+    assert [page.row(tag)[1] for tag in NASTY] == ["20"] * 4
 
 
 def test_a_taggers_figures_are_seqevals(tmp_path):
@@ -94,8 +105,8 @@ def test_a_taggers_figures_are_seqevals(tmp_path):
 @pytest.mark.parametrize("model", ["unary", "nlstruct", "dvn"])
 def test_other_models_have_a_report_even_with_unknown_labels(model, tmp_path):
     X, y = twins(40)
-    own = recipe(graph="complete", edges={"entropy": "bethe"}, energy={"learning_rate": 0.01})
-    fitted = MultiLabelClassifier(model=model, recipe=own, random_state=0).fit(X, y)
+    brief = recipe(graph="complete", edges={"entropy": "bethe"}, energy={"learning_rate": 0.01})
+    fitted = MultiLabelClassifier(model=model, recipe=brief, random_state=0).fit(X, y)
     write_arff(data := tmp_path / "data.arff", X, np.where(X > 1, np.nan, y))
     data.write_text(data.read_text().replace("nan", "?"))
     assert f"A {model} model" in reported(fitted, data).text
@@ -116,11 +127,23 @@ def test_a_tagger_of_arrays_has_a_report(tmp_path):
 def test_a_group_is_a_set_of_labels_that_all_attract_each_other():
     coupling = np.zeros((6, 6))
     coupling[np.ix_([0, 2, 4], [0, 2, 4])], coupling[0, 1], coupling[3, 5] = 2, 2, -4
-    rows = Page(sections.groups("abcdef", coupling, "")).rows
-    assert [(set(names), strength) for names, strength in rows if names] == [
-        (set("ace"), "+2.00"),
-        (set("df"), "-2.00"),
-    ]
+    ties = structure.find_ties("abcdef", coupling)
+    assert [(set(names), strength) for names, strength in ties.groups] == [(set("ace"), 2)]
+    assert [(set(names), strength) for names, strength in ties.pairs] == [(set("df"), -2)]
+
+
+def test_a_parts_interval_is_that_of_a_paired_test():
+    rng = np.random.default_rng(0)
+    before = rng.normal(size=400)
+    after = before + rng.normal(0.1, 0.2, size=400)
+    terms = {
+        part: {"mean": performance.Ratio(values, np.ones(400))}
+        for part, values in {"nodes": before, "edges": after}.items()
+    }
+    score = performance.compare_stages(terms, [], "mean").scores["edges"]["mean"]
+    assert (score.value, score.change) == pytest.approx((after.mean(), (after - before).mean()))
+    expected = stats.ttest_rel(after, before).confidence_interval()
+    assert score.interval == pytest.approx(list(expected), abs=0.005)
 
 
 def test_a_classifiers_parts_are_those_of_enumeration_and_add_up():
@@ -145,8 +168,8 @@ def test_a_taggers_parts_add_up_and_begin_with_the_unary_model():
         for m in ("gspen", "unary")
     )
     flat = (
-        sentences_of(each[0])
-        for each in (
+        sentences_of(documents[0])
+        for documents in (
             whole.explain(document),
             whole.predict_marginals(document),
             unary.predict_marginals(document),
@@ -163,7 +186,7 @@ def test_a_taggers_parts_add_up_and_begin_with_the_unary_model():
 )
 def test_a_graph_is_drawn_in_a_notebook_with_its_nodes_apart(graph):
     picture = ElementTree.fromstring(graph._repr_html_())
-    places = {(each.get("cx"), each.get("cy")) for each in picture.iter("circle")}
+    places = {(dot.get("cx"), dot.get("cy")) for dot in picture.iter("circle")}
     assert len(places) == min(graph.num_nodes, 144)
     assert len(list(picture.iter("line"))) == min(graph.num_edges, 143)
 

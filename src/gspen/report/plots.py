@@ -3,87 +3,103 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from html import escape
-from typing import Any
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gspen.drawing import NEGATIVE, NEUTRAL, POSITIVE, Html
+from gspen.base.pipeline import StageSummary
+from gspen.drawing import NEGATIVE, NEUTRAL, POSITIVE
 
-_LOOK: Any = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "svg.hashsalt": "gspen",
-}
-
-
-def _panels(rows: int, columns: int, width: float, height: float) -> Any:
-    figure = Figure((width * columns, height * rows), layout="constrained")
-    return figure.subplots(rows, columns, squeeze=False)
+_styled = matplotlib.rc_context(
+    {
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "svg.hashsalt": "gspen",  # The same plot gives the same bytes.
+    }
+)
 
 
-def _image(axes: Any, description: str) -> Html:
-    axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-    encoded = base64.b64encode(content.getvalue()).decode()
-    return Html(f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{encoded}">')
+class Plot(NamedTuple):
+    """An SVG picture as a `data:` URL, and what it shows."""
+
+    url: str
+    description: str
 
 
-@matplotlib.rc_context(_LOOK)
-def curves(stages: Sequence[Mapping[str, Any]], judged_by: str) -> Html:
-    panels = _panels(2, len(stages), 3.0, 1.7)
-    for stage, (above, below) in zip(stages, panels.T, strict=True):
+@_styled
+def training_curves(stages: Sequence[StageSummary], validation_metric: str) -> Plot:
+    """Plot each stage's training loss above its validation score."""
+    figure = Figure((3.0 * len(stages), 3.4), layout="constrained")
+    upper_row, lower_row = figure.subplots(2, len(stages), squeeze=False)
+    for stage, upper, lower in zip(stages, upper_row, lower_row, strict=True):
         epochs = np.arange(1, len(stage["losses"]) + 1)
-        above.plot(epochs, stage["losses"], ".-", color=NEUTRAL)
-        below.plot(epochs, np.abs(stage["scores"]), ".-", color=POSITIVE)
-        below.axvline(stage["best_epoch"], color=NEUTRAL, linestyle=":")
-        above.set_title(stage["part"] + ("" if stage["kept"] else " (dropped)"))
-        below.set_xlabel("epoch")
-        for axes in (above, below):
+        upper.plot(epochs, stage["losses"], ".-", color=NEUTRAL)
+        upper.set_title(stage["part"] + ("" if stage["kept"] else " (dropped)"))
+        lower.plot(epochs, np.abs(stage["scores"]), ".-", color=POSITIVE)
+        lower.axvline(stage["best_epoch"], color=NEUTRAL, linestyle=":")
+        lower.set_xlabel("epoch")
+        for axes in (upper, lower):
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.ticklabel_format(axis="y", useOffset=False)
-    panels[0, 0].set_ylabel("training loss")
-    panels[1, 0].set_ylabel(f"validation\n{judged_by}")
-    return _image(panels[0, 0], "Each stage's training loss and validation score, by epoch")
+    upper_row[0].set_ylabel("training loss")
+    lower_row[0].set_ylabel(f"validation\n{validation_metric}")
+    return _as_plot(figure, "Each stage's training loss and validation score, by epoch")
 
 
-@matplotlib.rc_context(_LOOK)
-def reliability(claimed: np.ndarray, found: np.ndarray, counts: np.ndarray) -> Html:
-    ((axes, bars),) = _panels(1, 2, 3.4, 2.9)
-    axes.plot([0, 1], [0, 1], ":", color=NEUTRAL)
-    # Agresti and Coull's interval, which unlike the plain one is not 0 at the ends.
-    middle = (found * counts + 2) / (counts + 4)
-    spread = 1.96 * np.sqrt(middle * (1 - middle) / (counts + 4))
-    axes.vlines(
-        claimed, (middle - spread).clip(0), (middle + spread).clip(max=1), POSITIVE, alpha=0.4
-    )
-    axes.plot(claimed, found, "o-", color=POSITIVE, markersize=4)
-    axes.set(xlabel="probability given", ylabel="share that is true")
-    bars.bar(claimed, counts, 0.06, color=NEUTRAL, log=True)
-    bars.set(xlabel="probability given", ylabel="how many", xlim=(-0.05, 1.05))
-    return _image(axes, "How often a probability comes true, and how often each is given")
+@_styled
+def reliability(probabilities: np.ndarray, frequencies: np.ndarray, counts: np.ndarray) -> Plot:
+    """Plot how often each bin's mean probability came true, beside the bins' sizes."""
+    figure = Figure((6.8, 2.9), layout="constrained")
+    diagram, histogram = figure.subplots(1, 2)
+    # Agresti and Coull's 95% interval, which unlike Wald's is not empty at 0 and 1.
+    centres = (frequencies * counts + 2) / (counts + 4)
+    radii = 1.96 * np.sqrt(centres * (1 - centres) / (counts + 4))
+    low, high = (centres - radii).clip(min=0), (centres + radii).clip(max=1)
+
+    diagram.plot([0, 1], [0, 1], ":", color=NEUTRAL)
+    diagram.vlines(probabilities, low, high, POSITIVE, alpha=0.4)
+    diagram.plot(probabilities, frequencies, "o-", color=POSITIVE, markersize=4)
+    diagram.set(xlabel="probability given", ylabel="share that is true")
+    histogram.bar(probabilities, counts, 0.06, color=NEUTRAL, log=True)
+    histogram.set(xlabel="probability given", ylabel="how many", xlim=(-0.05, 1.05))
+    return _as_plot(figure, "How often a probability comes true, and how often each is given")
 
 
-@matplotlib.rc_context(_LOOK)
-def by_frequency(counts: np.ndarray, scores: np.ndarray) -> Html:
-    ((axes,),) = _panels(1, 1, 4.2, 3.2)
-    axes.scatter(counts[counts > 0], scores[counts > 0], 12, POSITIVE, alpha=0.5, linewidths=0)
+@_styled
+def f1_by_frequency(counts: np.ndarray, f1: np.ndarray) -> Plot:
+    """Plot each label's F1 against how often it is true, which is at least once."""
+    figure = Figure((4.2, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(counts, f1, 12, POSITIVE, alpha=0.5, linewidths=0)
     axes.set(xscale="log", xlabel="times that it is true", ylabel="F1", ylim=(-0.03, 1.03))
-    return _image(axes, "Each label's F1 against its frequency")
+    return _as_plot(figure, "Each label's F1 against its frequency")
 
 
-@matplotlib.rc_context(_LOOK)
-def convergence(steps: Sequence[int], measures: Mapping[str, np.ndarray], own: int | None) -> Html:
-    (panels,) = _panels(1, len(measures), 3.8, 2.6)
+@_styled
+def convergence(
+    steps: Sequence[int], measures: Mapping[str, np.ndarray], max_iter: int | None
+) -> Plot:
+    """Plot two percentiles of each measure, `[steps, examples]`, and where prediction stops."""
+    figure = Figure((3.8 * len(measures), 2.6), layout="constrained")
+    (panels,) = figure.subplots(1, len(measures), squeeze=False)
     for axes, (name, values) in zip(panels, measures.items(), strict=True):
-        for share, colour in ((50, POSITIVE), (95, NEGATIVE)):
-            line = np.percentile(values, share, axis=1).clip(min=1e-8)
-            axes.semilogy(steps, line, ".-", color=colour, label=f"{share}% of examples are below")
-        if own is not None:
-            axes.axvline(own, color=NEUTRAL, linestyle=":", label="prediction stops")
+        for percent, colour in ((50, POSITIVE), (95, NEGATIVE)):
+            curve = np.percentile(values, percent, axis=1).clip(min=1e-8)
+            label = f"{percent}% of examples are below"
+            axes.semilogy(steps, curve, ".-", color=colour, label=label)
+        if max_iter is not None:
+            axes.axvline(max_iter, color=NEUTRAL, linestyle=":", label="prediction stops")
         axes.set(xlabel="most steps", ylabel=name)
     panels[0].legend(frameon=False, fontsize=8)
-    return _image(panels[0], "How inference converges")
+    return _as_plot(figure, "How inference converges")
+
+
+def _as_plot(figure: Figure, description: str) -> Plot:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    encoded = base64.b64encode(svg.getvalue()).decode()
+    return Plot(f"data:image/svg+xml;base64,{encoded}", description)

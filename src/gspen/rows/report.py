@@ -1,163 +1,188 @@
-"""The report on a classifier."""
+"""What the report on a model of label sets shows. `templates/report.html` lays it out."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gspen.base.contributions import log_odds_changes
-from gspen.drawing import Html, joined, shortened
 from gspen.formats import Dataset
+from gspen.matrices import Doubles, Flags
 from gspen.regions import Beliefs
-from gspen.report import sections
-from gspen.report.page import chips, note, page, signed, table
+from gspen.report import performance, structure
+from gspen.report.page import Changes, Report, evenly_spaced
+from gspen.report.performance import Ratio
 from gspen.rows.decoder import LabelSetPrediction
 from gspen.rows.metrics import label_set_metrics, label_set_terms, pad_unseen
 from gspen.rows.pipeline import LabelSetPipeline
 from gspen.solvers.gradient_ascent import as_beliefs
 from gspen.solvers.objective import Objective
 
-_SAMPLE = 128
-_EXCERPT = 200
+_SAMPLE_SIZE = 128
+_MAX_LISTED = 12
 
 
-def report(pipeline: LabelSetPipeline, data: Dataset, title: str) -> str:
-    own = _Report(pipeline, data)
-    lead = (
-        f"A {pipeline.model.name} model of {len(own.names):,} labels, which aims for "
-        f"{pipeline.metric}, on {len(data.y):,} examples."
-    )
-    return page(
-        title, lead, label_set_metrics(data.y, pad_unseen(own.final.labels, data.y)), own.parts()
-    )
+class _Example(NamedTuple):
+    number: int  # of its row, from 1
+    id: str | None
+    text: str | None
 
 
-@dataclass
-class _Report(sections.Report):
-    pipeline: LabelSetPipeline
-    data: Dataset
+class _Mistake(NamedTuple):
+    """An example's wrong labels, each with its probability. The worst come first."""
 
-    def __post_init__(self) -> None:
-        self.model, self.names = self.pipeline.model, self.pipeline.label_names
-        examples = self.pipeline.examples(self.data.X)
-        self.layers = self.pipeline.predict_by_part(examples, self.pipeline.metric)
-        self.final: LabelSetPrediction = list(self.layers.values())[-1]
-        self.truth = self.data.y[:, : len(self.names)]
+    example: _Example
+    missed: list[str]
+    wrongly_given: list[str]
+
+
+class _Change(NamedTuple):
+    """A label on which the whole model differs from its node scores."""
+
+    example: _Example
+    label: str
+    is_added: bool
+    is_right: bool
+    log_odds: list[float]  # each part's share
+    probability: float
+
+
+class LabelSetReport(Report):
+    """The report on labelled data, which may have more labels than the model."""
+
+    template = "rows/templates/report.html"
+
+    def __init__(self, pipeline: LabelSetPipeline, data: Dataset) -> None:
+        self.pipeline = pipeline
+        self.data = data
+        self.model = pipeline.model
+        self.label_names = pipeline.label_names
+        self.truth = data.y[:, : len(self.label_names)]
         self.known = ~np.isnan(self.truth)
-        rows = np.unique(np.linspace(0, len(self.truth) - 1, _SAMPLE).astype(np.int64))
-        self.sample = examples.batch(rows)
 
-    def stages(self) -> Html:
-        metric, measures = self.pipeline.metric, {}
-        for part, own in self.layers.items():
-            values, shares = label_set_terms(
-                metric, self.data.y, pad_unseen(own.labels, self.data.y)
-            )
-            losses = self._losses(own).sum(1), 1.0 * self.known.any(1)
-            measures[part] = {metric: (np.abs(values) * shares, shares), "log loss": losses}
-        judged_by = "log loss" if self.pipeline.stack else metric
-        return sections.stages(measures, self.pipeline.history, judged_by)
+        examples = pipeline.examples(data.X)
+        self.sample = examples.batch(evenly_spaced(len(examples), _SAMPLE_SIZE))
+        self.by_part = pipeline.predict_by_part(examples, pipeline.metric)
+        self.prediction = list(self.by_part.values())[-1]
 
-    def per_label(self) -> Html:
+    def metrics(self) -> dict[str, float]:
+        return label_set_metrics(self.data.y, pad_unseen(self.prediction.labels, self.data.y))
+
+    def stages(self) -> performance.Stages:
+        metric = self.pipeline.metric
+        terms = {}
+        for part, prediction in self.by_part.items():
+            predicted = pad_unseen(prediction.labels, self.data.y)
+            scores, weights = label_set_terms(metric, self.data.y, predicted)
+            terms[part] = {
+                metric: Ratio(np.abs(scores) * weights, weights),  # A loss's score is negative.
+                "log loss": Ratio(self._log_losses(prediction).sum(1), self.known.any(1)),
+            }
+        validation_metric = metric if self.pipeline.stack is None else "log loss"
+        return performance.compare_stages(terms, self.pipeline.history, validation_metric)
+
+    def label_scores(self) -> performance.LabelScores:
         true = self.data.y == 1
-        claimed = (pad_unseen(self.final.labels, true) == 1) & ~np.isnan(self.data.y)
-        counts = (each.sum(0) for each in (true & claimed, true, claimed))
-        return sections.per_label("label", self.data.label_names, *counts)
+        predicted = (pad_unseen(self.prediction.labels, true) == 1) & ~np.isnan(self.data.y)
+        return performance.score_labels(
+            self.data.label_names, (true & predicted).sum(0), true.sum(0), predicted.sum(0)
+        )
 
-    def calibration(self) -> Html:
-        pairs = self.final.probabilities[self.known], self.truth[self.known]
-        return sections.calibration(*pairs, "every label of every example")
+    def calibration(self) -> performance.Calibration | None:
+        probabilities = self.prediction.probabilities[self.known]
+        return performance.measure_calibration(probabilities, self.truth[self.known] == 1)
 
-    def mistakes(self) -> Html:
-        losses, rows = self._losses(self.final), []
-        wrong = self.known & (self.final.labels != self.truth)
-        for row in np.argsort(-(losses * wrong).sum(1), kind="stable")[: sections.SHOWN]:
-            order = [at for at in np.argsort(-losses[row]) if wrong[row, at]]
-            lists = (
-                chips(f"{self.names[at]} {self.final.probabilities[row, at]:.2g}" for at in own)
-                for own in ([at for at in order if self.truth[row, at] == on] for on in (1, 0))
+    def mistakes(self) -> list[_Mistake]:
+        losses = self._log_losses(self.prediction)
+        wrong = self.known & (self.prediction.labels != self.truth)
+
+        def worst_first(row: int, chosen: Flags) -> list[str]:
+            probabilities = self.prediction.probabilities[row]
+            labels = [label for label in np.argsort(-losses[row]) if chosen[label]]
+            return [f"{self.label_names[label]} {probabilities[label]:.2g}" for label in labels]
+
+        worst_rows = np.argsort(-(losses * wrong).sum(1), kind="stable")[:_MAX_LISTED]
+        return [
+            _Mistake(
+                self._example(row),
+                missed=worst_first(row, wrong[row] & (self.truth[row] == 1)),
+                wrongly_given=worst_first(row, wrong[row] & (self.truth[row] == 0)),
             )
-            rows += [[self._example(row), *lists]] * bool(order)
-        lead = note(
-            "Those with the most log loss in their wrong labels, each shown with its probability."
-        )
-        return joined([lead, table(["example", "missed", "wrongly given"], rows, 3)])
-
-    @torch.no_grad()
-    def graph(self) -> Html:
-        tables = self.model.objective(self.sample).scores.pairwise
-        if tables is None:
-            return note("This model has no edges.")
-        edges, mean = self.model.graph.edges.numpy(), tables.mean(0).cpu().numpy()
-        strengths = np.broadcast_to(
-            mean[:, 0, 0] + mean[:, 1, 1] - mean[:, 0, 1] - mean[:, 1, 0], len(edges)
-        )
-        meaning = "A strength is what one label's being on adds to the other's log-odds."
-        return sections.graph(self.names, edges, strengths, meaning)
-
-    @torch.no_grad()
-    def energy(self) -> Html:
-        objective = self.model.objective(self.sample)
-        usual = self.final.probabilities.mean(0)
-        rows = []
-        for first in range(0, len(usual), count := len(self.sample.indices)):
-            labels = np.arange(first, first + count).clip(max=len(usual) - 1)
-            slopes = []
-            for state in (0, 1):
-                on = np.tile(usual, (count, 1))
-                on[np.arange(count), labels] = state
-                assert objective.energy is not None
-                beliefs = torch.as_tensor(on).to(objective.scores.unary)
-                pull = objective.energy.with_gradient(_independent(beliefs, objective))[1].unary
-                slopes.append((pull[..., 1] - pull[..., 0]).cpu().numpy())
-            rows.append(slopes[1] - slopes[0])
-        meaning = "A strength is what one label's being on adds to another's log-odds."
-        return sections.groups(self.names, np.concatenate(rows)[: len(usual)], meaning)
-
-    def changes(self) -> Html:
-        before = self.layers["nodes"]
-        changed = self.known & (before.labels != self.final.labels)
-        right = self.final.labels == self.truth
-        parts = log_odds_changes(
-            {part: own.probabilities for part, own in self.layers.items()}, tuple(self.layers)
-        )
-        moved = np.abs(sum(parts.values()) - parts["nodes"]) * changed
-        rows = []
-        for row in np.argsort(-moved.max(1), kind="stable")[
-            : min(sections.SHOWN, changed.any(1).sum())
-        ]:
-            at = int(np.where(changed[row], moved[row], -1).argmax())
-            what = "added" if self.final.labels[row, at] else "removed"
-            verdict = f"{what}, {'rightly' if right[row, at] else 'wrongly'}"
-            figures = [signed(each[row, at]) for each in parts.values()]
-            total = f"{self.final.probabilities[row, at]:.2f}"
-            rows.append([self._example(row), self.names[at], verdict, *figures, total])
-        lead = (
-            f"Against the node scores alone, {(changed & right).sum():,} labels were put right and "
-            f"{(changed & ~right).sum():,} made wrong. These moved most; the parts add up to the "
-            "log-odds."
-        )
-        headings = [
-            "example",
-            "label",
-            "",
-            *(part.replace("_", " ") for part in parts),
-            "probability",
+            for row in worst_rows
+            if wrong[row].any()
         ]
-        return joined([note(lead), table(headings, rows, 3)])
 
-    def _losses(self, prediction: LabelSetPrediction) -> np.ndarray:
-        likelihoods = np.where(
-            self.truth == 1, prediction.probabilities, 1 - prediction.probabilities
-        )
+    @torch.no_grad()
+    def edges(self) -> structure.Edges | None:
+        pairwise = self.model.objective(self.sample).scores.pairwise
+        if pairwise is None:
+            return None
+        edges = self.model.graph.edges.numpy()
+        tables = pairwise.mean(0).cpu().numpy()
+        log_odds_ratios = tables[:, 0, 0] + tables[:, 1, 1] - tables[:, 0, 1] - tables[:, 1, 0]
+        strengths = np.broadcast_to(log_odds_ratios, len(edges))  # Edges may share one table.
+        return structure.strongest_edges(self.label_names, edges, strengths)
+
+    @torch.no_grad()
+    def energy_ties(self) -> structure.EnergyTies:
+        """Turn each label on and off, with the others at their means, and see how they respond."""
+        objective = self.model.objective(self.sample)
+        means = self.prediction.probabilities.mean(0)
+        num_labels, batch_size = len(means), len(self.sample.indices)
+
+        # The objective is bound to the sample, so each of its examples probes one label.
+        responses = []
+        for start in range(0, num_labels, batch_size):
+            labels = np.arange(start, start + batch_size).clip(max=num_labels - 1)
+            is_probed = labels[:, None] == np.arange(num_labels)
+            when_on = _energy_log_odds(objective, np.where(is_probed, 1, means))
+            when_off = _energy_log_odds(objective, np.where(is_probed, 0, means))
+            responses.append(when_on - when_off)
+        return structure.find_ties(self.label_names, np.concatenate(responses)[:num_labels])
+
+    def changes(self) -> Changes:
+        probabilities = {part: given.probabilities for part, given in self.by_part.items()}
+        log_odds = log_odds_changes(probabilities, tuple(self.by_part))
+        changed = self.known & (self.by_part["nodes"].labels != self.prediction.labels)
+        right = self.prediction.labels == self.truth
+        shifts = np.where(changed, np.abs(sum(log_odds.values()) - log_odds["nodes"]), -1)
+
+        largest = []
+        num_listed = min(_MAX_LISTED, changed.any(1).sum())
+        for row in np.argsort(-shifts.max(1), kind="stable")[:num_listed]:
+            label = shifts[row].argmax()
+            change = _Change(
+                self._example(row),
+                self.label_names[label],
+                is_added=bool(self.prediction.labels[row, label]),
+                is_right=right[row, label],
+                log_odds=[shares[row, label] for shares in log_odds.values()],
+                probability=self.prediction.probabilities[row, label],
+            )
+            largest.append(change)
+        return Changes((changed & right).sum(), (changed & ~right).sum(), list(log_odds), largest)
+
+    def _log_losses(self, prediction: LabelSetPrediction) -> Doubles:
+        """Return each label's log loss in each example, or 0 where the label is unknown."""
+        probabilities = prediction.probabilities
+        likelihoods = np.where(self.truth == 1, probabilities, 1 - probabilities)
         return -np.log(likelihoods.clip(min=1e-7)) * self.known
 
-    def _example(self, row: int) -> str:
-        name = f"row {row + 1:,}" if self.data.ids is None else shortened(self.data.ids[row], 60)
+    def _example(self, row: int) -> _Example:
+        identifier = None if self.data.ids is None else self.data.ids[row]
         item = self.data.X[row] if isinstance(self.data.X, list) else None
-        return f"{name}: {shortened(item, _EXCERPT)}" if isinstance(item, str) else name
+        return _Example(row + 1, identifier, item if isinstance(item, str) else None)
 
 
-def _independent(on: torch.Tensor, objective: Objective) -> Beliefs:
-    unary, (first, second) = as_beliefs(on).unary, objective.polytope.graph.edges.unbind(1)
-    return Beliefs(unary, lambda: unary[:, first, :, None] * unary[:, second, None, :])
+def _energy_log_odds(objective: Objective, probabilities: Doubles) -> np.ndarray:
+    """Return what the energy adds to each label's log-odds, where the labels are independent."""
+    assert objective.energy is not None
+    unary = as_beliefs(torch.as_tensor(probabilities).to(objective.scores.unary)).unary
+    first, second = objective.polytope.graph.edges.unbind(1)
+
+    def pairwise() -> Tensor:
+        return unary[:, first, :, None] * unary[:, second, None, :]
+
+    _, gradient = objective.energy.with_gradient(Beliefs(unary, pairwise))
+    return (gradient.unary[..., 1] - gradient.unary[..., 0]).cpu().numpy()

@@ -1,224 +1,266 @@
-"""The report on a tagger."""
+"""What the report on a tagger shows. `templates/report.html` lays it out."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from gspen.base.contributions import cumulative_models, log_odds_changes
-from gspen.drawing import Html, element, joined, shortened
+from gspen.formats import SequenceDataset
+from gspen.matrices import Doubles, Flags, Indices
 from gspen.regions import Beliefs
-from gspen.report import sections
-from gspen.report.page import chips, note, page, signed, table, titled
-from gspen.sequence import decoder
+from gspen.report import performance, structure
+from gspen.report.page import Changes, Report, evenly_spaced
+from gspen.report.performance import Ratio
 from gspen.sequence.corpus import Corpus
+from gspen.sequence.decoder import Tagging, decode
 from gspen.sequence.metrics import matched_spans, tagging_metrics
 from gspen.sequence.pipeline import SequencePipeline
-from gspen.sequence.spans import Marks
+from gspen.sequence.spans import SpanTags
+from gspen.solvers.objective import Objective
 from gspen.solvers.solve import solve
 
-_SAMPLE, _LONGEST_SAMPLED = 32, 512
-_CONTEXT = 7
-_PROBES = 4
-_SELF_ATTRACTIONS = 8
+_SAMPLE_SIZE, _MAX_SAMPLED_LENGTH = 32, 512
+_MAX_LISTED = 12
+_CONTEXT_TOKENS = 7  # on either side
+_NUM_PROBES = 4
 
 
-def report(pipeline: SequencePipeline, X: Any, y: Any, title: str) -> str:
-    own = _Report(pipeline, X, y)
-    scheme = f", in scheme {pipeline.model.tagset.scheme}" if pipeline.model.tagset.scheme else ""
-    lead = (
-        f"A {pipeline.model.name} model of {len(own.tags):,} tags{scheme}, on "
-        f"{own.examples.starts_sentence.sum():,} sequences with {len(own.codes):,} positions."
-    )
-    metrics = tagging_metrics(pipeline.model.tagset, own.examples, own.truth, own.final.codes)
-    return page(title, lead, metrics, own.parts())
+class _Excerpt(NamedTuple):
+    """A token amid its neighbours."""
+
+    before: list[str]
+    token: str
+    after: list[str]
+    is_cut_before: bool
+    is_cut_after: bool
 
 
-@dataclass
-class _Report(sections.Report):
-    pipeline: SequencePipeline
-    X: Any
-    y: Any
+class _Place(NamedTuple):
+    sentence: int  # from 1
+    position: int  # in the sentence, from 1
+    excerpt: _Excerpt | None  # if the model reads tokens
 
-    def __post_init__(self) -> None:
-        self.model, self.tagset = self.pipeline.model, self.pipeline.model.tagset
-        self.tags, self.states = (list(map(str, x)) for x in (self.tagset.tags, self.tagset.states))
-        self.positions, self.examples = self.pipeline.examples(Corpus.of(self.X, "X"))
-        self.truth = self.pipeline.targets(self.y, self.positions)
-        self.codes, self.known = self.truth.recoded(self.tagset.tags), self.truth.codes >= 0
-        has_spans = self.tagset.scheme is not None
-        self.layers = {
-            part: decoder.decode(
-                model, self.examples, with_marginals=True, with_confidences=has_spans
-            )
-            for part, model in cumulative_models(self.model).items()
+
+class _Mistake(NamedTuple):
+    place: _Place
+    true_tag: str
+    predicted_tag: str
+    probability: float
+
+
+class _Change(NamedTuple):
+    """A position at which the whole model differs from its node scores."""
+
+    place: _Place
+    old_tag: str
+    new_tag: str
+    true_tag: str
+    log_odds: list[float]  # each part's share in the new tag's
+    probability: float
+
+
+class SequenceReport(Report):
+    """The report on tagged sequences. Its arrays have an entry per position of all of them."""
+
+    template = "sequence/templates/report.html"
+
+    def __init__(self, pipeline: SequencePipeline, data: SequenceDataset) -> None:
+        self.pipeline = pipeline
+        self.model = pipeline.model
+        self.tagset = pipeline.model.tagset
+        self.tag_names = [str(tag) for tag in self.tagset.tags]
+        self.state_names = [str(state) for state in self.tagset.states]
+        self.has_spans = self.tagset.scheme is not None
+
+        self.positions, self.examples = pipeline.examples(Corpus.of(data.X, "X"))
+        pieces = self.examples.split(_MAX_SAMPLED_LENGTH)
+        self.sample = pieces.batch(evenly_spaced(len(pieces), _SAMPLE_SIZE))
+        self.targets = pipeline.targets(data.y, self.positions)
+        self.truth = self.targets.recoded(self.tagset.tags)
+        self.known = self.targets.codes >= 0
+
+        self.by_part = {
+            part: decode(model, self.examples, with_marginals=True, with_confidences=self.has_spans)
+            for part, model in cumulative_models(pipeline.model).items()
         }
-        self.final = list(self.layers.values())[-1]
-        self.sureness = self.final.marginals[np.arange(len(self.codes)), self.final.codes]
-        parts = self.examples.split(_LONGEST_SAMPLED)
-        self.sample = parts.batch(
-            np.unique(np.linspace(0, len(parts) - 1, _SAMPLE).astype(np.int64))
+        self.tagging = list(self.by_part.values())[-1]
+        self.predicted = self.tagging.codes
+        self.right = self.predicted == self.truth
+        self.probabilities = self._probabilities_of_predicted(self.tagging)
+
+    def metrics(self) -> dict[str, float]:
+        return tagging_metrics(self.tagset, self.examples, self.targets, self.predicted)
+
+    def stages(self) -> performance.Stages:
+        example_of = np.repeat(np.arange(len(self.examples)), self.examples.lengths)
+
+        def per_example(positions: Flags | Indices) -> Indices:
+            return np.bincount(example_of[positions], minlength=len(self.examples))
+
+        terms: dict[str, dict[str, Ratio]] = {part: {} for part in self.by_part}
+        for part, tagging in self.by_part.items():
+            if self.has_spans:
+                spans = matched_spans(self.targets.span_tags, self._span_tags(tagging))
+                num_correct, num_true, num_predicted = map(per_example, spans)
+                terms[part]["entity F1"] = Ratio(2 * num_correct, num_true + num_predicted)
+            num_right = per_example(tagging.codes == self.truth)
+            terms[part]["accuracy"] = Ratio(num_right, per_example(self.known))
+        return performance.compare_stages(terms, self.pipeline.history, self.pipeline.metric)
+
+    def label_scores(self) -> performance.LabelScores:
+        correct, true, predicted = self._entity_types() if self.has_spans else self._tags()
+        names = np.unique(np.concatenate([true, predicted]))
+
+        def count(occurrences: np.ndarray) -> Indices:
+            return np.bincount(np.searchsorted(names, occurrences), minlength=len(names))
+
+        return performance.score_labels(
+            names.tolist(), count(correct), count(true), count(predicted)
         )
 
-    def stages(self) -> Html:
-        owners, measures = np.repeat(np.arange(len(self.examples)), self.examples.lengths), {}
+    def calibration(self) -> performance.Calibration | None:
+        if not self.has_spans:
+            probabilities = self.probabilities[self.known]
+            return performance.measure_calibration(probabilities, self.right[self.known])
+        correct, _, predicted = matched_spans(self.targets.span_tags, self._span_tags(self.tagging))
+        confidences = self.tagging.confidences[predicted]
+        return performance.measure_calibration(confidences, np.isin(predicted, correct))
 
-        def totals(*places: np.ndarray) -> Any:
-            return tuple(np.bincount(owners[at], minlength=len(self.examples)) for at in places)
-
-        for part, own in self.layers.items():
-            measures[part] = {"accuracy": totals(own.codes == self.codes, self.known)}
-            if self.tagset.scheme is not None:
-                hits, true, claimed = totals(*self._spans(own))
-                measures[part] = {"entity F1": (2 * hits, true + claimed), **measures[part]}
-        return sections.stages(measures, self.pipeline.history, self.pipeline.metric)
-
-    def per_label(self) -> Html:
-        if self.tagset.scheme is None:
-            true, claimed = (
-                np.array([*map(str, self.truth.tags)])[self.truth.codes],
-                np.array(self.tags)[self.final.codes],
+    def mistakes(self) -> list[_Mistake]:
+        return [
+            _Mistake(
+                self._place(position),
+                true_tag=self._true_tag(position),
+                predicted_tag=self.tag_names[self.predicted[position]],
+                probability=self.probabilities[position],
             )
-            lists = [true[self.codes == self.final.codes], true[self.known], claimed[self.known]]
-        else:
-            hits, starts, found = self._spans(self.final)
-            kinds = self.truth.marks.kinds
-            lists = [kinds[hits], kinds[starts], self._marks(self.final).kinds[found]]
-        names = np.unique(np.concatenate(lists))
-        counts = (np.bincount(np.searchsorted(names, each), minlength=len(names)) for each in lists)
-        return sections.per_label(
-            "entity" if self.tagset.scheme else "tag", names.tolist(), *counts
-        )
-
-    def calibration(self) -> Html:
-        if self.tagset.scheme is None:
-            right = self.codes == self.final.codes
-            return sections.calibration(
-                self.sureness[self.known], right[self.known], "the tags that are given"
-            )
-        hits, _, found = self._spans(self.final)
-        of = "the confidences of the entities that are found"
-        return sections.calibration(self.final.confidences[found], np.isin(found, hits), of)
-
-    def mistakes(self) -> Html:
-        rows = [
-            [
-                self._around(at),
-                self._true(at),
-                self.tags[self.final.codes[at]],
-                f"{self.sureness[at]:.4f}",
-            ]
-            for at in self._top(self.sureness, self.known & (self.codes != self.final.codes))
+            for position in self._highest(self.probabilities, among=self.known & ~self.right)
         ]
-        lead = note("The wrong tags that the model was surest of. Some may be faults of the data.")
-        return joined([lead, table(["place", "true", "given", "probability"], rows, 3)])
 
     @torch.no_grad()
-    def graph(self) -> Html:
-        tables = (
-            None if self.model.edges is None else self.model.objective(self.sample).scores.pairwise
-        )
-        if tables is None:
-            legal = " Only the scheme ties neighbouring tags together." * bool(self.tagset.scheme)
-            return note(f"This model has no learned edges.{legal}")
-        mean, moves = tables.mean((0, 1)).cpu().numpy(), self.tagset.legal
-        pairs = np.argwhere(np.ones_like(mean) if moves is None else moves.between)
-        centred = mean - mean.mean(0) - mean.mean(1, keepdims=True) + mean.mean()
-        meaning = "A sequence is a chain. A strength is the score of one state's following another."
-        return sections.graph(
-            self.states, pairs, centred[tuple(pairs.T)], meaning + self._about_states
-        )
+    def edges(self) -> structure.Edges | None:
+        pairwise = self.model.objective(self.sample).scores.pairwise
+        if self.model.edges is None or pairwise is None:  # A scheme alone gives scores too.
+            return None
+        table = pairwise.mean((0, 1)).cpu().numpy()
+        centred = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+        legal = self.tagset.legal
+        transitions = np.argwhere(np.ones_like(table) if legal is None else legal.between)
+        strengths = centred[transitions[:, 0], transitions[:, 1]]
+        return structure.strongest_edges(self.state_names, transitions, strengths)
 
     @torch.no_grad()
-    def energy(self) -> Html:
-        """Set one position of each example to each state in turn, and see which other responds."""
-        objective, count = self.model.objective(self.sample), len(self.states)
-        assert objective.energy is not None
-        found, random = solve(objective).beliefs, np.random.default_rng(0)
-        usual, examples = found.unary.cpu().numpy(), np.arange(len(found.unary))
-        # The commonest state, such as O, is where an energy has least to say.
-        interest = usual.sum(2) * 1.01 - usual[..., usual.sum((0, 1)).argmax()]
-        coupling = np.zeros((count, count))
-        for _ in range(_PROBES):
-            probed, slopes = (interest * random.random(interest.shape)).argmax(1), []
-            for state in torch.eye(count).to(found.unary):
-                unary = found.unary.clone()
-                unary[examples, probed] = state
-                pull = objective.energy.with_gradient(Beliefs(unary, lambda: found.pairwise))[1]
-                slopes.append(pull.unary.cpu().numpy())
-            changes = np.array(slopes) - np.mean(slopes, 0)
-            changes -= changes.mean(3, keepdims=True)
-            changes[:, examples, probed] = 0
-            coupling += (
-                changes[:, examples, np.abs(changes).sum((0, 3)).argmax(1)].mean(1) / _PROBES
+    def energy_ties(self) -> structure.EnergyTies:
+        """Probe the energy at a few random positions of each sampled example."""
+        objective = self.model.objective(self.sample)
+        beliefs = solve(objective).beliefs
+        unary = beliefs.unary.cpu().numpy()
+        # The commonest state, such as O, is where an energy has least to say. Padding gets 0.
+        commonest_state = unary.sum((0, 1)).argmax()
+        priorities = unary.sum(2) * 1.01 - unary[..., commonest_state]
+
+        random = np.random.default_rng(0)
+        coupling = np.zeros((len(self.state_names),) * 2)
+        for _ in range(_NUM_PROBES):
+            probed = (priorities * random.random(priorities.shape)).argmax(1)
+            coupling += _energy_response(objective, beliefs, probed) / _NUM_PROBES
+        return structure.find_ties(self.state_names, coupling)
+
+    def changes(self) -> Changes:
+        probabilities = {
+            part: self._probabilities_of_predicted(tagging)
+            for part, tagging in self.by_part.items()
+        }
+        log_odds = log_odds_changes(probabilities, tuple(self.by_part))
+        gains = sum(log_odds.values()) - log_odds["nodes"]
+        before = self.by_part["nodes"].codes
+        changed = self.known & (before != self.predicted)
+        largest = [
+            _Change(
+                self._place(position),
+                old_tag=self.tag_names[before[position]],
+                new_tag=self.tag_names[self.predicted[position]],
+                true_tag=self._true_tag(position),
+                log_odds=[shares[position] for shares in log_odds.values()],
+                probability=self.probabilities[position],
             )
-        meaning = (
-            "A strength is what one position's state adds, through the energy, to the score of a "
-            "state at the other position that responds most."
-        )
-        own = np.argsort(-coupling.diagonal(), kind="stable")[:_SELF_ATTRACTIONS]
-        rows = [[chips([self.states[at]]), signed(coupling[at, at])] for at in own]
-        itself = titled("States that attract their like", table(["", "strength"], rows))
-        return sections.groups(self.states, coupling, meaning + self._about_states, itself)
-
-    @property
-    def _about_states(self) -> str:
-        return (
-            " States begin (B), continue (I) or end (E) a span, or are one (S)."
-            * self.tagset.expanded
-        )
-
-    def changes(self) -> Html:
-        before, places = self.layers["nodes"].codes, (np.arange(len(self.codes)), self.final.codes)
-        changed = self.known & (before != self.final.codes)
-        marginals = {part: own.marginals[places] for part, own in self.layers.items()}
-        parts = log_odds_changes(marginals, tuple(self.layers))
-        rows = [
-            [
-                self._around(at),
-                f"{self.tags[before[at]]} → {self.tags[self.final.codes[at]]}",
-                self._true(at),
-                *(signed(each[at]) for each in parts.values()),
-                f"{self.sureness[at]:.2f}",
-            ]
-            for at in self._top(sum(parts.values()) - parts["nodes"], changed)
+            for position in self._highest(gains, among=changed)
         ]
-        better, worse = (
-            (changed & (each == self.codes)).sum() for each in (self.final.codes, before)
-        )
-        lead = (
-            f"Against the node scores alone, {better:,} tags were put right and {worse:,} made "
-            "wrong. These moved most; the parts add up to the new tag's log-odds."
-        )
-        return joined(
-            [note(lead), table(["place", "change", "true", *parts, "probability"], rows, 3)]
-        )
+        num_corrected = (changed & self.right).sum()
+        num_spoiled = (changed & (before == self.truth)).sum()
+        return Changes(num_corrected, num_spoiled, list(log_odds), largest)
 
-    def _marks(self, found: decoder.Tagging) -> Marks:
-        return Marks.of(found.codes, self.tagset.tags, self.examples.starts_sentence)
+    def _probabilities_of_predicted(self, tagging: Tagging) -> np.ndarray:
+        """Return the marginals that `tagging` gives to the whole model's tags."""
+        return tagging.marginals[np.arange(len(self.predicted)), self.predicted]
 
-    def _spans(self, found: decoder.Tagging) -> tuple[np.ndarray, ...]:
-        return matched_spans(self.truth.marks, self._marks(found))
+    def _span_tags(self, tagging: Tagging) -> SpanTags:
+        return SpanTags.of(tagging.codes, self.tagset.tags, self.examples.starts_sentence)
 
-    def _top(self, values: Any, among: np.ndarray) -> list[int]:
-        """The highest places, one to a sentence."""
-        places = np.flatnonzero(among)
-        places = places[np.argsort(-values[places], kind="stable")]
-        firsts = np.unique(self.examples.starts_sentence.cumsum()[places], return_index=True)[1]
-        return places[np.sort(firsts)[: sections.SHOWN]].tolist()
+    def _entity_types(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the type of each entity that is correct, that is true, and that is predicted."""
+        true_tags, predicted_tags = self.targets.span_tags, self._span_tags(self.tagging)
+        correct, true, predicted = matched_spans(true_tags, predicted_tags)
+        return true_tags.types[correct], true_tags.types[true], predicted_tags.types[predicted]
 
-    def _true(self, at: int) -> str:
-        return str(self.truth.tags[self.truth.codes[at]])
+    def _tags(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the correct, the true and the predicted tags, where the true one is known."""
+        true = np.array([str(tag) for tag in self.targets.tags])[self.targets.codes]
+        predicted = np.array(self.tag_names)[self.predicted]
+        return true[self.right], true[self.known], predicted[self.known]
 
-    def _around(self, at: int) -> Html:
-        ends = self.positions.lengths.cumsum()
-        sentence = int(np.searchsorted(ends, at, side="right"))
-        start, stop = ends[sentence] - self.positions.lengths[sentence], ends[sentence]
-        if self.pipeline.model.input_kind != "tokens":
-            return joined([f"sequence {sentence + 1:,}, position {at - start + 1:,}"])
-        first, last = max(start, at - _CONTEXT), min(stop, at + _CONTEXT + 1)
-        words = [shortened(word, 40) for word in self.positions.items[first:last]]
-        before, (own, *after) = words[: at - first], words[at - first :]
-        marked = " ".join([*before, ""]), element("mark", own), " ".join(["", *after, ""])
-        return joined(["… " * int(first > start), *marked, "…" * int(last < stop)])
+    def _highest(self, values: Doubles, among: Flags) -> list[int]:
+        """Return the positions with the highest values, at most one from each sentence."""
+        positions = np.flatnonzero(among)
+        positions = positions[np.argsort(-values[positions], kind="stable")]
+        sentences = self.examples.starts_sentence.cumsum()[positions]
+        _, first_in_sentence = np.unique(sentences, return_index=True)
+        return positions[np.sort(first_in_sentence)[:_MAX_LISTED]].tolist()
+
+    def _true_tag(self, position: int) -> str:
+        return str(self.targets.tags[self.targets.codes[position]])
+
+    def _place(self, position: int) -> _Place:
+        stops = self.positions.lengths.cumsum()
+        sentence = int(np.searchsorted(stops, position, side="right"))
+        stop = int(stops[sentence])
+        start = stop - int(self.positions.lengths[sentence])
+        excerpt = None
+        if self.pipeline.model.input_kind == "tokens":
+            excerpt = _excerpt(self.positions.items[start:stop], position - start)
+        return _Place(sentence + 1, position - start + 1, excerpt)
+
+
+def _excerpt(tokens: list[str], position: int) -> _Excerpt:
+    start, stop = max(0, position - _CONTEXT_TOKENS), position + _CONTEXT_TOKENS + 1
+    return _Excerpt(
+        before=tokens[start:position],
+        token=tokens[position],
+        after=tokens[position + 1 : stop],
+        is_cut_before=start > 0,
+        is_cut_after=stop < len(tokens),
+    )
+
+
+def _energy_response(objective: Objective, beliefs: Beliefs, probed: Indices) -> np.ndarray:
+    """Set each example's `probed` position to each state in turn, and see which other responds.
+
+    Returns:
+        The mean change in the energy's gradient there, `[state that is set, state that responds]`.
+    """
+    assert objective.energy is not None
+    num_examples, _, num_states = beliefs.unary.shape
+    examples = np.arange(num_examples)
+    gradients = []
+    for one_hot in torch.eye(num_states).to(beliefs.unary):
+        unary = beliefs.unary.clone()
+        unary[examples, probed] = one_hot
+        _, gradient = objective.energy.with_gradient(Beliefs(unary, lambda: beliefs.pairwise))
+        gradients.append(gradient.unary.cpu().numpy())
+
+    responses = np.array(gradients) - np.mean(gradients, 0)  # [states, examples, positions, states]
+    responses -= responses.mean(3, keepdims=True)
+    responses[:, examples, probed] = 0
+    most_responsive = np.abs(responses).sum((0, 3)).argmax(1)
+    return responses[:, examples, most_responsive].mean(1)

@@ -1,31 +1,45 @@
 """An inference result in a notebook."""
 
-from torch import Tensor
+from typing import NamedTuple
 
-from gspen.drawing import Html, element, html_table, joined
+from torch import Tensor
 
 _MAX_EXAMPLES, _MAX_NODES = 8, 40
 
 
-def result_html(summary: str, beliefs: Tensor, labels: Tensor, *figures: Tensor) -> Html:
-    """`figures` are the value, the gap and the iterations."""
-    sure = beliefs.detach().gather(2, labels[..., None])[..., 0]
-    present, rows = beliefs.detach().sum(2) > 0, []
-    for example in range(min(len(labels), _MAX_EXAMPLES)):
-        nodes = present[example].nonzero()[:, 0].tolist()
-        cells = [
-            _node(n, int(labels[example, n]), float(sure[example, n])) for n in nodes[:_MAX_NODES]
-        ]
-        value, gap, steps = (each[example].item() for each in figures)
-        shown = joined([*cells, " …" * (len(nodes) > _MAX_NODES)])
-        rows.append([example, shown, f"{value:.4g}", f"{gap:.2g}", steps])
-    table = html_table(
-        ["example", "labels, paler where unsure", "value", "gap", "iterations"], rows, 2
-    )
-    return element("div", element("code", summary), table)
+class _NodeLabel(NamedTuple):
+    node: int
+    label: int
+    belief: float  # in that label
 
 
-def _node(node: int, label: int, belief: float) -> Html:
-    colour = f"rgba(67,147,195,{0.7 * belief:.2f})"
-    style = f"display:inline-block;padding:0 .35em;margin:1px;background:{colour}"
-    return element("span", label, title=f"node {node}: belief {belief:.3f}", style=style)
+class _ExampleRow(NamedTuple):
+    nodes: list[_NodeLabel]
+    has_more_nodes: bool
+    value: float
+    gap: float
+    iterations: int
+
+
+def result_html(
+    summary: str, beliefs: Tensor, labels: Tensor, value: Tensor, gap: Tensor, iterations: Tensor
+) -> str:
+    """Return a table of the first examples' labels, shaded by belief. Masked nodes are left out."""
+    from gspen.markup import render  # Inference needs no Jinja.
+
+    rows = []
+    for example, unary in enumerate(beliefs.detach()[:_MAX_EXAMPLES]):
+        unmasked = unary.sum(1).nonzero()[:, 0].tolist()
+        nodes = []
+        for node in unmasked[:_MAX_NODES]:
+            label = int(labels[example, node])
+            nodes.append(_NodeLabel(node, label, unary[node, label].item()))
+        row = _ExampleRow(
+            nodes,
+            has_more_nodes=len(unmasked) > _MAX_NODES,
+            value=value[example].item(),
+            gap=gap[example].item(),
+            iterations=int(iterations[example]),
+        )
+        rows.append(row)
+    return render("templates/result.html", summary=summary, examples=rows)
