@@ -1,14 +1,18 @@
 """The table of tasks, through which `load`, the command line and the report reach a pipeline."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import gspen
 from gspen.base.pipeline import Pipeline
-from gspen.base.task import Task
+from gspen.base.task import DataFile, Task
 from gspen.errors import InputError
+from gspen.formats import Dataset, SequenceDataset
+from gspen.formats.reading import read_for_training
 from gspen.rows.task import LabelSetTask
 from gspen.runtime import check_device
+from gspen.sequence import token_files
 from gspen.sequence.task import SequenceTask
 from gspen.storage.model_file import read_file
 
@@ -21,6 +25,19 @@ TASKS: tuple[Task[Any, Any], ...] = (LabelSetTask(), SequenceTask())
 def task_of(item: object) -> Task[Any, Any]:
     """Return the task of a pipeline, or of a data set."""
     return next(task for task in TASKS if isinstance(item, task.pipeline_type | task.dataset_type))
+
+
+def read_training_data(file: DataFile, options: Mapping[str, Any]) -> Dataset | SequenceDataset:
+    """Read the file that `gspen train` was given. What it holds decides the task."""
+    if file.input_format is not None:  # Each of those formats is one of tokens.
+        return token_files.read_labelled(file, None)
+    return read_for_training(
+        file.path,
+        labels=file.labels,
+        separator=file.separator,
+        pictures=options.get("encoder") != "tfidf",
+        all_columns=file.all_columns,
+    )
 
 
 def load_pipeline(path: str | os.PathLike[str], device: str) -> Pipeline:

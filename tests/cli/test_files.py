@@ -154,8 +154,8 @@ def test_label_sets_are_written_as_the_name_says_and_can_be_read_again(run, name
     probabilities = [list(line["probabilities"].values()) for line in expected]
     np.testing.assert_allclose(table.iloc[:, 2:], probabilities, atol=2e-6)
     data = gspen.read(name)
-    found = [np.array(data.label_names)[row == 1].tolist() for row in data.y]
-    assert found == [line["labels"] for line in expected]
+    label_sets = [np.array(data.label_names)[row == 1].tolist() for row in data.y]
+    assert label_sets == [line["labels"] for line in expected]
     assert data.ids == [line["id"] for line in expected]
 
 

@@ -22,4 +22,14 @@ def test_help_and_version_do_not_import_torch(option):
 def test_prediction_does_not_import_what_only_training_needs(tmp_path):
     (data := tmp_path / "data.txt").write_text("Mr Abcdef said so.")
     assert "torch" in (imported := imported_by("predict", RELEASED / "v1-documents.gspen", data))
-    assert not {"sklearn", "pandas", "matplotlib", "transformers"} & imported
+    assert not {"sklearn", "pandas", "matplotlib", "transformers", "jinja2"} & imported
+
+
+def test_inference_does_not_import_what_only_its_display_needs():
+    program = (
+        "import sys, torch, gspen; gspen.infer(gspen.Graph(2), torch.zeros(1, 2, 2)); "
+        "print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "gspen.solvers.infer" in imported
+    assert "jinja2" not in imported

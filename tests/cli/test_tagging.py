@@ -76,9 +76,9 @@ def test_evaluate_reads_the_column_of_training_unless_told_otherwise(run):
 def test_predictions_do_not_depend_on_the_size_of_a_chunk(run, monkeypatch):
     data = gspen.read("test", labels=2)
     monkeypatch.setattr(token_files, "_CHUNK_TOKENS", 1)
-    found = records(run("predict ner test").out)
-    assert [x["tokens"] for x in found] == [x for document in data.X for x in document]
-    assert [x["tags"] for x in found] == [y for document in data.y for y in document]
+    lines = records(run("predict ner test").out)
+    assert [x["tokens"] for x in lines] == [x for document in data.X for x in document]
+    assert [x["tags"] for x in lines] == [y for document in data.y for y in document]
 
 
 def test_entities_in_plain_text_have_offsets_into_the_file(run):
@@ -95,17 +95,17 @@ def test_entities_in_plain_text_have_offsets_into_the_file(run):
 
 def test_every_record_of_text_keeps_its_id(run):
     data = '{"id": 1, "text": "Ann saw Paris. Bob saw Paris."}\n{"id": "b", "text": ""}\n'
-    found = records(run("predict ner data", data).out)
-    assert [record["id"] for record in found] == [1, 1, "b"]
-    assert found[1]["entities"][0]["start_char"] == 15
+    lines = records(run("predict ner data", data).out)
+    assert [record["id"] for record in lines] == [1, 1, "b"]
+    assert lines[1]["entities"][0]["start_char"] == 15
 
 
 def test_standard_input_is_read_and_its_format_can_be_given(run, monkeypatch):
     for option in ("", "--input-format text"):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Ann\nsaw\n.\n\nBob\n")))
-        found = records(run(f"predict ner - {option}").out)
-        assert found[0]["tokens"] == ["Ann", "saw", "."]
-        assert ("start_char" in found[0]["entities"][0]) == bool(option)
+        lines = records(run(f"predict ner - {option}").out)
+        assert lines[0]["tokens"] == ["Ann", "saw", "."]
+        assert ("start_char" in lines[0]["entities"][0]) == bool(option)
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_ids_are_carried_and_no_cell_runs_as_a_formula(run):
     assert [line["id"] for line in records(run("predict texts.gspen new.csv").out)] == ids
     heading, *rows = csv.reader(io.StringIO(run("predict texts.gspen new.csv --format csv").out))
     assert heading == ["id", "labels", "p(007)", "p(=sum)", "p(hard rock)"]
-    assert [row[0] for row in rows] == [*ids[:3], *(f"'{each}" for each in ids[3:])]
+    assert [row[0] for row in rows] == [*ids[:3], *(f"'{cell}" for cell in ids[3:])]
     assert {row[1] for row in rows} == {'["=sum"]'}
 
 

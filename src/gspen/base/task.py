@@ -22,6 +22,7 @@ class DataFile:
     labels: str | None = None
     separator: str | None = None
     input_format: str | None = None
+    all_columns: bool = False
 
 
 class Task(ABC, Generic[PipelineT, DatasetT]):
@@ -40,6 +41,10 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
     @abstractmethod
     def describe(self, data: DatasetT) -> str:
         """Return what was read, and the role that each column was given."""
+
+    def listed_files(self, data: DatasetT) -> list[Path]:
+        """Return the other files that the data names, which no output may overwrite."""
+        return []
 
     @abstractmethod
     def train(

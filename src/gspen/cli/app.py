@@ -5,7 +5,7 @@ import gc
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[
+DataPath = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
@@ -33,7 +33,7 @@ Data = Annotated[
         "JSON Lines or .npz for sequences. - is standard input.",
     ),
 ]
-ModelFile = Annotated[
+ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", parser=as_path, help="A file from `gspen train`.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -43,7 +43,7 @@ InputFormat = Annotated[
     Literal["conll", "conllu", "jsonl", "text"] | None,
     typer.Option(help="What a file of tokens is, if its content misleads."),
 ]
-Column = Annotated[
+LabelColumns = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
@@ -92,7 +92,7 @@ def demo(
 
 @app.command()
 def train(
-    data: Data,
+    data: DataPath,
     out: Annotated[
         Path, typer.Option(metavar="MODEL", parser=as_path, help="The model file to write.")
     ],
@@ -164,14 +164,14 @@ def train(
     options = {"model": model, "recipe": recipe, "random_state": seed}
     optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
-    file = DataFile(data, labels, separator, input_format)
-    train(file, out, valid, options | given, device, resume=resume, all_columns=all_columns)
+    file = DataFile(data, labels, separator, input_format, all_columns)
+    train(file, out, valid, options | given, device, resume=resume)
 
 
 @app.command()
 def predict(
-    model: ModelFile,
-    data: Data,
+    model: ModelPath,
+    data: DataPath,
     out: Annotated[
         Path,
         typer.Option(
@@ -180,7 +180,7 @@ def predict(
             help="Where to write; - is standard output. With .gz, .bz2 or .xz it is compressed.",
         ),
     ] = Path("-"),
-    form: Annotated[
+    output_format: Annotated[
         Literal["jsonl", "csv", "tsv", "conll"] | None,
         typer.Option(
             "--format", help="conll is for tokens.  [default: by --out's suffix, or jsonl]"
@@ -196,15 +196,15 @@ def predict(
     from gspen.base.task import DataFile
     from gspen.cli.commands import predict
 
-    predict(model, DataFile(data, input_format=input_format), out, form, top, device)
+    predict(model, DataFile(data, input_format=input_format), out, output_format, top, device)
 
 
 @app.command()
 def evaluate(
-    model: ModelFile,
-    data: Data,
+    model: ModelPath,
+    data: DataPath,
     as_json: Json = False,
-    labels: Column = None,
+    labels: LabelColumns = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     device: Device = "cpu",
@@ -218,12 +218,12 @@ def evaluate(
 
 @app.command()
 def report(
-    model: ModelFile,
-    data: Data,
+    model: ModelPath,
+    data: DataPath,
     out: Annotated[
         Path, typer.Option(metavar="FILE.html", parser=as_path, help="The page to write.")
     ],
-    labels: Column = None,
+    labels: LabelColumns = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     device: Device = "cpu",
@@ -270,10 +270,12 @@ def reproduce(
 
     if encoders and experiment not in ("ner", "tagging"):
         raise InputError(f"--encoder is for ner and tagging; {experiment} has no choice of encoder")
-    reproduce(experiment, Study(out, data, seeds, quick, encoders=tuple(encoders or ())), as_json)
+    study = Study(out, data, seeds, quick, encoders=tuple(encoders or ()))
+    reproduce(experiment, study, as_json)
 
 
 def main() -> None:
+    """Run the command line. It exits with 2 on bad input, and with 1 if a worker is lost."""
     warnings.showwarning = _show_warning
     # Importing makes a million objects that are never garbage. Searching them again and again,
     # and once more at exit, would take longer than a small prediction.
@@ -287,5 +289,6 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Print a warning without the source line, which means nothing on the command line."""
     print(f"warning: {message}", file=sys.stderr)

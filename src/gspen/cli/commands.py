@@ -11,18 +11,16 @@ from gspen.cli.files import (
     STANDARD_OUTPUT,
     check_not_an_input,
     check_one_standard_input,
+    check_suffix,
     format_by_name,
     open_output,
 )
-from gspen.cli.runs import checkpointed, only_run_on, taking_part
-from gspen.formats import Dataset, SequenceDataset
+from gspen.cli.runs import checkpointed, exclusive_output, join_quietly
 from gspen.formats.labels import xml_files_beside
-from gspen.formats.reading import read_for_training
 from gspen.runtime import Runtime, check_device
-from gspen.sequence import token_files
 from gspen.storage.atomic import check_writable, is_stream
 from gspen.storage.model_file import write_file
-from gspen.tasks import load_pipeline, task_of
+from gspen.tasks import load_pipeline, read_training_data, task_of
 
 _PREDICTION_FORMATS = {
     ".csv": "csv",
@@ -43,23 +41,16 @@ def train(
     device: str,
     *,
     resume: bool,
-    all_columns: bool,
 ) -> None:
     """Train a pipeline on a file, and save it. `options` are the parameters that were given."""
-    inputs = [file.path, valid, options.get("rules"), *_label_files(file.labels, file.path, valid)]
-    if vectors := options.get("encoder", "").partition(":")[2]:  # As in bilstm-cnn:VECTORS.
-        inputs.append(Path(vectors).absolute())
-    with taking_part(device) as (workers, own_device):
-        torch_device = check_device(own_device)
-        workers.on_first(lambda: _check_files(out, *inputs))
-        with only_run_on(out, workers):
-            data = _read_for_training(file, options, all_columns)
-            workers.on_first(lambda: check_not_an_input(out, *_pictures(data)))
+    with join_quietly(device) as (workers, worker_device):
+        torch_device = check_device(worker_device)
+        workers.on_first(lambda: _check_files(out, *_training_inputs(file, valid, options)))
+        with exclusive_output(out, workers):
+            data = read_training_data(file, options)
             task = task_of(data)
+            workers.on_first(lambda: check_not_an_input(out, *task.listed_files(data)))
             print(f"{file.path}: {task.describe(data)}", file=sys.stderr)
-            ignored = set(getattr(data, "ignored", {}).values())
-            if {"string column", "date column"} & ignored and not all_columns:
-                print("  --all-columns would learn from strings and dates too", file=sys.stderr)
 
             # The rules count as data, wherever their file is.
             settings = {name: value for name, value in options.items() if name != "rules"}
@@ -72,21 +63,24 @@ def train(
 
 
 def predict(
-    model: Path, file: DataFile, out: Path, form: str | None, top: int | None, device: str
+    model: Path, file: DataFile, out: Path, output_format: str | None, top: int | None, device: str
 ) -> None:
+    """Write a saved model's predictions for a file."""
     _check_files(out, model, file.path)
-    form = form or format_by_name(out, _PREDICTION_FORMATS, "jsonl")
+    output_format = output_format or format_by_name(out, _PREDICTION_FORMATS, "jsonl")
     pipeline = load_pipeline(model, device)
-    lines = task_of(pipeline).predict(pipeline, file, form, top)
+    lines = task_of(pipeline).predict(pipeline, file, output_format, top)
     with open_output(out) as output:
         output.writelines(line.encode() for line in lines)
 
 
 def evaluate(model: Path, file: DataFile, as_json: bool, device: str) -> None:
+    """Print a saved model's metrics on a labelled file."""
     _check_files(STANDARD_OUTPUT, model, file.path, *_label_files(file.labels, file.path))
     pipeline = load_pipeline(model, device)
     task = task_of(pipeline)
-    metrics = task.evaluate(pipeline, task.read_labelled(pipeline, file))
+    data = task.read_labelled(pipeline, file)
+    metrics = task.evaluate(pipeline, data)
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -94,30 +88,28 @@ def evaluate(model: Path, file: DataFile, as_json: bool, device: str) -> None:
 
 
 def report(model: Path, file: DataFile, out: Path, device: str) -> None:
+    """Write the HTML page on a saved model and a labelled file."""
     _check_files(out, model, file.path, *_label_files(file.labels, file.path))
-    format_by_name(out, {".html": "html", ".htm": "html"}, "html")
+    check_suffix(out, (".html", ".htm"))
     pipeline = load_pipeline(model, device)
     task = task_of(pipeline)
     data = task.read_labelled(pipeline, file)
-    check_not_an_input(out, *_pictures(data))
+    check_not_an_input(out, *task.listed_files(data))
     page = task.report(pipeline, data, f"{model.name} on {file.path.name}")
     with open_output(out) as output:
         output.write(page.encode(errors="replace"))
     print(f"saved {out}", file=sys.stderr)
 
 
-def _read_for_training(
-    file: DataFile, options: Mapping[str, Any], all_columns: bool
-) -> Dataset | SequenceDataset:
-    if file.input_format is not None:
-        return token_files.read_labelled(file, None)
-    return read_for_training(
-        file.path,
-        labels=file.labels,
-        separator=file.separator,
-        pictures=options.get("encoder") != "tfidf",
-        all_columns=all_columns,
-    )
+def _training_inputs(
+    file: DataFile, valid: Path | None, options: Mapping[str, Any]
+) -> list[Path | None]:
+    """Return every file that the options of `train` may have it read."""
+    inputs = [file.path, valid, options.get("rules"), *_label_files(file.labels, file.path, valid)]
+    _, _, vectors = options.get("encoder", "").partition(":")  # As in bilstm-cnn:VECTORS.
+    if vectors:
+        inputs.append(Path(vectors).absolute())
+    return inputs
 
 
 def _check_files(out: Path, *inputs: Path | None) -> None:
@@ -132,8 +124,3 @@ def _label_files(spec: str | None, *tables: Path | None) -> list[Path]:
     if spec is not None:
         return [Path(spec)] if spec.lower().endswith(".xml") else []
     return [xml for table in tables if table is not None for xml in xml_files_beside(table)]
-
-
-def _pictures(data: Dataset | SequenceDataset) -> list[Path]:
-    """Return the files of the pictures that a table lists."""
-    return [item for item in data.X if isinstance(item, Path)] if isinstance(data.X, list) else []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gspen.cli.files import format_by_name, is_standard_output, open_output
 from gspen.errors import InputError
-from gspen.experiments.demo import run
+from gspen.experiments.demo import run_demo
 from gspen.storage.atomic import check_writable
 from gspen.tables import table
 
@@ -17,21 +17,25 @@ _FORMATS = {
 
 
 def demo(out: Path, blend: float, seed: int, as_json: bool) -> None:
+    """Run the demo, print the models' accuracies, and save the picture."""
     check_writable(out)
-    form = format_by_name(out, _FORMATS, "png")
-    piped = is_standard_output(out) and out != Path(os.devnull)
-    if piped and as_json:
+    image_format = format_by_name(out, _FORMATS, "png")
+    is_piped = is_standard_output(out) and out != Path(os.devnull)
+    if is_piped and as_json:
         raise InputError("--json and the picture cannot share standard output; give --out a file")
+
     print("Training four models to read noisy words. A first run also compiles.", file=sys.stderr)
-    results, picture = run(blend, seed, form)
-    if as_json:
-        print(json.dumps(results))
-    else:
-        rows = [[name, *(f"{x:.1%}" for x in scores.values())] for name, scores in results.items()]
-        print(
-            table(["model", "letters right", "words right"], rows),
-            file=sys.stderr if piped else sys.stdout,
-        )
+    accuracies, picture = run_demo(blend, seed, image_format)
+    text = json.dumps(accuracies) if as_json else _accuracy_table(accuracies)
+    print(text, file=sys.stderr if is_piped else sys.stdout)
     with open_output(out) as file:
         file.write(picture)
     print(f"saved {out}", file=sys.stderr)
+
+
+def _accuracy_table(accuracies: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [model, f"{scores['char_accuracy']:.1%}", f"{scores['word_accuracy']:.1%}"]
+        for model, scores in accuracies.items()
+    ]
+    return table(["model", "letters right", "words right"], rows)

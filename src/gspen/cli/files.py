@@ -6,8 +6,8 @@ import lzma
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -18,7 +18,7 @@ from gspen.streams import is_dash
 
 STANDARD_OUTPUT = Path("-")
 
-_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+_COMPRESSORS: dict[str, Callable[[IO[bytes]], AbstractContextManager[Any]]] = {
     # With no name and no time in the header, the same content gives the same bytes.
     ".gz": lambda file: gzip.GzipFile("", "wb", fileobj=file, mtime=0),
     ".bz2": partial(bz2.open, mode="wb"),
@@ -54,8 +54,18 @@ def check_not_an_input(out: Path, *inputs: Path | None) -> None:
 
 def is_standard_output(out: Path) -> bool:
     """Return whether the output is `-`, or another name of it such as `/dev/stdout`."""
-    named, standard = _status(out, sys.stdout), _status(STANDARD_OUTPUT, sys.stdout)
-    return is_dash(out) or bool(named and standard and os.path.samestat(named, standard))
+    if is_dash(out):
+        return True
+    named = _status(out, sys.stdout)
+    standard = _status(STANDARD_OUTPUT, sys.stdout)
+    return named is not None and standard is not None and os.path.samestat(named, standard)
+
+
+def check_suffix(out: Path, suffixes: Collection[str]) -> None:
+    """Refuse an output whose name promises another format than those of the `suffixes`."""
+    suffix = _format_suffix(out)
+    if suffix in _FORMAT_SUFFIXES and suffix not in suffixes:
+        raise InputError(f"--out {out}: this command writes {', '.join(suffixes)}, but no {suffix}")
 
 
 def format_by_name(out: Path, formats: Mapping[str, str], default: str) -> str:
@@ -63,11 +73,8 @@ def format_by_name(out: Path, formats: Mapping[str, str], default: str) -> str:
 
     `formats` maps the suffixes that the command can write to their formats.
     """
-    unpacked = out.with_suffix("") if out.suffix.lower() in _COMPRESSORS else out
-    suffix = unpacked.suffix.lower()
-    if suffix in _FORMAT_SUFFIXES and suffix not in formats:
-        raise InputError(f"--out {out}: this command writes {', '.join(formats)}, but no {suffix}")
-    return formats.get(suffix, default)
+    check_suffix(out, formats)
+    return formats.get(_format_suffix(out), default)
 
 
 @contextmanager
@@ -76,6 +83,12 @@ def open_output(out: Path) -> Iterator[IO[bytes]]:
     compress = _COMPRESSORS.get(out.suffix.lower(), nullcontext)
     with write_atomically(out) as file, compress(file) as stream:
         yield stream
+
+
+def _format_suffix(path: Path) -> str:
+    """Return the suffix in lower case, or for a compressed file the one before it."""
+    unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSORS else path
+    return unpacked.suffix.lower()
 
 
 def _status(path: Path, stream: IO[str]) -> os.stat_result | None:

@@ -18,22 +18,27 @@ from gspen.storage.atomic import is_stream
 
 
 @contextmanager
-def taking_part(device: str) -> Iterator[tuple[Workers, str]]:
-    """Give the workers, and this one's device. Only the first speaks, but for errors."""
+def join_quietly(device: str) -> Iterator[tuple[Workers, str]]:
+    """Join the workers, and yield them with this one's device. Only the first one prints."""
     with ExitStack() as stack:
-        workers, own_device = stack.enter_context(join_workers(device))
-        if workers.rank:
-            nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
-            stack.enter_context(redirect_stdout(nowhere))
-            stack.enter_context(redirect_stderr(nowhere))
-        yield workers, own_device
+        workers, worker_device = stack.enter_context(join_workers(device))
+        if workers.rank > 0:
+            devnull = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(devnull))
+            stack.enter_context(redirect_stderr(devnull))
+        yield workers, worker_device
 
 
 @contextmanager
-def only_run_on(out: Path, workers: Workers) -> Iterator[None]:
-    """Refuse other runs with this output. The first process holds the lock for all of them."""
+def exclusive_output(out: Path, workers: Workers) -> Iterator[None]:
+    """Refuse other runs with this output. The first worker holds the lock for all of them."""
     with ExitStack() as stack:
-        workers.on_first(lambda: None if is_stream(out) else stack.enter_context(lock_output(out)))
+
+        def lock() -> None:
+            if not is_stream(out):
+                stack.enter_context(lock_output(out))
+
+        workers.on_first(lock)
         yield
 
 
@@ -41,15 +46,11 @@ def only_run_on(out: Path, workers: Workers) -> Iterator[None]:
 def checkpointed(
     out: Path, settings: dict[str, object], workers: Workers, *, resume: bool
 ) -> Iterator[CheckpointStore]:
-    """The checkpoint is removed once the block has ended well."""
-    # Rounding depends on these too, and the model must be that of an unbroken run.
-    run = {f"--{name.replace('random_state', 'seed')}": str(x) for name, x in settings.items()}
-    run["gspen's version"], run["the number of processes"] = __version__, str(workers.size)
-    run["the number of threads"] = str(torch.get_num_threads())
+    """Yield the store of this run's checkpoint, and remove that once the block has ended well."""
     folder = out.with_name(f"{out.name}.checkpoint")
-    store = CheckpointStore(
-        None if workers.rank or is_stream(out) else folder, run, require_resume=resume
-    )
+    is_writer = workers.rank == 0 and not is_stream(out)
+    run = _describe_run(settings, workers)
+    store = CheckpointStore(folder if is_writer else None, run, require_resume=resume)
     try:
         yield store
     except DivergenceError:
@@ -62,3 +63,17 @@ def checkpointed(
             )
         raise
     store.discard(other_runs=True)
+
+
+def _describe_run(settings: dict[str, object], workers: Workers) -> dict[str, str]:
+    """Return what a resumed run must share with the stopped one, by its name in messages."""
+    options = {
+        "--seed" if name == "random_state" else f"--{name}": str(value)
+        for name, value in settings.items()
+    }
+    # Rounding depends on these too, and the model must be that of an unbroken run.
+    return options | {
+        "gspen's version": __version__,
+        "the number of processes": str(workers.size),
+        "the number of threads": str(torch.get_num_threads()),
+    }

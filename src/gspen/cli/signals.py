@@ -23,8 +23,8 @@ def unwind_on_termination() -> Iterator[None]:
         received.append(number)
         raise Terminated
 
-    fatal = [number for number in _SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
-    for number in fatal:
+    handled = [number for number in _SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
         signal.signal(number, interrupt)
     try:
         yield
@@ -32,7 +32,7 @@ def unwind_on_termination() -> Iterator[None]:
         # A container's first process survives the signal below, and exits as a shell would say.
         raise SystemExit(128 + received[0]) from None
     finally:
-        for number in fatal:
+        for number in handled:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])

@@ -57,6 +57,9 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         ]
         return "\n  ".join(lines)
 
+    def listed_files(self, data: Dataset) -> list[Path]:
+        return data.X if _has_pictures(data) else []
+
     def train(
         self,
         data: Dataset,
@@ -67,6 +70,8 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
     ) -> LabelSetPipeline:
         from gspen.rows.fitting import fit_pipeline  # It imports scikit-learn.
 
+        if {"string column", "date column"} & set(data.ignored.values()) and not file.all_columns:
+            print("  --all-columns would learn from strings and dates too", file=sys.stderr)
         if "scheme" in options:
             raise InputError(f"--scheme is for sequences, but {file.path} holds label sets")
         has_texts = isinstance(data.X, list) or "text" in column_kinds(data.X).values()
@@ -124,9 +129,9 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         return label_set_metrics(data.y, pad_unseen(predicted, data.y))
 
     def report(self, pipeline: LabelSetPipeline, data: Dataset, title: str) -> str:
-        from gspen.rows.report import report  # It imports matplotlib.
+        from gspen.rows.report import LabelSetReport  # It imports matplotlib.
 
-        return report(pipeline, data, title)
+        return LabelSetReport(pipeline, data).html(title)
 
 
 def _predicted_lines(
