@@ -4,6 +4,7 @@ python examples/handwriting_crf.py DATA/ocr/letters.npz
 """
 
 import argparse
+import math
 
 import numpy as np
 import torch
@@ -16,23 +17,32 @@ Words = tuple[Tensor, Tensor, Tensor]  # pixels, tags and mask
 
 
 def read(path: str, test_fold: int) -> tuple[Words, Words]:
+    """Return the training words and the test words, padded to one length."""
     file = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
     lengths = file["lengths"].tolist()
-    columns = file["pixels"].float(), file["labels"].long(), torch.ones(sum(lengths)).bool()
-    padded = [pad_sequence(list(each.split(lengths)), batch_first=True) for each in columns]
-    tested = file["folds"] == test_fold
-    return tuple(each[~tested] for each in padded), tuple(each[tested] for each in padded)
+
+    def padded(letters: Tensor) -> Tensor:
+        return pad_sequence(list(letters.split(lengths)), batch_first=True)
+
+    pixels = padded(file["pixels"].float())
+    tags = padded(file["labels"].long())
+    mask = padded(torch.ones(sum(lengths), dtype=torch.bool))
+    is_test = file["folds"] == test_fold
+    training = pixels[~is_test], tags[~is_test], mask[~is_test]
+    test = pixels[is_test], tags[is_test], mask[is_test]
+    return training, test
 
 
 def letter_error(crf: gspen.CRF, training: Words, test: Words, epochs: int) -> float:
+    """Train a small network with the CRF on top, and return the share of test letters wrong."""
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(128, 256), nn.ReLU(), nn.Dropout(0.3), nn.Linear(256, 26))
     optimizer = torch.optim.Adam([*network.parameters(), *crf.parameters()])
-    batches = -(-len(training[0]) // 64)
+    batches = math.ceil(len(training[0]) / 64)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=epochs * batches)
     for _ in range(epochs):
         for rows in torch.randperm(len(training[0])).split(64):
-            pixels, tags, mask = (each[rows] for each in training)
+            pixels, tags, mask = (tensor[rows] for tensor in training)
             loss = -crf(network(pixels), tags, mask, reduction="mean")
             optimizer.zero_grad()
             loss.backward()

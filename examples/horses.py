@@ -41,13 +41,15 @@ class Shape(nn.Module):
 
 
 class Segmenter(nn.Module):
+    """A CNN that scores the pixels and their edges, with the GSPEN layer as its head."""
+
     def __init__(self, *, edges: bool, energy: bool) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         for inputs, dilation in ((3, 1), (24, 2), (24, 4)):
             convolution = nn.Conv2d(inputs, 24, 3, padding=dilation, dilation=dilation)
             layers += [convolution, nn.BatchNorm2d(24), nn.ReLU()]
-        # Per pixel: its score for "horse", and its pull to agree with the right and lower pixels.
+        # Per pixel: its score for "horse", and for agreeing with the right and lower pixels.
         self.network = nn.Sequential(*layers, nn.Conv2d(24, 3, 1))
         self.head = gspen.GSPEN(
             gspen.Graph.grid(SIDE, SIDE) if edges else gspen.Graph(SIDE * SIDE),
@@ -61,33 +63,34 @@ class Segmenter(nn.Module):
         unary = torch.stack([torch.zeros_like(horse), horse], 3).flatten(1, 2)
         if not self.head.graph.num_edges:
             return unary, None
-        pull = torch.cat([right[:, :, :-1].flatten(1), down[:, :-1].flatten(1)], 1).sigmoid()
-        return unary, pull[..., None, None] * torch.eye(2)
+        agreement = torch.cat([right[:, :, :-1].flatten(1), down[:, :-1].flatten(1)], 1).sigmoid()
+        return unary, agreement[..., None, None] * torch.eye(2)
 
     @torch.no_grad()
     def iou(self, images: Tensor, masks: Tensor) -> float:
-        """The horse's intersection over union, averaged over the pictures."""
-        found = self.head(*self.eval()(images)).unary[..., 1] > 0.5
+        """Return the horse's intersection over union, averaged over the pictures."""
+        predicted = self.head(*self.eval()(images)).unary[..., 1] > 0.5
         truth = masks.flatten(1).bool()
-        return ((found & truth).sum(1) / (found | truth).sum(1)).mean().item()
+        return ((predicted & truth).sum(1) / (predicted | truth).sum(1)).mean().item()
 
 
 def train(model: Segmenter, training: Pictures, validation: Pictures, epochs: int) -> Segmenter:
+    """Return the model as it was after its best epoch."""
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-    best, kept = -1.0, model
+    best_score, best_model = -1.0, model
     for _ in range(epochs):
         for rows in torch.randperm(len(training[0])).split(16):
             shift = torch.randint(-2, 3, (2,)).tolist()
-            images, masks = (each[rows].roll(shift, (-2, -1)) for each in training)
+            images, masks = (tensor[rows].roll(shift, (-2, -1)) for tensor in training)
             loss = model.head.loss(*model.train()(images), masks.flatten(1)) / SIDE**2
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
         schedule.step()
-        if (score := model.iou(*validation)) > best:
-            best, kept = score, copy.deepcopy(model)
-    return kept
+        if (score := model.iou(*validation)) > best_score:
+            best_score, best_model = score, copy.deepcopy(model)
+    return best_model
 
 
 def main() -> None:
@@ -102,14 +105,17 @@ def main() -> None:
     training, validation, test = zip(
         images.tensor_split([170, 200]), masks.tensor_split([170, 200]), strict=True
     )
-    parts = {"unary": (0, 0), "struct": (1, 0), "spen": (0, 1), "gspen": (1, 1)}
-    for name, (edges, energy) in parts.items():
+    models = {
+        "unary": {"edges": False, "energy": False},
+        "struct": {"edges": True, "energy": False},
+        "spen": {"edges": False, "energy": True},
+        "gspen": {"edges": True, "energy": True},
+    }
+    for name, parts in models.items():
         scores = []
         for seed in range(options.seeds):
             torch.manual_seed(seed)
-            model = train(
-                Segmenter(edges=edges, energy=energy), training, validation, options.epochs
-            )
+            model = train(Segmenter(**parts), training, validation, options.epochs)
             scores.append(100 * model.iou(*test))
         spread = f" ± {statistics.stdev(scores):.1f}" if len(scores) > 1 else ""
         print(f"{name:<7}IoU {statistics.fmean(scores):.1f}{spread}", flush=True)

@@ -105,9 +105,9 @@ def test_the_whole_mirflickr_is_read_from_its_lists_of_numbers(tmp_path):
         "README": "Hello",
     }.items():
         (folder / f"{name}.txt").write_text(text)
-    split = tagging._photos(Study(tmp_path, tmp_path))[0]
-    assert (split.y[:2].tolist(), split.y_test[-1].tolist()) == ([[0, 1], [1, 0]], [0, 1])
-    assert (split.X[1].name, split.X_test[-1].name) == ("im2.jpg", "im25000.jpg")
+    training, test, _ = tagging.read_photos(Study(tmp_path, tmp_path))
+    assert (training.tags[:2].tolist(), test.tags[-1].tolist()) == ([[0, 1], [1, 0]], [0, 1])
+    assert (training.paths[1].name, test.paths[-1].name) == ("im2.jpg", "im25000.jpg")
 
 
 def test_models_that_share_their_stages_are_those_that_fit_gives():

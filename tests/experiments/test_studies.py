@@ -50,7 +50,7 @@ def test_models_fitted_together_are_those_that_fit_gives():
 def test_the_demo_s_picture_has_the_format_of_its_name_or_goes_to_standard_output(run, monkeypatch):
     stages = tuple(replace(stage, epochs=1) for stage in demo._RECIPE.stages)
     monkeypatch.setattr(demo, "_RECIPE", replace(demo._RECIPE, stages=stages))
-    monkeypatch.setattr(demo, "draw_words", lambda _, *rest: letters.draw_words(60, *rest))
+    monkeypatch.setattr(demo, "_SIZES", (60, 60, 60))
     run("demo --out words.JPG")
     with Image.open("words.JPG") as picture:
         assert picture.format == "JPEG"
@@ -65,7 +65,7 @@ def test_the_demo_reports_four_models_and_saves_a_picture(run, monkeypatch):
     scores = json.loads(run("demo --json --blend 0.7").stdout)
     assert list(scores) == list(MODELS)
     assert scores["gspen"]["word_accuracy"] > scores["unary"]["word_accuracy"]
-    assert all(each["char_accuracy"] >= each["word_accuracy"] for each in scores.values())
+    assert all(row["char_accuracy"] >= row["word_accuracy"] for row in scores.values())
     with Image.open("gspen-demo.png") as picture:
         assert picture.format == "PNG"
 

@@ -23,12 +23,13 @@ def four_models(recipe: str | Recipe, seed: int) -> dict[str, SequenceParams]:
 def fit_together(
     variants: Mapping[Name, SequenceParams], data: FitData, runtime: Runtime | None = None
 ) -> Iterator[tuple[Name, SequencePipeline]]:
-    """Fit each in turn. They may differ only in `model` and in their stages."""
+    """Yield each variant's pipeline. They may differ only in `model` and in their stages."""
     cache = FitCache()
     for name, params in variants.items():
         yield name, fit_pipeline(params, data, runtime or Runtime(), cache=cache)
 
 
 def accuracies(pipeline: SequencePipeline, X: object, y: object) -> dict[str, float]:
+    """Return the shares of letters and of whole words that the pipeline reads rightly."""
     metrics = pipeline.evaluate(X, y)
     return {"char_accuracy": metrics["accuracy"], "word_accuracy": metrics["exact_match"]}

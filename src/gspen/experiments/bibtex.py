@@ -2,8 +2,10 @@
 
 from functools import cache
 
-from gspen.experiments.comparison import Split, checksum, compare, f1_findings
-from gspen.experiments.study import Findings, Study
+import numpy as np
+
+from gspen.experiments.comparison import QUICK_ROWS, Split, compare_models, f1_findings
+from gspen.experiments.study import Findings, Study, checksum
 from gspen.formats import read
 
 _PUBLISHED = {
@@ -16,13 +18,18 @@ _PUBLISHED = {
 
 
 def reproduce(study: Study) -> Findings:
-    names = "bibtex-train.arff", "bibtex-test.arff", "bibtex.xml"
-    *parts, labels = (study.find("bibtex", name) for name in names)
+    """Compare the six models on the standard split."""
+    training_path = study.find("bibtex", "bibtex-train.arff")
+    test_path = study.find("bibtex", "bibtex-test.arff")
+    labels_path = study.find("bibtex", "bibtex.xml")
 
     @cache
-    def split() -> Split:
-        training, test = (read(path, labels=labels) for path in parts)
-        return Split(training.X, training.y, test.X, test.y).head(study)
+    def load_split() -> Split:
+        training = read(training_path, labels=labels_path)
+        test = read(test_path, labels=labels_path)
+        split = Split(training.X, np.asarray(training.y), test.X, np.asarray(test.y))
+        return split.head(QUICK_ROWS) if study.quick else split
 
-    figures = compare(study, "bibtex", "paper-bibtex", "f1", split, checksum([*parts, labels]))
-    return f1_findings(figures, _PUBLISHED)
+    version = checksum([training_path, test_path, labels_path])
+    scores = compare_models(study, "bibtex", "paper-bibtex", "f1", load_split, version)
+    return f1_findings(scores, _PUBLISHED)

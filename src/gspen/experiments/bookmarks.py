@@ -2,9 +2,11 @@
 
 from functools import cache
 
+import numpy as np
+
 from gspen.errors import InputError
-from gspen.experiments.comparison import Split, checksum, compare, f1_findings
-from gspen.experiments.study import Findings, Study
+from gspen.experiments.comparison import QUICK_ROWS, Split, compare_models, f1_findings
+from gspen.experiments.study import Findings, Study, checksum
 from gspen.formats import read
 
 ROWS, TRAINING_ROWS = 87_856, 60_000  # The recipe validates on the last 12,000 of the latter.
@@ -19,15 +21,20 @@ _PUBLISHED = {
 
 
 def reproduce(study: Study) -> Findings:
-    path, labels = (study.find("bookmarks", name) for name in ("bookmarks.arff", "bookmarks.xml"))
+    """Compare the six models, testing on the file's last rows."""
+    path = study.find("bookmarks", "bookmarks.arff")
+    labels_path = study.find("bookmarks", "bookmarks.xml")
 
     @cache
-    def split() -> Split:
-        data = read(path, labels=labels)
-        if len(data.y) != ROWS and not study.quick:
-            raise InputError(f"{path}: Bookmarks has {ROWS:,} rows, but this has {len(data.y):,}")
-        cut = len(data.y) * TRAINING_ROWS // ROWS
-        return Split(data.X[:cut], data.y[:cut], data.X[cut:], data.y[cut:]).head(study)
+    def load_split() -> Split:
+        data = read(path, labels=labels_path)
+        X, y = data.X, np.asarray(data.y)
+        if len(y) != ROWS and not study.quick:
+            raise InputError(f"{path}: Bookmarks has {ROWS:,} rows, but this has {len(y):,}")
+        cut = len(y) * TRAINING_ROWS // ROWS
+        split = Split(X[:cut], y[:cut], X[cut:], y[cut:])
+        return split.head(QUICK_ROWS) if study.quick else split
 
-    figures = compare(study, "bookmarks", "paper-bookmarks", "f1", split, checksum([path, labels]))
-    return f1_findings(figures, _PUBLISHED)
+    version = checksum([path, labels_path])
+    scores = compare_models(study, "bookmarks", "paper-bookmarks", "f1", load_split, version)
+    return f1_findings(scores, _PUBLISHED)

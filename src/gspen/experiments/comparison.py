@@ -1,15 +1,15 @@
 """The six models on one split of a set of label sets, without training common stages again."""
 
-import hashlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from gspen.base.params import FitCache, FitData
 from gspen.experiments.study import Figures, Findings, Study, percent
+from gspen.matrices import Matrix
 from gspen.rows.fitting import fit_pipeline
 from gspen.rows.params import LabelSetParams
 from gspen.rows.recipes import label_set_recipe
@@ -17,65 +17,72 @@ from gspen.runtime import Runtime
 from gspen.tables import table
 from gspen.training.recipes import MODELS
 
-_QUICK_ROWS = 200
+QUICK_ROWS = 200
+
+Scores = dict[str, dict[str, list[float]]]
+"""By model, and then by "validation", "test" and "seconds": a figure for each seed."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """The recipe takes its validation rows from the end of `X`."""
+    """Training and test data. The recipe takes its validation rows from the end of `X`."""
 
-    X: Any
-    y: Any
-    X_test: Any
-    y_test: Any
+    X: Matrix
+    y: np.ndarray
+    X_test: Matrix
+    y_test: np.ndarray
 
-    def head(self, study: Study) -> "Split":
-        rows = slice(_QUICK_ROWS if study.quick else None)
-        return Split(self.X[rows], self.y[rows], self.X_test[rows], self.y_test[rows])
-
-
-def checksum(paths: Iterable[Path]) -> str:
-    whole = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+    def head(self, count: int) -> "Split":
+        """Return the first rows of both parts."""
+        return Split(self.X[:count], self.y[:count], self.X_test[:count], self.y_test[:count])
 
 
-def compare(
-    study: Study, name: str, recipe: str, metric: str, split: Callable[[], Split], data: object
-) -> dict[str, dict[str, list[float]]]:
-    """For each model its `validation` and `test` score, and its own stages' `seconds`, by seed.
+def compare_models(
+    study: Study,
+    name: str,
+    recipe_name: str,
+    metric: str,
+    load_split: Callable[[], Split],
+    data_version: object,
+) -> Scores:
+    """Train and test each model with each seed. The seconds are those of its new stages.
 
-    `data` tells one version of the data from another.
+    `load_split` is called only for runs that have not been finished on this `data_version`.
     """
     runs: dict[str, list[Figures]] = {model: [] for model in MODELS}
     for seed in range(study.seeds):
-        shared = FitCache()
+        shared_cache = FitCache()
         for model in MODELS:
-            own = study.recipe(label_set_recipe(recipe, model))
-            params = LabelSetParams(model=model, metric=metric, recipe=own, random_state=seed)
-            compute = partial(_run, params, split, FitCache() if model == "dvn" else shared)
-            runs[model].append(study.run(f"{name} {model} seed {seed}", (own, data), compute))
+            recipe = study.recipe(label_set_recipe(recipe_name, model))
+            params = LabelSetParams(model=model, metric=metric, recipe=recipe, random_state=seed)
+            cache = FitCache() if model == "dvn" else shared_cache  # DVN's recipe is another.
+            compute = partial(_train_and_test, params, load_split, cache)
+            run = study.run(f"{name} {model} seed {seed}", (recipe, data_version), compute)
+            runs[model].append(run)
     return {
-        model: {key: [run[key] for run in own] for key in own[0]} for model, own in runs.items()
+        model: {key: [run[key] for run in runs[model]] for key in ("validation", "test", "seconds")}
+        for model in MODELS
     }
 
 
-def _run(params: LabelSetParams, split: Callable[[], Split], cache: FitCache) -> Figures:
-    data, started = split(), time.monotonic()
-    pipeline = fit_pipeline(params, FitData(data.X, data.y), Runtime(), cache=cache)
-    return {
-        "validation": abs(pipeline.history[-1]["score"]),
-        "test": abs(pipeline.score(data.X_test, data.y_test, None)),
-        "seconds": time.monotonic() - started,
-    }
-
-
-def f1_findings(figures: Figures, published: Mapping[str, str]) -> Findings:
+def f1_findings(scores: Scores, published: Mapping[str, str]) -> Findings:
+    """Put the models' F1 beside the published figures."""
     rows = [
-        [model, percent(own["validation"]), percent(own["test"]), published.get(model, "–")]
-        for model, own in figures.items()
+        [model, percent(f1["validation"]), percent(f1["test"]), published.get(model, "–")]
+        for model, f1 in scores.items()
     ]
     headings = ["F1, %", "validation", "test", "published, validation / test"]
-    return Findings({"f1": figures, "published": dict(published)}, table(headings, rows))
+    return Findings({"f1": scores, "published": dict(published)}, table(headings, rows))
+
+
+def _train_and_test(
+    params: LabelSetParams, load_split: Callable[[], Split], cache: FitCache
+) -> Figures:
+    split = load_split()
+    started = time.monotonic()
+    pipeline = fit_pipeline(params, FitData(split.X, split.y), Runtime(), cache=cache)
+    return {  # The score of a loss is negative.
+        "validation": abs(pipeline.history[-1]["score"]),
+        "test": abs(pipeline.score(split.X_test, split.y_test, None)),
+        "seconds": time.monotonic() - started,
+    }

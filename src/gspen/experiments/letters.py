@@ -1,6 +1,7 @@
 """The data of the paper's OCR task: five-letter words, their letters blended onto photo patches."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from string import ascii_lowercase
@@ -9,11 +10,13 @@ from typing import NamedTuple
 import matplotlib
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.datasets import load_sample_images
 from torch import Tensor
 from torch.nn import functional
+
+from gspen.base.params import FitData
+from gspen.matrices import Floats
 
 SIDE = 28
 
@@ -32,20 +35,24 @@ _FONTS = (
     *(f"STIXGeneral{style}" for style in ("", "Bol", "Italic", "BolIta")),
 )
 _NOISE = 0.1
+_MAX_ANGLE, _MAX_ZOOM, _MAX_SHIFT = math.radians(15), 0.15, 0.2
 
 
 class Words(NamedTuple):
-    images: NDArray[np.float32]  # [n, 5, SIDE * SIDE], about 0 to 1
+    """Pictures of words, and their spellings."""
+
+    images: Floats  # [n, 5, SIDE * SIDE], about 0 to 1
     letters: list[list[str]]
 
 
 def draw_words(count: int, blend: float, seed: int) -> Words:
-    """Each image is blend·letter + (1 − blend)·patch + noise, so a lower blend is harder to read.
+    """Draw random words, with a random font, size, angle and position for each letter.
 
-    A letter's font, size, angle and position are random.
+    An image is blend·letter + (1 − blend)·patch + noise, so a lower blend is harder to read.
     """
     random = torch.Generator().manual_seed(seed)
-    words = [WORDS[i] for i in torch.randint(len(WORDS), (count,), generator=random).tolist()]
+    choices = torch.randint(len(WORDS), (count,), generator=random)
+    words = [WORDS[choice] for choice in choices.tolist()]
     letters = torch.tensor([ascii_lowercase.index(letter) for word in words for letter in word])
     fonts = torch.randint(len(_FONTS), letters.shape, generator=random)
     ink = _jitter(_glyphs()[fonts, letters], random)
@@ -54,9 +61,21 @@ def draw_words(count: int, blend: float, seed: int) -> Words:
     return Words(images.view(count, 5, -1).numpy(), [list(word) for word in words])
 
 
+def draw_splits(sizes: Sequence[int], blend: float, seed: int) -> list[Words]:
+    """Draw the training, validation and test words. No two of any seeds' parts are the same."""
+    return [draw_words(size, blend, len(sizes) * seed + part) for part, size in enumerate(sizes)]
+
+
+def fit_data(training: Words, validation: Words) -> FitData:
+    """Return the words as the arguments of a fit."""
+    return FitData(
+        training.images, training.letters, X_val=validation.images, y_val=validation.letters
+    )
+
+
 @cache
 def _glyphs() -> Tensor:
-    """`[fonts, 26, SIDE, SIDE]`, white on black."""
+    """Return the alphabet in each font, white on black: `[fonts, 26, SIDE, SIDE]`."""
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
     glyphs = np.empty((len(_FONTS), len(ascii_lowercase), SIDE, SIDE), np.float32)
     for row, name in enumerate(_FONTS):
@@ -64,25 +83,33 @@ def _glyphs() -> Tensor:
         for column, letter in enumerate(ascii_lowercase):
             left, top, right, bottom = font.getbbox(letter)
             corner = (SIDE - left - right) // 2, (SIDE - top - bottom) // 2
-            ImageDraw.Draw(image := Image.new("L", (SIDE, SIDE))).text(corner, letter, 255, font)
+            image = Image.new("L", (SIDE, SIDE))
+            ImageDraw.Draw(image).text(corner, letter, 255, font)
             glyphs[row, column] = np.asarray(image) / 255
     return torch.from_numpy(glyphs)
 
 
 def _jitter(glyphs: Tensor, random: torch.Generator) -> Tensor:
+    """Turn, scale and shift each glyph a little."""
     turn, zoom, across, down = torch.rand(4, len(glyphs), generator=random) * 2 - 1
-    angle, scale, reach = math.radians(15) * turn, 1 + 0.15 * zoom, 0.2
+    angle, scale = _MAX_ANGLE * turn, 1 + _MAX_ZOOM * zoom
     cos, sin = scale * angle.cos(), scale * angle.sin()
-    motion = torch.stack([cos, -sin, reach * across, sin, cos, reach * down], 1).view(-1, 2, 3)
+    entries = [cos, -sin, _MAX_SHIFT * across, sin, cos, _MAX_SHIFT * down]
+    motion = torch.stack(entries, 1).view(-1, 2, 3)
     grid = functional.affine_grid(motion, [len(glyphs), 1, SIDE, SIDE], align_corners=False)
     return functional.grid_sample(glyphs[:, None], grid, align_corners=False)[:, 0]
 
 
 def _patches(count: int, random: torch.Generator) -> Tensor:
+    """Cut squares out of the photos, at random."""
     windows = _photos().unfold(1, SIDE, 1).unfold(2, SIDE, 1)
-    return windows[tuple(torch.randint(n, (count,), generator=random) for n in windows.shape[:3])]
+    photos, tops, lefts = (
+        torch.randint(size, (count,), generator=random) for size in windows.shape[:3]
+    )
+    return windows[photos, tops, lefts]
 
 
 @cache
 def _photos() -> Tensor:
+    """Return scikit-learn's two sample photos, in grey."""
     return torch.tensor(np.array(load_sample_images().images)).float().mean(3) / 255

@@ -1,15 +1,16 @@
 """Named entities in CoNLL-2003 (Tjong Kim Sang and De Meulder 2003): Struct, then with GSPEN."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 from gspen.base.params import FitData
 from gspen.encoders.tokens import find_encoder
 from gspen.errors import InputError
 from gspen.experiments.ablations import fit_together
-from gspen.experiments.comparison import checksum
-from gspen.experiments.study import Figures, Findings, Study, percent
+from gspen.experiments.study import Figures, Findings, Study, checksum, percent
 from gspen.formats import read
 from gspen.runtime import Runtime
 from gspen.sequence.params import SequenceParams
@@ -19,6 +20,7 @@ from gspen.tables import table
 _ENCODERS = ("lexical", "bilstm-cnn:google-bert/bert-base-cased", "FacebookAI/roberta-base")
 _MODELS = ("struct", "gspen")
 _FILES = ("eng.train", "eng.testa", "eng.testb")
+_TRAINING_SENTENCES = 14_041
 _QUICK_DOCUMENTS = 4
 _HAS_SEEN_THE_ANSWERS = re.compile(r"conll|(?<![a-z])ner(?![a-z])", re.IGNORECASE)
 
@@ -28,54 +30,73 @@ _PUBLISHED = {
 }
 
 
-def reproduce(study: Study) -> Findings:
-    encoders = study.encoders or _ENCODERS[: 1 if study.quick else None]
-    for name in encoders:
-        if _HAS_SEEN_THE_ANSWERS.search(re.split(r"[/\\]", name.rstrip("/\\"))[-1]):
-            raise InputError(f"by its name, encoder {name!r} was already trained on entities")
-    paths = [study.find("conll2003", name) for name in _FILES]
-    most = _QUICK_DOCUMENTS if study.quick else None
-    parts = [(data.X[:most], data.y[:most]) for data in map(read, paths)]
+class _Documents(NamedTuple):
+    X: Sequence[object]
+    y: Sequence[object]
 
-    figures: Figures = {}
+
+def reproduce(study: Study) -> Findings:
+    """Compare the two models with each encoder. A default one that cannot be had is skipped."""
+    encoders = study.encoders or (_ENCODERS[:1] if study.quick else _ENCODERS)
+    for encoder in encoders:
+        _check_not_trained_on_entities(encoder)
+    paths = [study.find("conll2003", name) for name in _FILES]
+    splits = [_read_documents(path, study.quick) for path in paths]
+
+    f1 = {}
     notes = []
-    for name in encoders:
-        settings = name, checksum(paths), token_recipe(find_encoder(name)[0].kind, 14_041)
+    for encoder in encoders:
+        recipe = token_recipe(find_encoder(encoder)[0].kind, _TRAINING_SENTENCES)
+        settings = encoder, checksum(paths), recipe
         try:
-            runs = [
-                study.run(f"ner {name} seed {seed}", settings, partial(_run, name, seed, parts))
-                for seed in range(study.seeds)
-            ]
+            runs = study.run_seeds(
+                f"ner {encoder}", settings, partial(_train_and_test, encoder, splits)
+            )
         except InputError as error:
-            if study.encoders or name == _ENCODERS[0]:
+            if study.encoders or encoder == _ENCODERS[0]:
                 raise
             notes.append(f"Not run: {error}")
             continue
-        figures[name] = {
-            model: {part: [run[model][part] for run in runs] for part in ("validation", "test")}
+        f1[encoder] = {
+            model: {split: [run[model][split] for run in runs] for split in ("validation", "test")}
             for model in _MODELS
         }
-
-    rows = [
-        [name, *(" / ".join(percent(f1, 2) for f1 in each.values()) for each in own.values())]
-        for name, own in figures.items()
-    ]
-    rows += [[name, *published] for name, published in _PUBLISHED.items()]
-    text = table(["entity F1, validation / test", "Struct", "with GSPEN"], rows)
-    return Findings({"f1": figures}, "\n\n".join([text, *notes]))
+    return Findings({"f1": f1}, "\n\n".join([_f1_table(f1), *notes]))
 
 
-def _run(encoder: str, seed: int, parts: list[tuple[Any, Any]]) -> Figures:
-    training, validation, test = parts
-    settings: dict[str, Any] = {"encoder": encoder, "random_state": seed}
-    taggers = {model: SequenceParams(model=model, **settings) for model in _MODELS}
-    return {
-        model: {
-            "validation": [stage for stage in tagger.history if stage["kept"]][-1]["score"],
-            "test": tagger.evaluate(*test)["f1"],
-            "stages": [{key: each[key] for key in ("part", "score")} for each in tagger.history],
-        }
-        for model, tagger in fit_together(
-            taggers, FitData(*training, None, *validation), Runtime(verbose=True)
-        )
+def _check_not_trained_on_entities(encoder: str) -> None:
+    last_name = re.split(r"[/\\]", encoder.rstrip("/\\"))[-1]
+    if _HAS_SEEN_THE_ANSWERS.search(last_name):
+        raise InputError(f"by its name, encoder {encoder!r} was already trained on entities")
+
+
+def _read_documents(path: Path, quick: bool) -> _Documents:
+    data = read(path)
+    count = _QUICK_DOCUMENTS if quick else None
+    return _Documents(data.X[:count], list(data.y[:count]))
+
+
+def _train_and_test(encoder: str, splits: list[_Documents], seed: int) -> Figures:
+    training, validation, test = splits
+    data = FitData(training.X, training.y, X_val=validation.X, y_val=validation.y)
+    variants = {
+        model: SequenceParams(model=model, encoder=encoder, random_state=seed) for model in _MODELS
     }
+    figures = {}
+    for model, pipeline in fit_together(variants, data, Runtime(verbose=True)):
+        history = pipeline.history
+        figures[model] = {
+            "validation": [stage["score"] for stage in history if stage["kept"]][-1],
+            "test": pipeline.evaluate(test.X, test.y)["f1"],
+            "stages": [{"part": stage["part"], "score": stage["score"]} for stage in history],
+        }
+    return figures
+
+
+def _f1_table(f1: Figures) -> str:
+    def cell(scores: dict[str, list[float]]) -> str:
+        return f"{percent(scores['validation'], 2)} / {percent(scores['test'], 2)}"
+
+    rows = [[encoder, *(cell(f1[encoder][model]) for model in _MODELS)] for encoder in f1]
+    rows += [[name, *published] for name, published in _PUBLISHED.items()]
+    return table(["entity F1, validation / test", "Struct", "with GSPEN"], rows)

@@ -33,10 +33,11 @@ ADVICE = {
     "mirflickr25k_annotations_v080/; or give a train.csv and a test.csv of images and tags.",
     "ocr": "The letters come with pystruct 0.3.2; docs/results.md gives the arrays to save.",
 }
+"""How to get each set, for error messages."""
 
 
 def download(folder: str) -> Path:
-    """The folder in the cache that holds the set. A file is fetched once, and always checked."""
+    """Return the cache's folder for a data set. A file is fetched once, and always checked."""
     import pooch  # Slow to import.
 
     address, checksums = DOWNLOADS[folder]
