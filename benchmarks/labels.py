@@ -97,7 +97,8 @@ def best_scores(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Cal
 
 def solve(graph: gspen.Graph, unary: Tensor, pairwise: Tensor, energy: Callable) -> Result:
     """All of a call but the search, which runs when `labels` or `score` is read."""
-    return Result(Objective.of(*check_inputs(graph, unary, pairwise), Settings(temperature=0), energy))
+    scores, polytope = check_inputs(graph, unary, pairwise)
+    return Result(Objective.of(scores, polytope, Settings(temperature=0), energy))
 
 
 def main() -> None:

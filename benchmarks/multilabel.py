@@ -21,12 +21,12 @@ from unittest.mock import patch
 import multilabel_peers as peers
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 import gspen
 from gspen.experiments.study import Figures, Study, percent
+from gspen.matrices import take
+from gspen.rows import fitting
 from gspen.rows.metrics import METRICS, label_set_metrics
-from gspen.scorers import ensemble
 from gspen.tables import table
 
 SETS = {
@@ -73,7 +73,7 @@ def load(study: Study, name: str, validate: bool) -> Split:
     if validate:
         held = np.random.default_rng(1).permutation(len(train.y)) % 5 == 0
         parts = (np.flatnonzero(~held), np.flatnonzero(held))
-        return tuple(_safe_indexing(each, rows) for rows in parts for each in (train.X, train.y))
+        return tuple(take(values, rows) for rows in parts for values in (train.X, train.y))
     test = gspen.read(study.find(name, SETS[name].format("test")))
     return train.X, train.y, test.X, test.y[:, list(map(test.label_names.index, train.label_names))]
 
@@ -93,20 +93,23 @@ def run_peer(data: Callable[[], Split], name: str) -> Figures:
 
 
 def run_own(data: Callable[[], Split], seed: int) -> Figures:
-    """`unary` reuses the scorers of `gspen`, which the same seed would fit alike."""
-    (X, y, new, truth), fit_ensemble, scorers = data(), ensemble.fit_ensemble, []
+    """`unary` reuses the stack of `gspen`, which the same seed would fit alike."""
+    X, y, new, truth = data()
+    fit_stack, stacked, stack_seconds = fitting.fit_stack, None, 0.0
     shown = np.random.default_rng(0).random(truth.shape) < 0.5
     known, results, informed = np.where(shown, truth, np.nan), {}, {}
 
     def fit_once(*arguments: Any) -> Any:
-        if not scorers:
+        nonlocal stacked, stack_seconds
+        if stacked is None:
             started = time.monotonic()
-            scorers.extend([fit_ensemble(*arguments), time.monotonic() - started])
-        return scorers[0]
+            stacked = fit_stack(*arguments)
+            stack_seconds = time.monotonic() - started
+        return stacked
 
     for model in ("gspen", "unary"):
-        started = time.monotonic() - (scorers[1] if scorers else 0)
-        with patch.object(ensemble, "fit_ensemble", fit_once):
+        started = time.monotonic() - stack_seconds
+        with patch.object(fitting, "fit_stack", fit_once):
             fitted = gspen.MultiLabelClassifier(model=model, random_state=seed).fit(X, y)
         results[model] = {"seconds": time.monotonic() - started}
         if model == "gspen":
@@ -114,7 +117,8 @@ def run_own(data: Callable[[], Split], seed: int) -> Figures:
             results[model] |= {"GB": peak, "ms": milliseconds_per_row(fitted, new)}
 
         def decode(metric: str, fitted: Any = fitted) -> np.ndarray:
-            fitted._metric = metric  # The default recipe trains the same model for every metric.
+            # The default recipe trains the same model for every metric.
+            fitted.pipeline_.metric = metric
             return fitted.predict(new)
 
         results[model] |= figures(truth, fitted.predict_proba(new), decode)

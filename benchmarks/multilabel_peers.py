@@ -20,7 +20,8 @@ from sklearn.multioutput import ClassifierChain
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import ExtraTreeRegressor
 
-from gspen.decoding.label_sets import best_threshold
+from gspen.decisions.thresholds import best_threshold
+from gspen.rows.metrics import label_set_score
 
 Peer = Callable[[Any, np.ndarray, Any], np.ndarray]
 """From training features, their labels and new features, to probabilities."""
@@ -92,7 +93,9 @@ def run(name: str, X: Any, y: np.ndarray, new: Any) -> tuple[np.ndarray, float]:
     peer: Peer = PEERS[name]
     if peer is not trees:
         peer = partial(peer, **_best_penalty(*split, y[held]))
-    return peer(X, y, new), best_threshold(peer(*split), y[held], np.ones(held.sum()))
+    validated = peer(*split)
+    threshold = best_threshold(lambda cut: label_set_score("f1", y[held], validated > cut))
+    return peer(X, y, new), threshold
 
 
 PEERS = {"logistic": logistic, "extra trees": trees, "chain": chain}

@@ -23,7 +23,7 @@ from workloads import microseconds, together
 
 import gspen
 from gspen.tables import table
-from gspen.training.examples import Rows
+from gspen.training.examples import RowExamples
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 Row = list[str]
@@ -76,9 +76,10 @@ def against_pgmax(python: str) -> Iterator[tuple[Row, float]]:
 
 @torch.no_grad()
 def predictions(model: Path, data: Path, unit: float) -> str:
-    network = gspen.load(model)._model
-    examples = Rows.unlabelled(gspen.read(data).X, network.graph.num_nodes)
-    own = w.Workload(*network._problem(next(examples.batches(128)))[:3])
+    network = gspen.load(model).pipeline_.model
+    examples = RowExamples.unlabelled(gspen.read(data).X, network.graph.num_nodes)
+    scores = network.batch_scores(examples.batch(examples.batch_indices(128)[0]))
+    own = w.Workload(scores.graph, scores.unary, scores.pairwise)
     rows = []
     for name, problem in (("the model's own", own), ("normal", w.star())):
         call = partial(problem.infer, energy=network.energy, temperature=0.1)
