@@ -35,7 +35,7 @@ run_tests core \
   tests/layers/test_crf.py::test_the_usual_case_takes_the_short_way \
   tests/oracles/test_grid.py \
   tests/report \
-  tests/storage/test_model_file.py \
+  tests/storage/test_container.py \
   tests/storage/test_released.py \
   tests/test_graph.py \
   tests/test_matrices.py

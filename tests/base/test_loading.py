@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 import gspen
 from gspen import Graph, MultiLabelClassifier, SequenceTagger, energies
 from gspen.errors import InputError
-from gspen.storage import read_model, write_model
+from gspen.storage.container import read_container, write_container
 from tests.toys import MODELS, chain_recipe, marginals, recipe, sentences, signs, words
 
 X, y = signs()
@@ -129,17 +129,17 @@ def test_saving_a_loaded_model_writes_the_same_bytes(path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda description: description.update(estimator="Segmenter"),
-        lambda description: description["parameters"].update(novelty=1),
+        lambda description: description.update({"$kind": "segments"}),
+        lambda description: description["params"].update(novelty=1),
         lambda description: description["model"]["stages"][0].update(network="transformer"),
         lambda description: description["model"]["energy"].update(name="Attention"),
     ],
 )
 def test_a_model_with_parts_that_this_release_lacks_asks_for_an_upgrade(path, change):
     classifier().fit(X, y).save(path)
-    description, arrays = read_model(path)
+    _, description, arrays = read_container(path)
     change(description)
-    write_model(path, description, arrays)
+    write_container(path, description, arrays)
     with pytest.raises(InputError, match=r"model\.gspen: .*upgrade gspen"):
         gspen.load(path)
 

@@ -2,14 +2,17 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import gspen
+from gspen.storage import container
 from tests.corpora import sentences_of
 
 FOLDER = Path(__file__).with_name("released")
 FILES = sorted(FOLDER.glob("*.gspen"))
+RELEASE = FOLDER / "0.1.0"
 
 
 def recorded(path):
@@ -23,6 +26,12 @@ def predictions(model, then):
         known = then["known"]
         return model.predict(X, known=known).tolist(), model.predict_proba(X, known=known)
     X = list(map({"arrays": np.array, "documents": gspen.Document, "features": list}[takes], X))
-    found = model.predict_marginals(X)
-    found = sentences_of(found) if takes == "documents" else found
-    return model.predict(X), np.array([list(row.values()) for rows in found for row in rows])
+    marginals = model.predict_marginals(X)
+    sentences = sentences_of(marginals) if takes == "documents" else marginals
+    return model.predict(X), np.array([list(row.values()) for rows in sentences for row in rows])
+
+
+def write_as(version, path, description, arrays):
+    """Write a file of any format version, with a checksum that fits."""
+    with mock.patch.object(container, "FORMAT_VERSION", version):
+        container.write_container(path, description, arrays)

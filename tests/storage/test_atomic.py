@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from gspen.errors import InputError
-from gspen.storage import check_writable, write_atomically
+from gspen.storage.atomic import check_writable, write_atomically
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 

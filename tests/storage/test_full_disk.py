@@ -11,7 +11,7 @@ import pytest
 import gspen
 from gspen.cli import main
 from gspen.errors import InputError
-from gspen.storage import write_atomically
+from gspen.storage.atomic import write_atomically
 from tests.storage.samples import FOLDER
 
 resource = pytest.importorskip("resource")

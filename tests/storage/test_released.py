@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gspen
-from gspen.storage.container import FORMAT_VERSION
+from gspen.storage.container import FORMAT_VERSION, read_container
 from tests.storage.samples import FILES, FOLDER, predictions, recorded
 
 
@@ -20,5 +20,6 @@ def test_a_released_model_predicts_what_it_did(path, tmp_path):
         assert getattr(model, "scheme_", None) == then.get("scheme")
 
 
-def test_every_format_version_has_files():
-    assert all(any(FOLDER.glob(f"v{n}-*.gspen")) for n in range(1, FORMAT_VERSION + 1))
+def test_every_earlier_format_version_has_files():
+    versions = {read_container(path).format_version for path in FOLDER.rglob("*.gspen")}
+    assert versions >= set(range(1, FORMAT_VERSION))

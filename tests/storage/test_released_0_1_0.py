@@ -20,10 +20,9 @@ from tests.storage.observing import (
     parsed,
     run,
 )
-from tests.storage.samples import FOLDER, recorded
+from tests.storage.samples import FOLDER, RELEASE, recorded
 from tests.toys import sentences, signs
 
-RELEASE = FOLDER / "0.1.0"
 OBJECTS = RELEASE / "objects"
 TOLERANCE = 2e-4
 OPENERS = {
@@ -125,9 +124,9 @@ def test_an_estimator_that_was_not_yet_fitted_trains(name, data, parts):
 def test_no_released_file_has_changed():
     listed = json.loads((FOLDER / "checksums.json").read_text())
     files = [path for path in FOLDER.rglob("*") if path.is_file()]
-    found = {
+    sums = {
         path.relative_to(FOLDER).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in files
         if path.name not in ("README.md", "checksums.json", ".gitattributes")
     }
-    assert found == listed
+    assert sums == listed

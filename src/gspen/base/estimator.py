@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gspen.base.params import Params
 from gspen.base.pipeline import Pipeline, StageSummary
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.runtime import Runtime, check_device
 from gspen.storage.container import FORMAT_VERSION
 from gspen.storage.migration.pickles import upgrade_pickle
@@ -63,7 +63,12 @@ class Estimator(BaseEstimator, Generic[PipelineT]):
             raise InputError("a newer release pickled this estimator; upgrade gspen")
         self.__dict__.update(from_tree(state["tree"], check=False))
         if self.__sklearn_is_fitted__():
-            self.pipeline_.to(check_device(state["device"]))
+            try:
+                device = check_device(state["device"])
+            except InputError:
+                warn(f"this estimator was on {state['device']}, which is absent; it is on the CPU")
+            else:
+                self.pipeline_.to(device)
 
     @property
     def _fitted(self) -> PipelineT:

@@ -7,7 +7,7 @@ import torch
 
 from gspen.base.params import Params
 from gspen.runtime import Runtime
-from gspen.storage.checks import require
+from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable
 from gspen.tables import table
 
@@ -88,5 +88,6 @@ class Pipeline(Saveable):
         return table(headings, rows, left=2)
 
     def check(self) -> None:
+        check_kind("the parameter encoder", self.params.encoder, str, type(None))
         stages = self.history if isinstance(self.history, list) else [None]
         require(all(isinstance(x, dict) for x in stages), "the history is not a list of stages")

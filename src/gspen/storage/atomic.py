@@ -13,25 +13,20 @@ from typing import BinaryIO
 from gspen.errors import InputError
 from gspen.streams import is_dash
 
-_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise now, before any long work, if `write_atomically` would refuse the path."""
-    _refuse_obstacle(path, with_trial=True)
-
-
-def _refuse_obstacle(path: str | os.PathLike[str], *, with_trial: bool) -> None:
+    _check_path(path)
+    if is_stream(path):
+        return
+    # Permissions do not tell of a full disk, a quota or a file system that takes no files.
     try:
-        obstacle = _obstacle(path)
-        if with_trial and not obstacle and not is_stream(path):
-            # Permissions do not tell of a full disk, a quota or a file system that takes no files.
-            with tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent) as file:
-                file.write(b"\0")
+        with tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent) as file:
+            file.write(b"\0")
     except OSError as error:
-        obstacle = error.strerror
-    if obstacle:
-        raise InputError(f"cannot write {path}: {obstacle}")
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextmanager
@@ -41,7 +36,7 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     A symbolic link is followed. A device or a pipe cannot be replaced, and is written directly.
     So is `-`, which is standard output.
     """
-    _refuse_obstacle(path, with_trial=False)
+    _check_path(path)
     target = Path(os.path.realpath(path))
     # Not derived from the target's name, which may already be as long as a name can be.
     temporary = target.parent / f".gspen-{secrets.token_hex(8)}.tmp"
@@ -49,8 +44,8 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with _appending(path) if is_stream(path) else _replacing(target, temporary) as file:
             yield file
     except OSError as error:
-        ours = error.errno and error.filename in (None, str(temporary), str(Path(path)))
-        if not ours or isinstance(error, BrokenPipeError):  # As in `| head`: not a fault.
+        concerns_path = error.errno and error.filename in (None, str(temporary), str(Path(path)))
+        if not concerns_path or isinstance(error, BrokenPipeError):  # As in `| head`: not a fault.
             raise
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
@@ -77,14 +72,24 @@ def _replacing(target: Path, temporary: Path) -> Iterator[BinaryIO]:
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Return whether the path is standard output, a device or a pipe, which cannot be replaced."""
     if is_dash(path):
         return True
     # After `>> log`, /dev/stdout leads to a regular file, which must still not be replaced.
     named = Path(path)
-    return named.exists() and (not named.is_file() or str(named).startswith(_DESCRIPTORS))
+    return named.exists() and (not named.is_file() or str(named).startswith(_DESCRIPTOR_PATHS))
 
 
-def _obstacle(path: str | os.PathLike[str]) -> str | None:
+def _check_path(path: str | os.PathLike[str]) -> None:
+    try:
+        cause = _why_unwritable(path)
+    except OSError as error:
+        cause = error.strerror
+    if cause:
+        raise InputError(f"cannot write {path}: {cause}")
+
+
+def _why_unwritable(path: str | os.PathLike[str]) -> str | None:
     if is_dash(path):
         return None
     target = Path(os.path.realpath(path))

@@ -25,6 +25,8 @@ _MALFORMED = (SafetensorError, LookupError, RecursionError, TypeError, ValueErro
 
 
 class Contents(NamedTuple):
+    """What a container holds."""
+
     format_version: int
     description: Any  # any JSON
     arrays: dict[str, np.ndarray]  # writable, and independent of the file
@@ -47,10 +49,11 @@ def write_container(
 
 
 def read_container(path: str | os.PathLike[str]) -> Contents:
-    """Read and verify a file."""
+    """Read a file, and verify its version and its checksum."""
     try:
         with open_input(path) as file:
-            _check_start(start := file.read(_HEADER_START + 2))  # A wrong file may be huge.
+            start = file.read(_HEADER_START + 2)  # A wrong file may be huge.
+            _check_start(start)
             return _unpack(start + file.read())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -65,7 +68,7 @@ def _unpack(content: bytes) -> Contents:
         raise InputError("this safetensors file is not a gspen model")
     try:
         record = json.loads(metadata[_KEY])
-        if record["format_version"] > FORMAT_VERSION and not _was_older(record, content):
+        if record["format_version"] > FORMAT_VERSION and not _version_was_altered(record, content):
             raise InputError(
                 f"the model file has format version {record['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade gspen"
@@ -82,12 +85,15 @@ def _unpack(content: bytes) -> Contents:
         raise InputError(_ALTERED) from None
 
 
-def _was_older(record: dict[str, Any], content: bytes) -> bool:
-    """Whether the checksum shows that only the version's number has changed."""
+def _version_was_altered(record: dict[str, Any], content: bytes) -> bool:
+    """Return whether the checksum is that of the same file with a version that is known."""
     try:
-        arrays, rest = load(content), {key: record[key] for key in record if key != "sha256"}
-        older = (rest | {"format_version": n} for n in range(1, FORMAT_VERSION + 1))
-        return any(_checksum(each, arrays) == record["sha256"] for each in older)
+        arrays = load(content)
+        summed = {key: record[key] for key in record if key != "sha256"}
+        return any(
+            _checksum(summed | {"format_version": version}, arrays) == record["sha256"]
+            for version in range(1, FORMAT_VERSION + 1)
+        )
     except _MALFORMED:
         return False
 
@@ -100,7 +106,8 @@ def _check_start(start: bytes) -> None:
 
 
 def _read_header(content: bytes) -> tuple[dict[str, Any], int]:
-    """The safetensors header, whose metadata the library gives only by mapping the file."""
+    """Return the safetensors header, and how many bytes follow it."""
+    # The library gives the header's metadata only by mapping the file.
     end = _HEADER_START + int.from_bytes(content[:_HEADER_START], "little")
     if end > len(content):
         raise InputError(_CUT_SHORT)

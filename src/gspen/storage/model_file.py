@@ -12,6 +12,7 @@ from gspen.storage.state import KIND, USER_OBJECT, Tree, from_tree, to_tree
 
 _ARRAY = "$array"
 
+# What building a part raises when a key is missing, or a value is of another type.
 _UNBUILDABLE = (
     ArithmeticError,
     AssertionError,
@@ -69,6 +70,7 @@ def _take_arrays(tree: Tree, name: str, arrays: dict[str, np.ndarray]) -> Tree:
 
 
 def _put_arrays(description: Tree, arrays: dict[str, np.ndarray]) -> Tree:
+    """Return the tree that JSON describes, with each array in the place that names it."""
     if isinstance(description, list):
         return [_put_arrays(item, arrays) for item in description]
     if not isinstance(description, dict):

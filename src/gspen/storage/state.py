@@ -25,7 +25,8 @@ Tree = Any
 KIND = "$kind"
 """The key that says what a dict of a tree stands for."""
 
-SPARSE, USER_OBJECT = "sparse-matrix", "user-object"
+SPARSE = "sparse-matrix"
+USER_OBJECT = "user-object"
 
 _KINDS: dict[str, type["Saveable"]] = {}
 
@@ -112,7 +113,8 @@ def from_tree(tree: Tree, *, check: bool) -> Any:
 def _sparse_matrix(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: list[int]
 ) -> sparse.csr_array:
-    """SciPy's own check rounds indices, and trusts the rows of a matrix that ends up empty."""
+    """Return a CSR matrix, once its indices are known to be safe to follow."""
+    # SciPy's own check rounds indices, and trusts the rows of a matrix that ends up empty.
     height, width = shape
     whole = all(array.dtype in (np.int32, np.int64) for array in (indices, indptr))
     require(whole, "a sparse matrix's indices are not whole numbers")

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from gspen.graph import Graph
 from gspen.limits import MAX_SAVED_STAGES, MAX_SAVED_STEPS
-from gspen.storage.checks import require
+from gspen.storage.checks import check_number, require
 from gspen.storage.state import State, UserObject
 from gspen.training.energy_spec import EnergySpec, describe_energy
 from gspen.training.examples import ExamplesT
@@ -79,6 +79,8 @@ def check_parts(model: StructuredModel[ExamplesT]) -> None:
     require(fits, "the energy is for a graph of another size")
 
     last = model.stages[-1]  # Its settings are those of prediction.
+    check_number("the temperature", last.temperature, high=math.inf)
+    check_number("the solver's tolerance", last.tol or 0, high=math.inf)
     cannot_stop_early = last.tol == 0 or last.solver in BASELINES.values()
     limit = MAX_SAVED_STEPS if cannot_stop_early else np.iinfo(np.int64).max
     steps = max(last.max_iter or 0, last.sweeps or 0)

@@ -7,7 +7,8 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from gspen.errors import InputError
-from gspen.storage import FORMAT_VERSION, model_file, read_model, write_model
+from gspen.storage import container
+from gspen.storage.container import FORMAT_VERSION, read_container, write_container
 
 DESCRIPTION = {"labels": ["né", "007"], "history": {"scores": 0.25, "edges": None}}
 ARRAYS = {
@@ -21,12 +22,13 @@ ARRAYS = {
 
 @pytest.fixture
 def path(tmp_path):
-    write_model(tmp_path / "model.gspen", DESCRIPTION, ARRAYS)
+    write_container(tmp_path / "model.gspen", DESCRIPTION, ARRAYS)
     return tmp_path / "model.gspen"
 
 
 def test_what_was_written_comes_back_writable_and_outlives_the_file(path):
-    description, arrays = read_model(path)
+    version, description, arrays = read_container(path)
+    assert version == FORMAT_VERSION
     path.write_bytes(b"")
     assert repr(description) == repr(DESCRIPTION)
     assert arrays.keys() == ARRAYS.keys()
@@ -45,16 +47,16 @@ def test_the_safetensors_library_reads_the_file(path):
 
 def test_the_same_model_gives_the_same_bytes(path):
     again = path.with_name("again")
-    write_model(again, DESCRIPTION, dict(reversed(ARRAYS.items())))
+    write_container(again, DESCRIPTION, dict(reversed(ARRAYS.items())))
     assert again.read_bytes() == path.read_bytes()
 
 
 def test_a_change_to_any_byte_is_found(path):
     content = path.read_bytes()
-    for at, byte in enumerate(content):
-        path.write_bytes(content[:at] + bytes([byte ^ 1]) + content[at + 1 :])
+    for index, byte in enumerate(content):
+        path.write_bytes(content[:index] + bytes([byte ^ 1]) + content[index + 1 :])
         with pytest.raises(InputError, match=r"model\.gspen: "):
-            read_model(path)
+            read_container(path)
 
 
 @pytest.mark.parametrize(
@@ -75,17 +77,17 @@ def test_a_change_to_any_byte_is_found(path):
 def test_a_bad_file_is_refused_with_its_name_and_the_cause(path, change, cause):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(InputError, match=rf"model\.gspen: .*{cause}"):
-        read_model(path)
+        read_container(path)
 
 
 def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", FORMAT_VERSION + 1)
-        write_model(path, {}, {})
+        patch.setattr(container, "FORMAT_VERSION", FORMAT_VERSION + 1)
+        write_container(path, {}, {})
     with pytest.raises(InputError, match=f"version {FORMAT_VERSION + 1}.*upgrade gspen"):
-        read_model(path)
+        read_container(path)
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"cannot read .*absent\.gspen"):
-        read_model(tmp_path / "absent.gspen")
+        read_container(tmp_path / "absent.gspen")
