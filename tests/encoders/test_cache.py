@@ -1,9 +1,10 @@
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
 
-from gspen.encoders.cache import Chunk, digest, features
+from gspen.encoders.cache import Chunk, cache_folder, compute_rows, digest
 from gspen.runtime import Runtime
 
 MATRIX = np.arange(24, dtype=np.float16).reshape(12, 2)
@@ -26,7 +27,7 @@ def run(interrupt=None, verbose=False):
         return MATRIX[4 * index : 4 * index + 4]
 
     chunks = [Chunk(str(index), 4, partial(compute, index)) for index in range(3)]
-    rows = features(chunks, 2, Runtime(verbose=verbose), cache=True)
+    rows = compute_rows(chunks, 2, Runtime(verbose=verbose), cache=True)
     np.testing.assert_array_equal(rows.read(), MATRIX)
     return rows, computed
 
@@ -68,3 +69,14 @@ def test_progress_goes_to_stderr_if_asked_for(verbose, capsys):
 
 def test_a_digest_tells_where_its_parts_end():
     assert digest(["ab", "c"]) != digest(["a", "bc"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the folders are those of Linux")
+def test_the_folder_is_the_platforms_unless_one_is_chosen(folder, tmp_path, monkeypatch):
+    assert cache_folder() == folder
+    monkeypatch.setenv("GSPEN_CACHE", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    assert cache_folder() == tmp_path / "xdg" / "gspen"
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cache_folder() == tmp_path / ".cache" / "gspen"

@@ -76,4 +76,4 @@ def test_flips_touch_only_zeros_and_ones(is_sparse):
 
 
 def test_a_silent_network_starts_at_zero():
-    assert not Perceptron([4, 6, 2], silent=True)(torch.randn(5, 4)).any()
+    assert not Perceptron([4, 6, 2], zero_output=True)(torch.randn(5, 4)).any()

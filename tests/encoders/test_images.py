@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import gspen
 from gspen.cli.app import app
-from gspen.encoders.images import Pictures, Vision
+from gspen.encoders.images import Pictures, VisionModel
 from gspen.errors import InputError
 from gspen.formats.images import decode_image
 from gspen.runtime import Runtime
@@ -136,7 +136,7 @@ def test_features_are_the_models_own_and_are_computed_once(encoder, photos, monk
     states = model(torch.tensor(pixels).float().permute(0, 3, 1, 2)).last_hidden_state.detach()
     first = pictures.transform(paths, Runtime())
     np.testing.assert_allclose(first, torch.cat([states[:, 0], states.mean(1)], 1), atol=3e-3)
-    monkeypatch.setattr(Vision, "vectors", None)
+    monkeypatch.setattr(VisionModel, "vectors", None)
     np.testing.assert_array_equal(pictures.transform(paths[::-2], Runtime()), first[::-2])
 
 

@@ -7,7 +7,7 @@ import torch
 
 from gspen.encoders.tokens import bags
 from gspen.encoders.tokens.attributes import flatten_features
-from gspen.encoders.tokens.contract import Extents, Shape, Text
+from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenizedText
 from gspen.encoders.tokens.lexical import Lexical
 from gspen.encoders.tokens.spelling import Spelling
 from gspen.runtime import Runtime
@@ -54,14 +54,14 @@ def test_hashes_are_equal_just_where_the_features_are():
 
 def test_the_short_way_of_prediction_gives_what_training_computes(monkeypatch):
     monkeypatch.setattr(bags, "_FEATURE_DROPOUT", 0)
-    text = Text(WORDS * 2, Extents(np.array([1, 10, 2, 9]), np.array([11, 11])))
+    text = TokenizedText(WORDS * 2, Lengths(np.array([1, 10, 2, 9]), np.array([11, 11])))
     encoder = Lexical.fit(text, "", "cpu")
-    network = encoder.network(Shape(3, 8, 0, 0))
+    network = encoder.network(NetworkSettings(3, 8, 0, 0))
     torch.nn.init.normal_(network.embeddings)
-    network.chances.fill_(1)
-    trained = network(encoder.transform(text, Runtime()), text.extents)
+    network.keep_probabilities.fill_(1)
+    trained = network(encoder.transform(text, Runtime()), text.lengths)
     torch.testing.assert_close(
-        network.eval()(encoder.transform(text, Runtime()), text.extents), trained
+        network.eval()(encoder.transform(text, Runtime()), text.lengths), trained
     )
 
 

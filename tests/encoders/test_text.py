@@ -112,7 +112,7 @@ def test_a_bare_string_or_a_missing_text_is_an_error(X, message):
 
 @pytest.mark.parametrize(("count", "least"), [(10, 1), (250, 2)])
 def test_tfidf_agrees_with_scikit_learn(count, least, monkeypatch):
-    monkeypatch.setattr(text_tfidf, "_BLOCK", 64)
+    monkeypatch.setattr(text_tfidf, "_TEXTS_PER_BLOCK", 64)
     texts, new = random_texts(count, 0), random_texts(70, 1)
     shared = {"sublinear_tf": True, "min_df": least}
     peer = make_union(
@@ -182,7 +182,7 @@ def test_no_texts_and_odd_texts_give_finite_float32(fitted, texts):
 
 
 def test_a_pretrained_vector_is_the_mean_over_all_windows(tiny, monkeypatch):
-    monkeypatch.setattr(text_pretrained, "_TOKENS_PER_BATCH", 30)
+    monkeypatch.setattr(text_pretrained, "_SUBWORDS_PER_BATCH", 30)
     folder, model, tokenizer = tiny
     windows = [["cat"], ["abcdef ghijkl", "mnopqr stuvwx", "yzabcd efghij"], [""], ["a dog sat"]]
     with torch.no_grad():

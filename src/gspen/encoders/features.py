@@ -1,8 +1,9 @@
-"""Scores from vectors of numbers, dense or sparse."""
+"""Scores from rows of numbers, dense or sparse: a scaler, and a multilayer perceptron."""
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.matrices import Matrix, count_nonzero, is_sparse
+from gspen.matrices import Doubles, Matrix, count_nonzero, is_sparse
 from gspen.storage.checks import check_array, check_positive, require
 from gspen.storage.state import Saveable, State
 
 # Data with fewer non-zeros than this is computed as sparse, however the caller stored it.
 _SPARSE_BELOW = 0.1
+_ENTRIES_PER_BLOCK = 2**20
 
 
 class SparseRows(NamedTuple):
@@ -45,24 +47,25 @@ class Scaler(nn.Module, Saveable):
 
     @classmethod
     def fit(cls, matrix: Matrix, scaling: str) -> Self:
-        """With "auto", sparse data is scaled into [-1, 1], and dense data is standardised.
+        """Return the scaler for this matrix, by a recipe's `scaling`.
 
-        "standard" standardises even sparse data, a batch at a time.
+        With "auto", sparse data is scaled into [-1, 1], and dense data is standardised. "standard"
+        standardises even sparse data, a batch at a time. "none" leaves the data as it is.
         """
-        filled = count_nonzero(matrix)
-        as_sparse = scaling != "standard" and filled < _SPARSE_BELOW * math.prod(matrix.shape)
-        scaler = cls(matrix.shape[1], is_sparse=as_sparse)
+        is_mostly_zero = count_nonzero(matrix) < _SPARSE_BELOW * math.prod(matrix.shape)
+        scaler = cls(matrix.shape[1], is_sparse=is_mostly_zero and scaling != "standard")
         if scaling == "none":
             return scaler
-        low, high = (_dense(each).ravel() for each in (matrix.min(axis=0), matrix.max(axis=0)))
-        spread = np.maximum(high, -low)
-        if not scaler.is_sparse:
-            centre = sum(block.sum(0) for block in _blocks(matrix)) / matrix.shape[0]
-            squares = sum(((block - centre) ** 2).sum(0) for block in _blocks(matrix))
+        low = _dense(matrix.min(axis=0)).ravel()
+        high = _dense(matrix.max(axis=0)).ravel()
+        if scaler.is_sparse:
+            spread = np.maximum(high, -low)
+        else:
+            mean, deviation = _mean_and_deviation(matrix)
+            scaler.centre.copy_(torch.from_numpy(mean))
             # The floor keeps a feature that is nearly always the same from becoming huge.
             floor = (high.astype(float) - low) / 20
-            spread = np.where(high > low, np.maximum(np.sqrt(squares / matrix.shape[0]), floor), 0)
-            scaler.centre.copy_(torch.from_numpy(centre))
+            spread = np.where(high > low, np.maximum(deviation, floor), 0)
         # A feature that never varied taught nothing, so its later values must not count.
         scaler.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, np.inf)))
         return scaler
@@ -72,13 +75,17 @@ class Scaler(nn.Module, Saveable):
         return len(self.spread)
 
     def get_state(self) -> State:
-        centre, spread = (tensor.numpy(force=True) for tensor in (self.centre, self.spread))
-        return {"is_sparse": bool(self.is_sparse), "centre": centre, "spread": spread}
+        return {
+            "is_sparse": bool(self.is_sparse),
+            "centre": self.centre.numpy(force=True),
+            "spread": self.spread.numpy(force=True),
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         scaler = cls(0, is_sparse=state["is_sparse"])
-        scaler.centre, scaler.spread = torch.tensor(state["centre"]), torch.tensor(state["spread"])
+        scaler.centre = torch.tensor(state["centre"])
+        scaler.spread = torch.tensor(state["spread"])
         return scaler
 
     def check(self) -> None:
@@ -95,25 +102,32 @@ class Scaler(nn.Module, Saveable):
             half = torch.add(self.centre / -2, torch.tensor(_dense(rows), device=device), alpha=0.5)
             return half.div_(self.spread / 2)
         rows = sparse.csr_array(rows)
-        columns, starts, values = (
-            torch.tensor(each, device=device) for each in (rows.indices, rows.indptr, rows.data)
-        )
-        return SparseRows(columns.long(), starts.long(), values / self.spread[columns])
+        columns = torch.tensor(rows.indices, device=device).long()
+        starts = torch.tensor(rows.indptr, device=device).long()
+        values = torch.tensor(rows.data, device=device)
+        return SparseRows(columns, starts, values / self.spread[columns])
 
 
 def _dense(matrix: Matrix) -> np.ndarray:
     return matrix.toarray() if is_sparse(matrix) else np.ascontiguousarray(matrix)
 
 
-def _blocks(matrix: Matrix) -> Any:
-    size = max(1, 2**20 // matrix.shape[1])
-    return (
-        _dense(matrix[row : row + size]).astype(float) for row in range(0, matrix.shape[0], size)
-    )
+def _mean_and_deviation(matrix: Matrix) -> tuple[Doubles, Doubles]:
+    """Return each column's mean and standard deviation, with few rows dense at any time."""
+    num_rows, num_columns = matrix.shape
+    block_size = max(1, _ENTRIES_PER_BLOCK // num_columns)
+
+    def blocks() -> Iterator[Doubles]:
+        for start in range(0, num_rows, block_size):
+            yield _dense(matrix[start : start + block_size]).astype(float)
+
+    mean = sum(block.sum(0) for block in blocks()) / num_rows
+    variance = sum(((block - mean) ** 2).sum(0) for block in blocks()) / num_rows
+    return mean, np.sqrt(variance)
 
 
-def dropped(values: Tensor, rate: float) -> Tensor:
-    """Dropout. On the CPU this is several times as fast as torch's own."""
+def fast_dropout(values: Tensor, rate: float) -> Tensor:
+    """Apply dropout. On the CPU this is several times as fast as torch's own."""
     return values * torch.rand_like(values).ge_(rate).div_(1 - rate) if rate else values
 
 
@@ -121,7 +135,8 @@ class Perceptron(nn.Module):
     """ReLU layers of the given `sizes`, from the input's to the output's.
 
     `dropout` acts between hidden layers or, if there is only one, after it. `flip` is the chance
-    that training turns a 0/1 feature into its opposite. With `silent` the output starts at 0.
+    that training turns a 0/1 feature into its opposite. With `zero_output` the last layer's
+    weights start at 0.
     """
 
     def __init__(
@@ -131,47 +146,50 @@ class Perceptron(nn.Module):
         dropout: float = 0.0,
         input_dropout: float = 0.0,
         flip: float = 0.0,
-        silent: bool = False,
+        zero_output: bool = False,
     ) -> None:
         super().__init__()
-        self.dropout, self.input_dropout, self.flip = dropout, input_dropout, flip
+        self.dropout = dropout
+        self.input_dropout = input_dropout
+        self.flip = flip
         # Weights are [in, out], so that a sparse row picks out contiguous rows of the first.
         self.weights = nn.ParameterList(
             torch.empty(inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs)
             for inputs, outputs in pairwise(sizes)
         )
         self.biases = nn.ParameterList(torch.zeros(outputs) for outputs in sizes[1:])
-        if silent:
+        if zero_output:
             nn.init.zeros_(self.weights[-1])
 
     def forward(self, inputs: Inputs) -> Tensor:
-        first, *weights = self.weights
+        first_weight, *weights = self.weights
         first_bias, *biases = self.biases
         if self.training and self.flip:
             inputs = self._flipped(inputs)
         if isinstance(inputs, SparseRows):
             hidden = functional.embedding_bag(
                 inputs.columns,
-                first,
+                first_weight,
                 inputs.starts,
                 mode="sum",
-                per_sample_weights=self._drop(inputs.values, self.input_dropout),
+                per_sample_weights=self._dropout(inputs.values, self.input_dropout),
                 include_last_offset=True,
             )
         else:
-            hidden = self._drop(inputs, self.input_dropout) @ first
+            hidden = self._dropout(inputs, self.input_dropout) @ first_weight
         hidden = hidden + first_bias
         for depth, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             hidden = hidden.relu()
             if depth < max(1, len(weights) - 1):
-                hidden = self._drop(hidden, self.dropout)
+                hidden = self._dropout(hidden, self.dropout)
             hidden = hidden @ weight + bias
         return hidden
 
-    def _drop(self, values: Tensor, rate: float) -> Tensor:
-        return dropped(values, rate) if self.training else values
+    def _dropout(self, values: Tensor, rate: float) -> Tensor:
+        return fast_dropout(values, rate) if self.training else values
 
     def _flipped(self, inputs: Inputs) -> Tensor:
+        """Return dense inputs, in which some entries that were 0 or 1 are the opposite."""
         if isinstance(inputs, SparseRows):
             dense = inputs.values.new_zeros(len(inputs.starts) - 1, len(self.weights[0]))
             dense[torch.repeat_interleave(inputs.starts.diff()), inputs.columns] = inputs.values

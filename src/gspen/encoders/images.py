@@ -6,115 +6,137 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from gspen.encoders.cache import cached_vectors, digest, weights_digest
-from gspen.encoders.hub import Reference, has_bfloat16
-from gspen.encoders.hub_files import Repository, load_pretrained
+from gspen.encoders.cache import cached_vectors, digest
+from gspen.encoders.hub import Reference
+from gspen.encoders.hub_files import Repository, load_pretrained, pretrained_digest
+from gspen.encoders.precision import has_bfloat16
 from gspen.errors import InputError
 from gspen.formats.images import decode_image, image_bytes, name_images
+from gspen.matrices import Floats
 from gspen.runtime import Runtime
 
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
-_FEATURES = "pooled and mean, squeezed, 1"  # In the cache's keys: change it with the features.
-_USUAL_SIZE = 224
-_FAULTS_SHOWN = 5
+_CACHE_VERSION = "pooled and mean, squeezed, 1"  # Change it whenever the features change.
+_DEFAULT_SIZE = 224
+_TRIAL_SIZE = 8  # Decoding to so few pixels is quick, and still shows a damaged file.
+_MAX_FAULTS_SHOWN = 5
 
 
-class Vision:
+class VisionModel:
     """A picture's vector is the model's own summary of it, and then the mean of its patches."""
 
     def __init__(self, repository: Repository, device: str) -> None:
-        with torch.random.fork_rng(devices=[]):
-            model, settings = load_pretrained(repository, _preprocessing)
+        model, settings = load_pretrained(repository, _read_preprocessing)
         model = getattr(model, "vision_model", model)
         if "pixel_values" not in inspect.signature(model.forward).parameters:
             raise InputError(f"encoder {repository.source!r} is not a model of pictures")
-        self.model, self.device = model.eval().to(device=device, dtype=torch.float32), device
+        self.model = model.eval().to(device=device, dtype=torch.float32)
+        self.device = device
         size = getattr(model.config, "image_size", None)
-        for wanted in (settings.get("size"), settings.get("crop_size")):
-            size = max(wanted.values()) if isinstance(wanted, dict) else wanted or size
-        self.size = int(size or _USUAL_SIZE)
-        self.mean, self.spread = (
-            torch.tensor(settings.get(name, 0.5), device=device).view(-1, 1, 1)
-            for name in ("image_mean", "image_std")
-        )
+        for setting in (settings.get("size"), settings.get("crop_size")):  # The last one counts.
+            size = max(setting.values()) if isinstance(setting, dict) else setting or size
+        self.size = int(size or _DEFAULT_SIZE)
+        self.mean = torch.tensor(settings.get("image_mean", 0.5), device=device).view(-1, 1, 1)
+        self.std = torch.tensor(settings.get("image_std", 0.5), device=device).view(-1, 1, 1)
 
     @cached_property
-    def identity(self) -> str:
-        settings = _FEATURES, self.size, self.mean.tolist(), self.spread.tolist()
-        parts = [part for name, part in self.model.named_children() if name != "pooler"]
-        weights = weights_digest(torch.nn.ModuleList(parts))
-        return digest([repr(settings), self.model.config.to_json_string(), weights])
+    def cache_key(self) -> str:
+        """A hash of all that the vectors depend on, apart from the picture and the precision."""
+        settings = _CACHE_VERSION, self.size, self.mean.tolist(), self.std.tolist()
+        config = self.model.config.to_json_string()
+        return digest([repr(settings), config, pretrained_digest(self.model)])
 
-    def fingerprint(self) -> np.ndarray:
+    def fingerprint(self) -> Floats:
         rows, columns, colours = np.indices((self.size, self.size, 3))
-        return self.vectors(((rows * (colours + 1) + columns**2 // 16) % 256)[None], half=False)[0]
+        test_pattern = (rows * (colours + 1) + columns**2 // 16) % 256
+        return self.vectors(test_pattern[None], bfloat16=False)[0]
 
     @torch.inference_mode()
-    def vectors(self, pictures: np.ndarray, *, half: bool) -> np.ndarray:
+    def vectors(self, pictures: np.ndarray, *, bfloat16: bool) -> Floats:
+        """Return a vector for each of `[pictures, size, size, 3]`, whose values go up to 255."""
         pixels = torch.as_tensor(pictures, device=self.device).permute(0, 3, 1, 2) / 255
-        with torch.autocast(pixels.device.type, torch.bfloat16, half):
-            output = self.model(pixel_values=(pixels - self.mean) / self.spread)
-        states = output.last_hidden_state.float()
-        if states.ndim == 4:  # A convolutional network's [B, channels, height, width].
-            return states.mean((2, 3)).cpu().numpy()
-        # A ViT's `pooler` may be missing from its files, and so be random.
-        own = getattr(output, "pooler_output", None) if hasattr(self.model, "head") else None
-        summary = states[:, 0] if own is None else own.float()
-        return torch.cat([summary, states.mean(1)], 1).cpu().numpy()
+        with torch.autocast(pixels.device.type, torch.bfloat16, bfloat16):
+            output = self.model(pixel_values=(pixels - self.mean) / self.std)
+        hidden = output.last_hidden_state.float()
+        if hidden.ndim == 4:  # A convolutional network's [pictures, channels, height, width].
+            return hidden.mean((2, 3)).cpu().numpy()
+        # Only a `head` is trusted. A ViT's `pooler` may be missing from its files, and so random.
+        pooled = getattr(output, "pooler_output", None) if hasattr(self.model, "head") else None
+        summary = hidden[:, 0] if pooled is None else pooled.float()
+        return torch.cat([summary, hidden.mean(1)], 1).cpu().numpy()
 
 
-class Pictures(Reference[Vision]):
+class Pictures(Reference[VisionModel]):
+    """The encoder of picture files. Their vectors are cached by their content."""
+
     kind = "pictures"
-    _LOADER = Vision
+
+    @staticmethod
+    def read_model(repository: Repository, device: str) -> VisionModel:
+        return VisionModel(repository, device)
 
     def transform(
         self, paths: Sequence[Any], runtime: Runtime, *, training: bool = False
-    ) -> np.ndarray:
-        """Every file is checked before the first is encoded."""
+    ) -> Floats:
+        """Return a row per file. Those for `training` may be computed in bfloat16."""
         model = self.loaded()
-        half = training and has_bfloat16(torch.device(model.device))
+        bfloat16 = training and has_bfloat16(torch.device(model.device))
+        keys = [digest([model.cache_key, str(bfloat16), file]) for file in _check_and_hash(paths)]
 
-        def key(path: Any) -> str | InputError:
-            try:
-                content = image_bytes(path)
-                decode_image(content, path, 8)
-            except InputError as error:
-                return error
-            return digest([model.identity, str(half), hashlib.sha256(content).hexdigest()])
-
-        def compute(rows: Sequence[int]) -> np.ndarray:
-            chosen = [paths[row] for row in rows]
-            pictures = pool.map(lambda p: decode_image(image_bytes(p), p, model.size), chosen)
-            return model.vectors(np.stack(list(pictures)), half=half)
+        def decode(row: int) -> np.ndarray:
+            return decode_image(image_bytes(paths[row]), paths[row], model.size)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            keys = list(map(key, paths))
-            if faults := [str(each) for each in keys if isinstance(each, InputError)]:
-                more = [f"and {len(faults) - _FAULTS_SHOWN:,} more"] * (len(faults) > _FAULTS_SHOWN)
-                raise InputError("\n".join([*faults[:_FAULTS_SHOWN], *more]))
-            return cached_vectors(list(map(str, keys)), self.num_features, compute, runtime)
+
+            def compute(rows: Sequence[int]) -> Floats:
+                pictures = np.stack(list(pool.map(decode, rows)))
+                return model.vectors(pictures, bfloat16=bfloat16)
+
+            return cached_vectors(keys, self.num_features, compute, runtime)
 
 
 def as_paths(X: Any, texts: list[str] | None) -> list[Any] | None:
-    """X as a list, if it holds paths or, as `texts`, the names of pictures."""
+    """Return X as a list if it holds paths, or `texts` that name pictures; otherwise None."""
     if texts is not None:
         return texts if name_images(texts) else None
-    items = X if isinstance(X, list | tuple) else np.ravel(X) if _holds_objects(X) else ()
-    return list(items) if any(isinstance(item, os.PathLike) for item in items[:1]) else None
+    if _is_column_of_objects(X):
+        X = list(np.ravel(X))
+    if isinstance(X, list | tuple) and X and isinstance(X[0], os.PathLike):
+        return list(X)
+    return None
 
 
-def _holds_objects(X: Any) -> bool:
+def _is_column_of_objects(X: object) -> bool:
     shape = getattr(X, "shape", ())
     return bool(shape) and shape[1:] in ((), (1,)) and np.asarray(X).dtype == object
 
 
-def _preprocessing(transformers: Any, repository: Repository) -> dict[str, Any]:
-    """The settings alone: the processors themselves may need torchvision."""
+def _check_and_hash(paths: Sequence[Any]) -> list[str]:
+    """Return a hash of each file's content, or raise one error for all that cannot be read."""
+    hashes, faults = [], []
+    for path in paths:
+        try:
+            content = image_bytes(path)
+            decode_image(content, path, _TRIAL_SIZE)
+        except InputError as error:
+            faults.append(str(error))
+        else:
+            hashes.append(hashlib.sha256(content).hexdigest())
+    if len(faults) > _MAX_FAULTS_SHOWN:
+        faults[_MAX_FAULTS_SHOWN:] = [f"and {len(faults) - _MAX_FAULTS_SHOWN:,} more"]
+    if faults:
+        raise InputError("\n".join(faults))
+    return hashes
+
+
+def _read_preprocessing(transformers: ModuleType, repository: Repository) -> dict[str, Any]:
+    """Return the image processor's settings alone, as the processor itself may need torchvision."""
     read = transformers.ImageProcessingMixin.get_image_processor_dict
     return read(repository.source, revision=repository.commit)[0]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from gspen.encoders.hub import open_repository
+from gspen.encoders.hub_files import open_repository
 from gspen.encoders.text import TextEncoder
 from gspen.encoders.text_pretrained import Pretrained
 from gspen.encoders.text_sentences import SentenceEncoder, is_sentence_transformer
@@ -16,7 +16,7 @@ from gspen.runtime import Runtime
 def fit_text_encoder(
     texts: Sequence[str], encoder: str | os.PathLike[str] | None, runtime: Runtime
 ) -> tuple[TextEncoder, Matrix]:
-    """The encoder that `encoder` names, and its vectors for the training texts."""
+    """Return the encoder that `encoder` names, and its vectors for the training texts."""
     if encoder is None or (isinstance(encoder, str) and encoder == "tfidf"):
         return Tfidf.fit(texts)
     if not isinstance(encoder, str | os.PathLike) or not os.fspath(encoder).strip():
@@ -25,6 +25,6 @@ def fit_text_encoder(
         )
     name = os.fspath(encoder)
     repository = open_repository(name)
-    load = SentenceEncoder.load if is_sentence_transformer(repository) else Pretrained.load
-    pretrained = load(name, repository, runtime.device)
+    encoder_type = SentenceEncoder if is_sentence_transformer(repository) else Pretrained
+    pretrained = encoder_type.from_repository(name, repository, runtime.device)
     return pretrained, pretrained.transform(texts, runtime)

@@ -1,36 +1,44 @@
-"""The mean of a frozen Hugging Face model's token vectors."""
+"""Texts to vectors, by a frozen Hugging Face model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from gspen.encoders.hub import TextReference
 from gspen.encoders.text import TextEncoder
+from gspen.matrices import Floats
 from gspen.runtime import Runtime
 
-_TOKENS_PER_BATCH = 4096
-_TEXTS_AT_ONCE = 8192
+_SUBWORDS_PER_BATCH = 4096
+_TEXTS_PER_JOB = 8192
 
 
 class Pretrained(TextReference, TextEncoder):
+    """A text's vector is the mean of its subwords' vectors in the model's last layer."""
+
     kind = "mean-token-vectors"
 
-    def transform(self, texts: Sequence[str], runtime: Runtime) -> np.ndarray:
-        return encode_in_blocks(
-            lambda block, size: self.loaded().means(block, size), texts, self.num_features, runtime
-        )
+    def transform(self, texts: Sequence[str], runtime: Runtime) -> Floats:
+        return encode_in_jobs(self, texts, runtime)
 
 
-def encode_in_blocks(
-    encode: Callable[[Sequence[str], int], np.ndarray],
-    texts: Sequence[str],
-    width: int,
-    runtime: Runtime,
-) -> np.ndarray:
-    """Return a row per text. `encode` takes a block of them, and how many tokens make a batch."""
+class _EmbeddingModel(Protocol):
+    def vectors(self, texts: Sequence[str], subwords_per_batch: int) -> Floats: ...
 
-    def encode_block(first: int) -> np.ndarray:
-        return encode(texts[first : first + _TEXTS_AT_ONCE], _TOKENS_PER_BATCH)
 
-    blocks = runtime.map(None, encode_block, range(0, len(texts), _TEXTS_AT_ONCE))
-    return np.concatenate([np.empty((0, width), np.float32), *blocks])
+class _EmbeddingReference(Protocol):
+    @property
+    def num_features(self) -> int: ...
+
+    def loaded(self) -> _EmbeddingModel: ...
+
+
+def encode_in_jobs(encoder: _EmbeddingReference, texts: Sequence[str], runtime: Runtime) -> Floats:
+    """Return a pretrained model's vector for each text, with the work divided among the workers."""
+
+    def encode(start: int) -> Floats:
+        return encoder.loaded().vectors(texts[start : start + _TEXTS_PER_JOB], _SUBWORDS_PER_BATCH)
+
+    blocks = runtime.map(None, encode, range(0, len(texts), _TEXTS_PER_JOB))
+    return np.concatenate([np.empty((0, encoder.num_features), np.float32), *blocks])

@@ -8,16 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gspen.encoders.hub import PROBE, Model, Reference
+from gspen.encoders.hub import Reference
 from gspen.encoders.hub_files import Repository, loading_errors
+from gspen.encoders.hub_text import PROBE, TextModel, batches_by_length
 from gspen.encoders.text import TextEncoder
-from gspen.encoders.text_pretrained import encode_in_blocks
+from gspen.encoders.text_pretrained import encode_in_jobs
+from gspen.matrices import Floats
 from gspen.runtime import Runtime
 
 _Layer = Callable[[Tensor], Tensor]
@@ -50,13 +51,13 @@ _ACTIVATIONS: dict[str, _Layer] = {
     "SiLU": functional.silu,
     "Sigmoid": torch.sigmoid,
 }
-# The settings that are supported at one value alone, which is the library's usual one.
-_USUAL_TRANSFORMER = {
+# The settings that are supported at one value alone, which is the library's default.
+_DEFAULT_TRANSFORMER = {
     "transformer_task": "feature-extraction",
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
     "module_output_name": "token_embeddings",
 }
-_USUAL_LAYER = {
+_DEFAULT_LAYER = {
     "module_input_name": "sentence_embedding",
     "module_output_name": "sentence_embedding",
 }
@@ -66,31 +67,32 @@ class SentenceModel:
     """A transformer, its pooling, and then any dense and normalising layers."""
 
     def __init__(self, repository: Repository, device: str) -> None:
-        self.model = Model(repository, device)
+        self.model = TextModel(repository, device)
         with loading_errors(repository.source, repository.commit):
             modules = repository.read_json("modules.json")
-            kinds = [_class_name(module["type"], "sentence_transformers") for module in modules]
-            if kinds[:2] != ["Transformer", "Pooling"] or modules[0]["path"]:
-                raise _unsupported(f"the modules {', '.join(kinds)}")
+            classes = [_class_name(module["type"], "sentence_transformers") for module in modules]
+            if classes[:2] != ["Transformer", "Pooling"] or modules[0]["path"]:
+                raise _unsupported(f"the modules {', '.join(classes)}")
             self._read_input_settings(repository)
             self._read_pooling(repository.read_json(f"{modules[1]['path']}/config.json"))
             self.layers = [
-                _read_layer(repository, kind, module["path"], device)
-                for kind, module in zip(kinds[2:], modules[2:], strict=True)
+                _read_layer(repository, class_name, module["path"], device)
+                for class_name, module in zip(classes[2:], modules[2:], strict=True)
             ]
 
     def _read_input_settings(self, repository: Repository) -> None:
+        """Read how texts are cased, cut and prompted, and how much of a vector is kept."""
         settings = repository.read_json("sentence_bert_config.json")
         harmless = {"unpad_inputs", "query_length", "document_length"}  # To the library's `encode`.
         _check_settings(
-            settings, {"max_seq_length", "do_lower_case", *harmless}, _USUAL_TRANSFORMER
+            settings, {"max_seq_length", "do_lower_case", *harmless}, _DEFAULT_TRANSFORMER
         )
         self.lower_case = settings.get("do_lower_case", False)
-        longest = self.model.tokenizer.model_max_length
-        positions = getattr(self.model.transformer.config, "max_position_embeddings", -1)
-        if positions > 0:
-            longest = min(longest, positions)
-        self.max_length = settings.get("max_seq_length") or longest
+        max_length = self.model.tokenizer.model_max_length
+        num_positions = getattr(self.model.transformer.config, "max_position_embeddings", -1)
+        if num_positions > 0:
+            max_length = min(max_length, num_positions)
+        self.max_length = settings.get("max_seq_length") or max_length
 
         settings = repository.read_json("config_sentence_transformers.json")
         self.prompt = settings.get("prompts", {}).get(settings.get("default_prompt_name")) or ""
@@ -104,33 +106,31 @@ class SentenceModel:
             if mode not in _POOLINGS:
                 raise _unsupported(f"the pooling {mode!r}")
             self.poolings.append(_POOLINGS[mode])
-        self.unpooled = 0  # How many of the first tokens are left out.
+        self.num_skipped = 0  # How many of a text's first tokens the pooling leaves out.
         if self.prompt and not settings.get("include_prompt", True):
-            self.unpooled = len(self._tokenize([""])[0]) - bool(self.model.suffix)
+            self.num_skipped = len(self._tokenize([""])[0]) - bool(self.model.suffix)
 
-    def fingerprint(self) -> np.ndarray:
-        return self.vectors([PROBE, _LONG_PROBE], tokens_per_batch=1).mean(0)
+    def fingerprint(self) -> Floats:
+        return self.vectors([PROBE, _LONG_PROBE], subwords_per_batch=1).mean(0)
 
     @torch.inference_mode()
-    def vectors(self, texts: Sequence[str], tokens_per_batch: int) -> np.ndarray:
+    def vectors(self, texts: Sequence[str], subwords_per_batch: int) -> Floats:
         """Return a vector for each text."""
         ids = self._tokenize(texts)
         width = len(self.poolings) * self.model.width
         pooled = torch.zeros(len(texts), width, device=self.model.device)
-        rows = [row for row in range(len(ids)) if len(ids[row]) > self.unpooled]
-        rows.sort(key=lambda row: -len(ids[row]))
-        first = 0
-        while first < len(rows):
-            batch = rows[first : first + max(1, tokens_per_batch // len(ids[rows[first]]))]
-            padded = self.model.token_vectors([ids[row] for row in batch])
-            for row, tokens in zip(batch, padded, strict=True):
+        rows = [row for row in range(len(ids)) if len(ids[row]) > self.num_skipped]
+        for batch in batches_by_length([ids[row] for row in rows], subwords_per_batch):
+            batch_rows = [rows[index] for index in batch]
+            padded = self.model.last_layer([ids[row] for row in batch_rows])
+            for row, tokens in zip(batch_rows, padded, strict=True):
                 pooled[row] = self._pool(tokens[: len(ids[row])])
-            first += len(batch)
         for layer in self.layers:
             pooled = layer(pooled)
         return pooled[:, : self.kept_width].cpu().numpy()
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return each text's ids, with the prompt and special tokens, cut to the model's length."""
         texts = [self.prompt + text for text in texts]
         if self.lower_case:
             texts = [text.lower() for text in texts]
@@ -142,21 +142,21 @@ class SentenceModel:
 
     def _pool(self, tokens: Tensor) -> Tensor:
         positions = torch.arange(1, len(tokens) + 1, device=tokens.device)[:, None]
-        tokens, positions = tokens[self.unpooled :], positions[self.unpooled :]
+        tokens, positions = tokens[self.num_skipped :], positions[self.num_skipped :]
         return torch.cat([pooling(tokens, positions) for pooling in self.poolings])
 
 
 class SentenceEncoder(Reference[SentenceModel], TextEncoder):
-    kind = "sentence-transformers"
-    _LOADER = SentenceModel
+    """The encoder for a model that has the modules of sentence-transformers."""
 
-    def transform(self, texts: Sequence[str], runtime: Runtime) -> np.ndarray:
-        return encode_in_blocks(
-            lambda block, size: self.loaded().vectors(block, size),
-            texts,
-            self.num_features,
-            runtime,
-        )
+    kind = "sentence-transformers"
+
+    @staticmethod
+    def read_model(repository: Repository, device: str) -> SentenceModel:
+        return SentenceModel(repository, device)
+
+    def transform(self, texts: Sequence[str], runtime: Runtime) -> Floats:
+        return encode_in_jobs(self, texts, runtime)
 
 
 def is_sentence_transformer(repository: Repository) -> bool:
@@ -168,18 +168,19 @@ def is_sentence_transformer(repository: Repository) -> bool:
         return settings.get("model_type", "SentenceTransformer") == "SentenceTransformer"
 
 
-def _read_layer(repository: Repository, kind: str, folder: str, device: str) -> _Layer:
-    if kind not in ("Dense", "Normalize"):
-        raise _unsupported(f"the module {kind}")
+def _read_layer(repository: Repository, class_name: str, folder: str, device: str) -> _Layer:
+    """Return the function that a module after the pooling computes."""
+    if class_name not in ("Dense", "Normalize"):
+        raise _unsupported(f"the module {class_name}")
     settings = repository.read_json(f"{folder}/config.json")
     sizes = {"in_features", "out_features", "bias"}
-    _check_settings(settings, {*sizes, "activation_function"}, _USUAL_LAYER)
-    if kind == "Normalize":
+    _check_settings(settings, {*sizes, "activation_function"}, _DEFAULT_LAYER)
+    if class_name == "Normalize":
         return partial(functional.normalize, dim=-1)
 
-    name = _class_name(settings.get("activation_function", "torch.nn.Tanh"), "torch")
-    if name not in _ACTIVATIONS:
-        raise _unsupported(f"the activation {name}")
+    activation = _class_name(settings.get("activation_function", "torch.nn.Tanh"), "torch")
+    if activation not in _ACTIVATIONS:
+        raise _unsupported(f"the activation {activation}")
     if path := repository.file(f"{folder}/model.safetensors"):
         weights = safetensors.torch.load_file(path)
     elif path := repository.file(f"{folder}/pytorch_model.bin"):
@@ -188,7 +189,7 @@ def _read_layer(repository: Repository, kind: str, folder: str, device: str) -> 
         raise ValueError(f"{folder} has no weights")
     weights = {key: weight.to(device, torch.float32) for key, weight in weights.items()}
     weight, bias = weights["linear.weight"], weights.get("linear.bias")
-    return lambda vectors: _ACTIVATIONS[name](functional.linear(vectors, weight, bias))
+    return lambda vectors: _ACTIVATIONS[activation](functional.linear(vectors, weight, bias))
 
 
 def _class_name(path: str, package: str) -> str:
@@ -196,9 +197,12 @@ def _class_name(path: str, package: str) -> str:
     return path.rpartition(".")[2] if path.startswith(f"{package}.") else repr(path)
 
 
-def _check_settings(settings: Mapping[str, Any], known: set[str], usual: Mapping[str, Any]) -> None:
+def _check_settings(
+    settings: Mapping[str, Any], known: set[str], defaults: Mapping[str, Any]
+) -> None:
+    """Refuse any setting that is switched on, unless it is `known` or at its default."""
     for key, value in settings.items():
-        if value and key not in known and value != usual.get(key):
+        if value and key not in known and value != defaults.get(key):
             raise _unsupported(f"the setting {key}={value!r:.60}")
 
 

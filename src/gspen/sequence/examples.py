@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from gspen.encoders.tokens.contract import Encoded
+from gspen.encoders.tokens.base import EncodedTokens
+from gspen.encoders.tokens.spelling import Keys
 from gspen.matrices import Flags, Floats, Indices, Matrix
 from gspen.training.examples import Examples
 
@@ -20,10 +20,10 @@ _MAX_POSITIONS = 1 << 15
 class SequenceExamples(Examples):
     """An example is a document of one or more sentences, and a row is one of its positions."""
 
-    features: Matrix | Encoded
+    features: Matrix | EncodedTokens
     lengths: Indices  # of the examples
     starts_sentence: Flags  # per row
-    mentions: NDArray[np.uint64] | None = None  # per row, if they are tokens
+    mentions: Keys | None = None  # per row, if they are tokens
     scores: Floats | None = None  # per row, if they need not be computed again
 
     @property

@@ -11,7 +11,6 @@ from gspen.base.params import FitCache, FitData
 from gspen.base.pipeline import StageSummary
 from gspen.base.splitting import train_validation_split
 from gspen.encoders.features import Scaler
-from gspen.encoders.tokens.bags import LIGHT
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.runtime import Runtime
@@ -103,7 +102,8 @@ def fit_pipeline(
     model = result.model
 
     # Where the node scores are quick to train, they learn from the validation examples too.
-    if encoder is not None and has_default_recipe and encoder.kind in LIGHT and data.X_val is None:
+    is_quick = encoder is not None and encoder.is_quick_to_train
+    if is_quick and has_default_recipe and data.X_val is None:
         with runtime.status("scores, again with the validation data"):
             again = OutOfFoldScores(labelled.examples, empty, seed, runtime.quiet())
             model = model.with_scores(again.train(stages[:1]).scores)

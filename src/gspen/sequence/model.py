@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens.attributes import Attributes
-from gspen.encoders.tokens.contract import Extents, Shape, TokenEncoder
+from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenEncoder
 from gspen.energies.base import built_in_energies
 from gspen.errors import InputError
 from gspen.graph import Graph
@@ -81,7 +81,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             return torch.from_numpy(examples.scores).to(self.device)
         if self.scaler is not None:
             return self.scores(self.scaler(examples.features))
-        return self.scores(examples.features, Extents(examples.sentence_lengths, examples.lengths))
+        return self.scores(examples.features, Lengths(examples.sentence_lengths, examples.lengths))
 
     def batch_scores(self, batch: Batch[SequenceExamples]) -> BatchScores:
         examples, length = batch.examples, self._padded_length(batch)
@@ -194,8 +194,8 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             assert self.scaler is not None
             return new_perceptron(stage, self.scaler.num_features, self.num_states)
         hidden = stage.hidden[0] if stage.hidden else _DEFAULT_HIDDEN
-        shape = Shape(self.num_states, hidden, stage.dropout, stage.input_dropout)
-        return self.encoder.network(shape)
+        settings = NetworkSettings(self.num_states, hidden, stage.dropout, stage.input_dropout)
+        return self.encoder.network(settings)
 
     def _new_edges(self, stage: Stage) -> nn.Module:
         if stage.network == "mlp":

@@ -8,7 +8,7 @@ import numpy as np
 
 from gspen.encoders.tokens import find_encoder
 from gspen.encoders.tokens.attributes import Attributes
-from gspen.encoders.tokens.contract import Extents, Text, TokenEncoder
+from gspen.encoders.tokens.base import Lengths, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.lexical import Lexical
 from gspen.encoders.tokens.mentions import mentions
 from gspen.encoders.tokens.spelling import Spelling
@@ -42,9 +42,11 @@ class Positions(NamedTuple):
         return self._sum_by_example(self.lengths > 0) == 1
 
     @property
-    def text(self) -> Text:
+    def text(self) -> TokenizedText:
         sentences, documents = self.lengths, self.example_lengths
-        return Text(self.items, Extents(sentences[sentences > 0], documents[documents > 0]))
+        return TokenizedText(
+            self.items, Lengths(sentences[sentences > 0], documents[documents > 0])
+        )
 
     def per_sentence(self, values: list[Any]) -> list[list[Any]]:
         """Cut a value per position into a list per sentence."""

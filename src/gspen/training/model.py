@@ -207,5 +207,5 @@ def new_perceptron(stage: Stage, num_inputs: int, num_outputs: int) -> Perceptro
         dropout=stage.dropout,
         input_dropout=stage.input_dropout,
         flip=stage.flip,
-        silent=stage.part == "edges",
+        zero_output=stage.part == "edges",
     )

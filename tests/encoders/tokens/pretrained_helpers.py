@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from gspen.encoders.tokens.contract import Extents, Shape, Text
+from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenizedText
 from gspen.runtime import Runtime
 from gspen.storage.model_file import read_file, write_file
 from gspen.storage.state import from_tree, to_tree
 
 RUNTIME = Runtime()
-SHAPE = Shape(num_states=3, hidden=5, dropout=0.1, input_dropout=0.1)
+SETTINGS = NetworkSettings(num_states=3, hidden=5, dropout=0.1, input_dropout=0.1)
 SIZES = {
     "hidden_size": 8,
     "num_hidden_layers": 5,
@@ -38,11 +38,11 @@ def text_of(*documents):
     """Each document is a list of sentences, each a list of tokens or a string of them."""
     documents = [[s.split() if isinstance(s, str) else s for s in d] for d in documents]
     sentences = [sentence for document in documents for sentence in document]
-    extents = Extents(
+    lengths = Lengths(
         np.array([len(sentence) for sentence in sentences], np.int64),
         np.array([sum(map(len, document)) for document in documents], np.int64),
     )
-    return Text([token for sentence in sentences for token in sentence], extents)
+    return TokenizedText([token for sentence in sentences for token in sentence], lengths)
 
 
 def saved_and_restored(encoder, path):

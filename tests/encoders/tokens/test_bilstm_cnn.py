@@ -8,7 +8,7 @@ from gspen.encoders.tokens.bilstm_cnn import BilstmCnn
 from gspen.errors import InputError
 from tests.encoders.tokens.pretrained_helpers import (
     RUNTIME,
-    SHAPE,
+    SETTINGS,
     pickled,
     save_model,
     saved_and_restored,
@@ -33,22 +33,22 @@ def encoder(request, tmp_path):
 
 def test_scores_survive_saving_and_do_not_depend_on_the_batch(encoder, tmp_path):
     odd = ["", "\ud83d", "x" * 5000, "Paris"]
-    text, network = text_of(["the cat"], [odd]), encoder.network(SHAPE).eval()
-    expected = network(encoder.transform(text, RUNTIME), text.extents)
+    text, network = text_of(["the cat"], [odd]), encoder.network(SETTINGS).eval()
+    expected = network(encoder.transform(text, RUNTIME), text.lengths)
     restored = saved_and_restored(encoder, tmp_path / "model")
     for other in (restored, pickled(encoder)):
-        fresh = other.network(SHAPE).eval()
+        fresh = other.network(SETTINGS).eval()
         fresh.load_state_dict(network.state_dict())
         parts = [text_of(["the cat"]), text_of(), text_of([odd])]
-        found = torch.cat([fresh(other.transform(part, RUNTIME), part.extents) for part in parts])
+        found = torch.cat([fresh(other.transform(part, RUNTIME), part.lengths) for part in parts])
         torch.testing.assert_close(found, expected)
 
 
 def test_the_convolution_is_torchs_on_each_word():
     encoder = BilstmCnn.fit(TEXT, "", "cpu")
     network, spellings = (
-        encoder.network(SHAPE).eval(),
-        encoder.transform(TEXT, RUNTIME).lexicon.spellings,
+        encoder.network(SETTINGS).eval(),
+        encoder.transform(TEXT, RUNTIME).lexicon.characters,
     )
     kernel = network.filters.weight.view(30, 3, 30).mT
     expected = [
@@ -62,8 +62,8 @@ def test_the_convolution_is_torchs_on_each_word():
 def test_only_rare_words_train_the_unknown_word(words, trained):
     torch.manual_seed(0)
     encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([words] * 9)
-    network = encoder.network(SHAPE)
-    network(encoder.transform(text, RUNTIME), text.extents).sum().backward()
+    network = encoder.network(SETTINGS)
+    network(encoder.transform(text, RUNTIME), text.lengths).sum().backward()
     assert network.words.weight.grad[0].any() == trained
 
 
@@ -71,7 +71,7 @@ def test_lookup_falls_back_among_the_first_words_and_the_training_words(tmp_path
     monkeypatch.setattr(word_vectors, "_MAX_WORDS", 4)
     (tmp_path / "vectors").write_text(VECTORS)
     vectors = BilstmCnn.fit(TEXT, str(tmp_path / "vectors"), "cpu").vectors
-    found = vectors(["The", "THE", "Paris", "1984", "late", "Dog"])
+    found = vectors.lookup(["The", "THE", "Paris", "1984", "late", "Dog"])
     assert (2 * found).tolist() == [[1, -1], [1, 1], [-1, 1], [-1, -1], [0, 0], [1, -1]]
 
 
@@ -79,7 +79,7 @@ def test_a_models_table_gives_the_mean_of_the_subwords_up_to_a_similarity(tmp_pa
     model, tokenizer = save_model(tmp_path, "bert")
     words, table = ["cat", "unseen", "a", "zebra"], model.get_input_embeddings().weight.detach()
     means = [table[tokenizer.encode(word, add_special_tokens=False)].mean(0) for word in words]
-    found = torch.tensor(BilstmCnn.fit(TEXT, str(tmp_path), "cpu").vectors(words)).float()
+    found = torch.tensor(BilstmCnn.fit(TEXT, str(tmp_path), "cpu").vectors.lookup(words)).float()
     ratios = torch.pdist(found) / torch.pdist(torch.stack(means))
     np.testing.assert_allclose(ratios, ratios[0], rtol=5e-3)
 

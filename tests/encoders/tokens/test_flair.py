@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from gspen.encoders.tokens import flair as ours
+from gspen.encoders.tokens import flair_model
 from gspen.encoders.tokens.flair import Flair
 from gspen.errors import InputError
 from tests.encoders.tokens.pretrained_helpers import (
     RUNTIME,
-    SHAPE,
+    SETTINGS,
     pickled,
     saved_and_restored,
     text_of,
@@ -50,7 +50,7 @@ def encoder(files):
 @pytest.mark.parametrize("cache", [False, True])
 def test_features_are_flairs_own(files, encoder, cache, tmp_path, monkeypatch):
     monkeypatch.setenv("GSPEN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(ours, "_SENTENCES_PER_BATCH", 2)
+    monkeypatch.setattr(flair_model, "_SENTENCES_PER_BATCH", 2)
     flair = pytest.importorskip("flair")
     peer = flair.embeddings.StackedEmbeddings(list(map(flair.embeddings.FlairEmbeddings, files)))
     sentences = [flair.data.Sentence(sentence.split()) for sentence in SENTENCES]
@@ -63,12 +63,12 @@ def test_features_are_flairs_own(files, encoder, cache, tmp_path, monkeypatch):
 
 
 def test_odd_tokens_get_the_same_scores_after_saving(encoder, tmp_path):
-    text, network = text_of([["", "\u200b", "\ud83d", "a b"]]), encoder.network(SHAPE).eval()
-    expected = network(encoder.transform(text, RUNTIME), text.extents)
+    text, network = text_of([["", "\u200b", "\ud83d", "a b"]]), encoder.network(SETTINGS).eval()
+    expected = network(encoder.transform(text, RUNTIME), text.lengths)
     assert expected.shape == (4, 3)
     restored = saved_and_restored(encoder, tmp_path / "model")
     for other in (restored, pickled(encoder)):
-        torch.testing.assert_close(network(other.transform(text, RUNTIME), text.extents), expected)
+        torch.testing.assert_close(network(other.transform(text, RUNTIME), text.lengths), expected)
 
 
 def test_a_missing_damaged_or_changed_file_is_an_error_on_first_use(files, encoder, tmp_path):

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from gspen.encoders.tokens.contract import Shape
+from gspen.encoders.tokens.base import NetworkSettings
 from gspen.encoders.tokens.recurrent import Bilstm
 
 
 @pytest.mark.parametrize("lengths", [[1], [3, 1, 4, 4], [2] * 20 + [90, 7, 30]])
 def test_scores_and_gradients_are_those_of_torchs_bilstm_on_each_sentence(lengths):
-    ours = Bilstm(4, Shape(3, 5, 0, 0))
+    ours = Bilstm(4, NetworkSettings(3, 5, 0, 0))
     peer = torch.nn.LSTM(4, 5, bidirectional=True)
     leftward = {f"{name}_reverse": weight for name, weight in ours.leftward.state_dict().items()}
     peer.load_state_dict(ours.rightward.state_dict() | leftward)

@@ -13,7 +13,7 @@ from gspen.encoders.tokens.transformer import FineTuned, Frozen
 from gspen.errors import InputError
 from tests.encoders.tokens.pretrained_helpers import (
     RUNTIME,
-    SHAPE,
+    SETTINGS,
     pickled,
     save_model,
     saved_and_restored,
@@ -32,14 +32,14 @@ def tiny(request, tmp_path_factory):
 
 
 def randomised(encoder):
-    network = encoder.network(SHAPE).eval()
+    network = encoder.network(SETTINGS).eval()
     torch.nn.init.normal_(network.output.weight, std=0.1)
     return network
 
 
 def scores(encoder, network, text):
     with torch.no_grad():
-        return network(encoder.transform(text, RUNTIME), text.extents)
+        return network(encoder.transform(text, RUNTIME), text.lengths)
 
 
 def test_a_token_gets_the_vector_of_its_first_subword_in_the_document(tiny):
@@ -70,7 +70,7 @@ def test_each_token_is_read_once_where_it_has_most_context(size):
     spans = [(window.ids[1], window.ids[-2]) for window in windows]
     for window, (first, last) in zip(windows, spans, strict=True):
         assert last - first < size
-        assert window.ids[window.places].tolist() == subwords.starts[window.tokens].tolist()
+        assert window.ids[window.positions].tolist() == subwords.starts[window.tokens].tolist()
         for at in subwords.starts[window.tokens]:
             assert min(at - first, last - at) == max(min(at - a, b - at) for a, b in spans)
 
@@ -86,7 +86,7 @@ def test_scores_do_not_depend_on_the_batch_nor_on_a_copy(tiny, kind, tmp_path):
     torch.testing.assert_close(torch.cat(apart), expected, atol=1e-3, rtol=0)
 
     restored = saved_and_restored(encoder, tmp_path / "model")
-    fresh = restored.network(SHAPE).eval()
+    fresh = restored.network(SETTINGS).eval()
     fresh.load_state_dict({k: torch.tensor(v.numpy()) for k, v in network.state_dict().items()})
     for other in (fresh, copy.deepcopy(network), pickle.loads(pickle.dumps(network))):
         torch.testing.assert_close(scores(restored, other, TEXT), expected)
@@ -112,7 +112,7 @@ def test_an_empty_token_is_unknown_and_a_special_one_is_text(tiny):
 def test_fine_tuning_trains_all_but_the_table_and_leaves_the_original_alone(tiny):
     encoder = FineTuned.fit(TEXT, tiny[0], "cpu")
     network = randomised(encoder).train()
-    network(encoder.transform(TEXT, RUNTIME), TEXT.extents).square().sum().backward()
+    network(encoder.transform(TEXT, RUNTIME), TEXT.lengths).square().sum().backward()
     assert all(weight.grad is not None for weight in network.parameters())
     torch.optim.Adam(network.parameters(), 0.1).step()
     table = tiny[1].get_input_embeddings().weight
@@ -135,7 +135,7 @@ def test_cached_features_serve_only_the_same_model_and_documents(tmp_path, monke
     cached = encoder.transform(TEXT, RUNTIME, cache=True).read()
     np.testing.assert_allclose(cached, exact, atol=0.15)
 
-    monkeypatch.setattr(transformer, "_features", lambda *_: 1 / 0)
+    monkeypatch.setattr(transformer, "_frozen_features", lambda *_: 1 / 0)
     again = Frozen.fit(TEXT, str(tmp_path), "cpu")
     np.testing.assert_array_equal(again.transform(TEXT, RUNTIME, cache=True).read(), cached)
     with pytest.raises(ZeroDivisionError):

@@ -5,21 +5,18 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.encoders.features import dropped
-from gspen.encoders.tokens.contract import Extents, Indices, Shape
+from gspen.encoders.features import fast_dropout
+from gspen.encoders.tokens.base import Lengths, NetworkSettings
+from gspen.matrices import Flags, Indices
 from gspen.storage.checks import check_array, check_within
 
-LIGHT = ("lexical", "features")
-"""The encoders with this network, which is quick enough to train again."""
-
-_WIDTH = 64
-_REACH = 2
-_WINDOW = 2 * _REACH + 1
+_EMBEDDING_WIDTH = 64
+_RADIUS = 2
+_WINDOW = 2 * _RADIUS + 1
 _FEATURE_DROPOUT = 0.15
 _MAX_FEATURES = 1 << 18
 _FEW_FEATURES = 20_000
@@ -36,53 +33,38 @@ class Bags:
         return type(self)(self.matrix, self.rows[rows])
 
 
-def commonest(counts: Indices, precious: NDArray[np.bool_] | bool = False) -> Indices:
-    """Which features to keep. Of many, those that occur once would only be memorised."""
-    useful = np.flatnonzero((counts > 1) | precious | (len(counts) <= _FEW_FEATURES))
-    return np.sort(useful[np.argsort(-counts[useful], kind="stable")[:_MAX_FEATURES]])
-
-
 class WindowTagger(nn.Module):
-    """A token's vector is the sum of its features'. One hidden layer reads five such vectors.
+    """A token's vector is the sum of its features' embeddings. A hidden layer reads five of them.
 
     Training drops a feature the more often the rarer it is, by `counts`: new text is full of words
     that lack them.
     """
 
-    chances: Tensor
+    keep_probabilities: Tensor
 
-    def __init__(self, counts: Indices, shape: Shape) -> None:
+    def __init__(self, counts: Indices, settings: NetworkSettings) -> None:
         super().__init__()
-        self.shape = shape
+        self.settings = settings
         # From 0, a feature that only other folds have stays as silent as an unknown one.
-        self.embeddings = nn.Parameter(torch.zeros(len(counts), _WIDTH))
-        self.hidden = nn.Linear(_WINDOW * _WIDTH, shape.hidden)
-        self.output = nn.Linear(shape.hidden, shape.num_states)
-        self.direct = nn.Linear(_WIDTH, shape.num_states, bias=False)
-        chances = (1 - _FEATURE_DROPOUT) * counts / (counts + 1)
-        self.register_buffer("chances", torch.from_numpy(chances).float(), persistent=False)
+        self.embeddings = nn.Parameter(torch.zeros(len(counts), _EMBEDDING_WIDTH))
+        self.hidden = nn.Linear(_WINDOW * _EMBEDDING_WIDTH, settings.hidden)
+        self.output = nn.Linear(settings.hidden, settings.num_states)
+        self.direct = nn.Linear(_EMBEDDING_WIDTH, settings.num_states, bias=False)
+        probabilities = torch.from_numpy((1 - _FEATURE_DROPOUT) * counts / (counts + 1))
+        self.register_buffer("keep_probabilities", probabilities.float(), persistent=False)
 
-    def forward(self, bags: Bags, extents: Extents) -> Tensor:
-        distinct, rows = np.unique(bags.rows, return_inverse=True)
-        vectors = self._embedded(bags.matrix[distinct])
+    def forward(self, bags: Bags, lengths: Lengths) -> Tensor:
+        distinct_rows, bag_of_token = np.unique(bags.rows, return_inverse=True)
+        bag_vectors = self._embed(bags.matrix[distinct_rows])
         if self.training:
-            own = dropped(vectors.index_select(0, self._tensor(rows)), self.shape.input_dropout)
-            around = self._tensor(_windows(np.arange(len(rows)), extents.sentences, len(rows)))
-            windows = functional.pad(own, (0, 0, 0, 1)).index_select(0, around.flatten())
-            hidden = self.hidden(windows.view(len(rows), -1)).relu()
-            return self.output(dropped(hidden, self.shape.dropout)) + self.direct(own)
-        # The layer is linear in each word, so each distinct one goes through it only once.
-        by_place = self.hidden.weight.view(-1, _WINDOW, _WIDTH).permute(2, 1, 0).flatten(1)
-        table = (functional.pad(vectors, (0, 0, 0, 1)) @ by_place).view(-1, self.shape.hidden)
-        entries = _windows(rows, extents.sentences, len(distinct)) * _WINDOW + np.arange(_WINDOW)
-        hidden = functional.embedding_bag(self._tensor(entries), table, mode="sum")
-        direct = self.direct(vectors).index_select(0, self._tensor(rows))
-        return self.output(hidden.add_(self.hidden.bias).relu_()) + direct
+            return self._score_with_dropout(bag_vectors, bag_of_token, lengths.sentences)
+        return self._score_by_lookup(bag_vectors, bag_of_token, lengths.sentences)
 
-    def _embedded(self, matrix: sparse.csr_array) -> Tensor:
-        columns, values = self._tensor(matrix.indices).long(), self._tensor(matrix.data)
+    def _embed(self, matrix: sparse.csr_array) -> Tensor:
+        columns = self._tensor(matrix.indices).long()
+        values = self._tensor(matrix.data)
         if self.training:
-            kept = torch.rand_like(values) < self.chances[columns]
+            kept = torch.rand_like(values) < self.keep_probabilities[columns]
             values = values * kept / (1 - _FEATURE_DROPOUT)
         return functional.embedding_bag(
             columns,
@@ -93,19 +75,58 @@ class WindowTagger(nn.Module):
             include_last_offset=True,
         )
 
+    def _score_with_dropout(
+        self, bag_vectors: Tensor, bag_of_token: Indices, sentence_lengths: Indices
+    ) -> Tensor:
+        num_tokens = len(bag_of_token)
+        vectors = bag_vectors.index_select(0, self._tensor(bag_of_token))
+        vectors = fast_dropout(vectors, self.settings.input_dropout)
+        neighbours = _windows(np.arange(num_tokens), sentence_lengths, padding=num_tokens)
+        windows = _with_zero_row(vectors).index_select(0, self._tensor(neighbours).flatten())
+        hidden = self.hidden(windows.view(num_tokens, -1)).relu()
+        return self.output(fast_dropout(hidden, self.settings.dropout)) + self.direct(vectors)
+
+    def _score_by_lookup(
+        self, bag_vectors: Tensor, bag_of_token: Indices, sentence_lengths: Indices
+    ) -> Tensor:
+        """Compute the same without dropout, where each distinct bag meets the hidden layer once.
+
+        The layer is linear, so it is a sum over the window of a table's rows for (bag, offset).
+        """
+        weights = self.hidden.weight.view(-1, _WINDOW, _EMBEDDING_WIDTH).permute(2, 1, 0).flatten(1)
+        table = (_with_zero_row(bag_vectors) @ weights).view(-1, self.settings.hidden)
+        neighbours = _windows(bag_of_token, sentence_lengths, padding=len(bag_vectors))
+        table_rows = neighbours * _WINDOW + np.arange(_WINDOW)
+        hidden = functional.embedding_bag(self._tensor(table_rows), table, mode="sum")
+        direct = self.direct(bag_vectors).index_select(0, self._tensor(bag_of_token))
+        return self.output(hidden.add_(self.hidden.bias).relu_()) + direct
+
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.embeddings.device)
 
 
-def _windows(rows: Indices, sentences: Indices, outside: int) -> Indices:
-    """The rows around each token, `[tokens, window]`, with `outside` past its sentence's ends."""
-    places = np.arange(len(rows)) + _REACH * np.repeat(np.arange(len(sentences)), sentences)
-    spaced = np.full(len(rows) + _REACH * (len(sentences) + 1), outside)
-    spaced[places + _REACH] = rows
-    return np.lib.stride_tricks.sliding_window_view(spaced, _WINDOW)[places]
+def select_features(counts: Indices, keep_if_rare: Flags | bool = False) -> Indices:
+    """Return the commonest features. Of many, those that occur once would only be memorised."""
+    useful = np.flatnonzero((counts > 1) | keep_if_rare | (len(counts) <= _FEW_FEATURES))
+    by_count = useful[np.argsort(-counts[useful], kind="stable")]
+    return np.sort(by_count[:_MAX_FEATURES])
 
 
 def check_counts(counts: np.ndarray) -> None:
     """Check a model file's counts of features."""
     check_array("the encoder's counts", counts, np.int64, None)
     check_within("the encoder's counts", counts, 0, 2**62)
+
+
+def _windows(values: Indices, sentence_lengths: Indices, padding: int) -> Indices:
+    """Return the values around each token, `[tokens, window]`, padded past its sentence's ends."""
+    num_sentences = len(sentence_lengths)
+    sentence_of_token = np.repeat(np.arange(num_sentences), sentence_lengths)
+    window_starts = np.arange(len(values)) + _RADIUS * sentence_of_token
+    padded = np.full(len(values) + _RADIUS * (num_sentences + 1), padding)
+    padded[window_starts + _RADIUS] = values
+    return np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[window_starts]
+
+
+def _with_zero_row(vectors: Tensor) -> Tensor:
+    return functional.pad(vectors, (0, 0, 0, 1))

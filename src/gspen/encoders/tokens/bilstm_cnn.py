@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Self
 
@@ -10,52 +10,60 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gspen.encoders.tokens.contract import Extents, Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.recurrent import Bilstm
 from gspen.encoders.tokens.subwords import Subwords
-from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, plain
+from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, fold
+from gspen.matrices import Indices
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_columns, check_kind
 from gspen.storage.state import State
 
 _CHARACTER_WIDTH = 30
-_FILTERS = 30
+_NUM_FILTERS = 30
 _WORD_WIDTH = 100
 _WORD_WIDTH_BESIDE_VECTORS = 50
 _RARE_WORD_DROPOUT = 0.5  # Or nothing would train the unknown word's embedding.
 
+# The ids that are set aside. Only characters have a border, at each end of a word.
 _UNKNOWN = 0
 _BORDER = 1
+_FIRST_WORD = 1
+_FIRST_CHARACTER = 2
 
 
 class Lexicon(NamedTuple):
-    """A row for each distinct word of a text. A spelling has a border at each end."""
+    """What the network reads of each distinct token of a text."""
 
-    spellings: Subwords
-    ids: Indices
+    characters: Subwords  # with a border at each end
+    word_ids: Indices
     form_ids: Indices
-    vectors: np.ndarray
+    vectors: np.ndarray  # pretrained
 
 
-class Words:
+@dataclass(frozen=True)
+class LexiconRows:
     """Each token's row in a lexicon."""
 
-    def __init__(self, lexicon: Lexicon, rows: Indices) -> None:
-        self.lexicon, self.rows = lexicon, rows
-
-    def __len__(self) -> int:
-        return len(self.rows)
+    lexicon: Lexicon
+    rows: Indices
 
     def __getitem__(self, rows: Indices, /) -> Self:
         return type(self)(self.lexicon, self.rows[rows])
 
 
 class BilstmCnn(TokenEncoder):
-    """`words` go from common to rare, and the first `num_common` were seen more than once.
+    """The vocabularies of a `WordTagger`, and its pretrained vectors.
 
-    Words are in lower case, with 0 for every digit. `forms` are tokens as they are written, such as
-    "US" and "404", each with an embedding that is added to its word's.
+    Attributes:
+        characters: The id of each character that training saw more than once.
+        words: The id of each word, from common to rare. They are folded to lower case, with 0 for
+            every digit.
+        num_common: How many of the words were seen more than once.
+        forms: The ids of some tokens as they are written, such as "US" and "404". Each has an
+            embedding that is added to its word's.
+        vectors: Pretrained and frozen. They may have no columns.
     """
 
     kind = "bilstm-cnn"
@@ -68,36 +76,41 @@ class BilstmCnn(TokenEncoder):
         forms: Sequence[str],
         vectors: Listed | Composed,
     ) -> None:
-        self.characters = {letter: index for index, letter in enumerate(characters, _BORDER + 1)}
-        self.words = {word: index for index, word in enumerate(words, _UNKNOWN + 1)}
-        self.forms = {form: index for index, form in enumerate(forms, len(words) + _UNKNOWN + 1)}
-        self.num_common, self.vectors = num_common, vectors
+        self.characters = _numbered(characters, _FIRST_CHARACTER)
+        self.words = _numbered(words, _FIRST_WORD)
+        self.num_common = num_common
+        self.forms = _numbered(forms, _FIRST_WORD + len(words))
+        self.vectors = vectors
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
-        characters = Counter(chain.from_iterable(text.tokens))
-        words = Counter(map(plain, text.tokens))
+    def fit(cls, text: TokenizedText, source: str, device: torch.device) -> Self:
+        character_counts = Counter(chain.from_iterable(text.tokens))
+        word_counts = Counter(map(fold, text.tokens))
         return cls(
-            [character for character, count in characters.items() if count > 1],
-            [word for word, _ in words.most_common()],
-            sum(count > 1 for count in words.values()),
-            _written_forms(text),
-            fit_vectors(source, set(text.tokens), device),
+            characters=[character for character, count in character_counts.items() if count > 1],
+            words=[word for word, _ in word_counts.most_common()],
+            num_common=sum(count > 1 for count in word_counts.values()),
+            forms=_written_forms(text),
+            vectors=fit_vectors(source, set(text.tokens), device),
         )
 
-    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Words:
-        rows = {word: row for row, word in enumerate(dict.fromkeys(text.tokens))}
-        spellings = list(map(self._spelling, rows))
+    def transform(
+        self, text: TokenizedText, runtime: Runtime, *, cache: bool = False
+    ) -> LexiconRows:
+        distinct = list(dict.fromkeys(text.tokens))
+        word_ids = [self.words.get(fold(token), _UNKNOWN) for token in distinct]
+        form_ids = [self.forms.get(token, _UNKNOWN) for token in distinct]
         lexicon = Lexicon(
-            Subwords.from_lists(spellings),
-            np.fromiter((self.words.get(plain(word), _UNKNOWN) for word in rows), np.int64),
-            np.fromiter((self.forms.get(word, _UNKNOWN) for word in rows), np.int64),
-            self.vectors(list(rows)),
+            characters=Subwords.from_lists(list(map(self._character_ids, distinct))),
+            word_ids=np.array(word_ids, np.int64),
+            form_ids=np.array(form_ids, np.int64),
+            vectors=self.vectors.lookup(distinct),
         )
-        return Words(lexicon, np.fromiter(map(rows.__getitem__, text.tokens), np.int64))
+        rows = map(_numbered(distinct).__getitem__, text.tokens)
+        return LexiconRows(lexicon, np.fromiter(rows, np.int64))
 
-    def network(self, shape: Shape) -> nn.Module:
-        return WordTagger(self, shape)
+    def network(self, settings: NetworkSettings) -> nn.Module:
+        return WordTagger(self, settings)
 
     def to(self, device: torch.device) -> None:
         if isinstance(self.vectors, Composed):
@@ -113,72 +126,84 @@ class BilstmCnn(TokenEncoder):
         }
 
     def check(self) -> None:
-        first_form = len(self.words) + 1
-        check_columns(self.words.values(), range(1, first_form))
+        first_form = _FIRST_WORD + len(self.words)
+        num_character_ids = _FIRST_CHARACTER + len(self.characters)
+        check_columns(self.words.values(), range(_FIRST_WORD, first_form))
         check_columns(self.forms.values(), range(first_form, first_form + len(self.forms)))
-        check_columns(self.characters.values(), range(2, len(self.characters) + 2))
+        check_columns(self.characters.values(), range(_FIRST_CHARACTER, num_character_ids))
         check_kind("the word vectors", self.vectors, Listed, Composed)
 
-    def _spelling(self, word: str) -> list[int]:
-        ids = [self.characters.get(character, _UNKNOWN) for character in word]
+    def _character_ids(self, token: str) -> list[int]:
+        ids = [self.characters.get(character, _UNKNOWN) for character in token]
         return [_BORDER, *(ids or [_UNKNOWN]), _BORDER]
 
 
 class WordTagger(nn.Module):
-    def __init__(self, encoder: BilstmCnn, shape: Shape) -> None:
+    """A BiLSTM over each token's convolved characters, pretrained vector and learned embedding."""
+
+    def __init__(self, encoder: BilstmCnn, settings: NetworkSettings) -> None:
         super().__init__()
-        width = _WORD_WIDTH_BESIDE_VECTORS if encoder.vectors.width else _WORD_WIDTH
+        word_width = _WORD_WIDTH_BESIDE_VECTORS if encoder.vectors.width else _WORD_WIDTH
+        first_form = _FIRST_WORD + len(encoder.words)
         self.num_common = encoder.num_common
-        first_form = len(encoder.words) + _UNKNOWN + 1
-        self.words = _embedding(first_form + len(encoder.forms), width)
+        self.words = _embedding(first_form + len(encoder.forms), word_width)
         nn.init.zeros_(self.words.weight[first_form:])
-        self.characters = _embedding(len(encoder.characters) + _BORDER + 1, _CHARACTER_WIDTH)
-        self.character_dropout = nn.Dropout(shape.input_dropout)
-        self.filters = nn.Linear(3 * _CHARACTER_WIDTH, _FILTERS)
-        self.bilstm = Bilstm(_FILTERS + encoder.vectors.width + width, shape)
+        self.characters = _embedding(_FIRST_CHARACTER + len(encoder.characters), _CHARACTER_WIDTH)
+        self.character_dropout = nn.Dropout(settings.input_dropout)
+        self.filters = nn.Linear(3 * _CHARACTER_WIDTH, _NUM_FILTERS)
+        self.bilstm = Bilstm(_NUM_FILTERS + encoder.vectors.width + word_width, settings)
 
-    def forward(self, words: Words, extents: Extents) -> Tensor:
-        on_device = partial(torch.as_tensor, device=self.filters.weight.device)
-        distinct, places = np.unique(words.rows, return_inverse=True)
-        spelled = self.convolve(words.lexicon.spellings[distinct])
-        ids = on_device(words.lexicon.ids[words.rows])
-        if self.training:
-            dropped = torch.rand(len(ids), device=ids.device) < _RARE_WORD_DROPOUT
-            ids = ids.masked_fill(dropped & (ids > self.num_common), _UNKNOWN)
-        form_ids = on_device(words.lexicon.form_ids[words.rows])
-        parts = [
-            spelled.index_select(0, on_device(places)),
-            on_device(words.lexicon.vectors[words.rows]).to(spelled.dtype),
-            self.words(ids) + self.words(form_ids) * (form_ids != _UNKNOWN)[:, None],
-        ]
-        return self.bilstm(torch.cat(parts, 1), extents.sentences)
+    def forward(self, tokens: LexiconRows, lengths: Lengths) -> Tensor:
+        lexicon, rows = tokens.lexicon, tokens.rows
+        distinct_rows, distinct_of_token = np.unique(rows, return_inverse=True)
+        convolved = self.convolve(lexicon.characters[distinct_rows])
+        convolved = convolved.index_select(0, self._tensor(distinct_of_token))
+        pretrained = self._tensor(lexicon.vectors[rows]).to(convolved.dtype)
+        learned = self._embed(lexicon.word_ids[rows], lexicon.form_ids[rows])
+        return self.bilstm(torch.cat([convolved, pretrained, learned], 1), lengths.sentences)
 
-    def convolve(self, spellings: Subwords) -> Tensor:
-        """Each filter's maximum over a word's trigrams, `[words, filters]`, with no padding."""
-        on_device = partial(torch.as_tensor, device=self.filters.weight.device)
-        centres = np.flatnonzero(spellings.ids != _BORDER)
-        characters = self.character_dropout(self.characters(on_device(spellings.ids)))
-        trigrams = characters.index_select(0, on_device((centres[:, None] + [-1, 0, 1]).ravel()))
+    def convolve(self, words: Subwords) -> Tensor:
+        """Return each filter's maximum over a word's trigrams of characters, `[words, filters]`."""
+        characters = self.character_dropout(self.characters(self._tensor(words.ids)))
+        centres = np.flatnonzero(words.ids != _BORDER)
+        trigram_rows = (centres[:, None] + [-1, 0, 1]).ravel()
+        trigrams = characters.index_select(0, self._tensor(trigram_rows))
         responses = self.filters(trigrams.view(-1, self.filters.in_features))
-        owners = on_device(np.repeat(np.arange(len(spellings)), spellings.counts - 2))
-        return responses.new_zeros(len(spellings), _FILTERS).scatter_reduce(
-            0, owners[:, None].expand_as(responses), responses, "amax", include_self=False
+        word_of_trigram = self._tensor(np.repeat(np.arange(len(words)), words.counts - 2))
+        return responses.new_zeros(len(words), _NUM_FILTERS).scatter_reduce(
+            0, word_of_trigram[:, None].expand_as(responses), responses, "amax", include_self=False
         )
 
+    def _embed(self, word_ids: Indices, form_ids: Indices) -> Tensor:
+        """Return each word's embedding, plus that of its written form if it has one."""
+        words, forms = self._tensor(word_ids), self._tensor(form_ids)
+        if self.training:
+            dropped = torch.rand(len(words), device=words.device) < _RARE_WORD_DROPOUT
+            words = words.masked_fill(dropped & (words > self.num_common), _UNKNOWN)
+        return self.words(words) + self.words(forms) * (forms != _UNKNOWN)[:, None]
 
-def _written_forms(text: Text) -> list[str]:
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.filters.weight.device)
+
+
+def _written_forms(text: TokenizedText) -> list[str]:
     """Return the tokens, seen more than once, whose case or digits say something about the tags."""
     counts = Counter(text.tokens)
-    tokens = list(counts)
-    token_ids = {token: index for index, token in enumerate(tokens)}
-    word_ids = {plain(token): index for index, token in enumerate(tokens)}
-    written = np.fromiter(map(token_ids.__getitem__, text.tokens), np.int64)
-    folded = np.array([word_ids[plain(token)] for token in tokens], np.int64)[written]
+    forms = list(counts)
+    words = list(map(fold, forms))
+    form_ids, word_ids = _numbered(forms), _numbered(words)
+    written = np.fromiter(map(form_ids.__getitem__, text.tokens), np.int64)
+    folded = np.array([word_ids[word] for word in words], np.int64)[written]
     kept = informative_forms(written, folded, np.arange(len(written)), text)
-    return [tokens[index] for index in kept if counts[tokens[index]] > 1]
+    return [forms[index] for index in kept if counts[forms[index]] > 1]
+
+
+def _numbered(names: Sequence[str], first: int = 0) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names, first)}
 
 
 def _embedding(size: int, width: int) -> nn.Embedding:
+    """Return an embedding whose vectors have an expected squared length of 1."""
     embedding = nn.Embedding(size, width)
     bound = (3 / width) ** 0.5
     nn.init.uniform_(embedding.weight, -bound, bound)

@@ -19,7 +19,7 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
 class LanguageModelFile(NamedTuple):
-    """`weights` has those of `encoder`, which is the embedding, `rnn` and perhaps `proj`."""
+    """A file's content. The weights are of `encoder` (the embedding), `rnn` and perhaps `proj`."""
 
     weights: dict[str, Tensor]
     characters: dict[str, int]
@@ -36,12 +36,13 @@ def read_language_model(path: Path) -> LanguageModelFile:
         saved, storages = _read_zip(file) if is_zip else _read_legacy(file)
     if not isinstance(saved, dict) or not {"state_dict", "dictionary"} <= saved.keys():
         raise ValueError("it holds no language model")
+    byte_ids = saved["dictionary"].state["item2idx"]
     return LanguageModelFile(
-        {name: _tensor(call, storages) for name, call in saved["state_dict"].items()},
-        {key.decode(): int(index) for key, index in saved["dictionary"].state["item2idx"].items()},
-        bool(saved["is_forward_lm"]),
-        str(saved.get("document_delimiter", "\n")),
-        str(saved.get("recurrent_type", "LSTM")).upper(),
+        weights={name: _tensor(call, storages) for name, call in saved["state_dict"].items()},
+        characters={key.decode(): int(index) for key, index in byte_ids.items()},
+        is_forward=bool(saved["is_forward_lm"]),
+        delimiter=str(saved.get("document_delimiter", "\n")),
+        recurrent_type=str(saved.get("recurrent_type", "LSTM")).upper(),
     )
 
 
@@ -62,6 +63,8 @@ class _Call(dict[Any, Any]):
 
 
 class _DataUnpickler(pickle.Unpickler):
+    """Builds a `_Call` in place of any object, and gives a tensor's storage as its key."""
+
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.storage_types: dict[str, str] = {}
@@ -83,7 +86,7 @@ class _DataUnpickler(pickle.Unpickler):
 
 
 def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
-    """The archive has one folder, with the pickle and a file for each storage."""
+    """Read the pickle and the storages, which are files in the archive's one folder."""
     with zipfile.ZipFile(file) as archive:
         folder = archive.namelist()[0].partition("/")[0]
         with archive.open(f"{folder}/data.pkl") as content:
@@ -96,7 +99,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
-    """Five pickles are followed by the storages, each after its number of entries."""
+    """Read five pickles, and then the storages, each after its number of entries."""
     if _DataUnpickler(file).load() != _LEGACY_MAGIC:
         raise ValueError("it was not saved by torch")
     for _ in ("the format's version", "the system's sizes"):
@@ -105,12 +108,14 @@ def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
     saved = unpickler.load()
     storages = {}
     for key in _DataUnpickler(file).load():
-        count, dtype = int.from_bytes(file.read(8), "little"), unpickler.dtype(key)
+        count = int.from_bytes(file.read(8), "little")
+        dtype = unpickler.dtype(key)
         storages[key] = np.frombuffer(file.read(count * dtype.itemsize), dtype)
     return saved, storages
 
 
 def _tensor(call: _Call, storages: dict[str, np.ndarray]) -> Tensor:
+    """Return the float32 tensor that a call of torch's own would have rebuilt."""
     if call.name == "_rebuild_parameter":
         call = call.arguments[0]
     key, offset, shape, strides, *_ = call.arguments

@@ -38,7 +38,7 @@ _IN_BERLIN = {
     "pt": "lm-pt-{}.pt",
     "pubmed": "pubmed-{}.pt",
 }
-_BOTH_WAYS = {
+_BOTH_DIRECTIONS = {
     **{name: f"{_BERLIN}/{file}" for name, file in _IN_BERLIN.items()},
     "de-impresso-hipe-v1": _ZURICH + "/de-hipe-flair-v1-{}/best-lm.pt",
     "en-impresso-hipe-v1": _ZURICH + "/en-flair-v1-{}/best-lm.pt",
@@ -48,15 +48,17 @@ _BOTH_WAYS = {
 }
 _URLS = {
     **{
-        re.sub("(-fast)?$", rf"-{way}\1", name, count=1): url.format(way)
-        for name, url in _BOTH_WAYS.items()
-        for way in ("forward", "backward")
+        re.sub("(-fast)?$", rf"-{direction}\1", name, count=1): url.format(direction)
+        for name, url in _BOTH_DIRECTIONS.items()
+        for direction in ("forward", "backward")
     },
     "pubmed-2015-forward": f"{_BERLIN}/pubmed-2015-fw-lm.pt",
     "pubmed-2015-backward": f"{_BERLIN}/pubmed-2015-bw-lm.pt",
     "am-forward": "http://ltdata1.informatik.uni-hamburg.de/amharic/models/flair/best-lm.pt",
 }
-_ON_THE_HUB = {f"uk-{way}": f"dchaplinsky/flair-uk-{way}" for way in ("forward", "backward")}
+_ON_THE_HUB = {
+    f"uk-{direction}": f"dchaplinsky/flair-uk-{direction}" for direction in ("forward", "backward")
+}
 _LANGUAGE_CODES = {
     "arabic": "ar", "basque": "eu", "bulgarian": "bg", "croatian": "hr", "czech": "cs",
     "danish": "da", "dutch": "nl", "farsi": "fa", "finnish": "fi", "french": "fr", "german": "de",
@@ -85,4 +87,5 @@ def fetch_language_model(name: str) -> Path:
 
 
 def reads_lower_case(name: str) -> bool:
+    """Return whether the published model of this name was trained on text in lower case."""
     return "impresso-hipe" in name.lower()

@@ -8,62 +8,66 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, commonest
-from gspen.encoders.tokens.contract import Indices, Shape, Text, TokenEncoder
+from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, select_features
+from gspen.encoders.tokens.base import NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.folding import informative_forms
-from gspen.encoders.tokens.spelling import Spelling
+from gspen.encoders.tokens.spelling import Keys, Spelling
 from gspen.errors import InputError
 from gspen.kernels import hashing
+from gspen.matrices import Indices
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_array, require
 from gspen.storage.state import State
 
 
 class Lexical(TokenEncoder):
-    """`keys` are the features' hashes. `counts` counts a word once per document that has it.
+    """A vocabulary of spelling features.
 
-    A model reads only the features that its `keys` list, so a new kind changes no saved model.
+    Attributes:
+        keys: The features' hashes, sorted. A model reads no others, so a new sort of feature
+            changes no saved model.
+        counts: How often each occurred in training, counting a word once per document.
     """
 
     kind = "lexical"
+    is_quick_to_train = True
 
-    def __init__(self, keys: NDArray[np.uint64], counts: Indices) -> None:
-        self.keys, self.counts = keys, counts
-        self._table = hashing.index(keys)
+    def __init__(self, keys: Keys, counts: Indices) -> None:
+        self.keys = keys
+        self.counts = counts
+        self._hash_table = hashing.index(keys)
 
     @classmethod
-    def fit(cls, text: Text, source: str, device: torch.device) -> Self:
+    def fit(cls, text: TokenizedText, source: str, device: torch.device) -> Self:
         if source:
             raise InputError(f"encoder 'lexical' takes nothing after a colon; got {source!r}")
         spelling = Spelling.of(text.tokens)
-        firsts = hashing.first_alike(spelling.words.astype(np.uint64), text.extents.documents)
-        starts = np.repeat(text.extents.documents.cumsum(), text.extents.documents)
-        starts -= np.repeat(text.extents.documents, text.extents.documents)
-        documents = np.bincount(spelling.words[starts + firsts == np.arange(len(firsts))])
-        all_keys = _without_idle_digits(spelling, text).all_keys()
+        word_counts = _document_frequencies(spelling.word_of_token, text.lengths.documents)
+        all_keys = _without_uninformative_digits(spelling, text).all_keys()
         words, features = all_keys.nonzero()
-        keys, owners = np.unique(all_keys[words, features], return_inverse=True)
-        counts = np.bincount(owners, documents[words]).astype(np.int64)
+        keys, key_ids = np.unique(all_keys[words, features], return_inverse=True)
+        counts = np.bincount(key_ids, word_counts[words]).astype(np.int64)
         whole_words = [spelling.keys[:, hashing.LOWER], spelling.digit_keys[:, hashing.LOWER]]
-        kept = commonest(counts, np.isin(keys, whole_words))
+        kept = select_features(counts, keep_if_rare=np.isin(keys, whole_words))
         return cls(keys[kept], counts[kept])
 
-    def transform(self, text: Text, runtime: Runtime, *, cache: bool = False) -> Bags:
+    def transform(self, text: TokenizedText, runtime: Runtime, *, cache: bool = False) -> Bags:
         return self.bags(Spelling.of(text.tokens))
 
     def bags(self, spelling: Spelling) -> Bags:
+        """Return what `transform` gives, for tokens whose spelling is at hand."""
         all_keys = spelling.all_keys()
-        columns = hashing.find(self._table, self.keys, all_keys.ravel())
+        columns = hashing.find(self._hash_table, self.keys, all_keys.ravel())
         known = columns >= 0
         starts = np.append(0, known.reshape(all_keys.shape).sum(1).cumsum())
-        entries = np.ones(starts[-1], np.float32), columns[known], starts
-        return Bags(sparse.csr_array(entries, (len(starts) - 1, len(self.keys))), spelling.words)
+        values = np.ones(starts[-1], np.float32)
+        matrix = sparse.csr_array((values, columns[known], starts), (len(all_keys), len(self.keys)))
+        return Bags(matrix, spelling.word_of_token)
 
-    def network(self, shape: Shape) -> WindowTagger:
-        return WindowTagger(self.counts, shape)
+    def network(self, settings: NetworkSettings) -> WindowTagger:
+        return WindowTagger(self.counts, settings)
 
     def get_state(self) -> State:
         return {"keys": self.keys, "counts": self.counts}
@@ -78,12 +82,21 @@ class Lexical(TokenEncoder):
         return cls(keys, counts)
 
 
-def _without_idle_digits(spelling: Spelling, text: Text) -> Spelling:
-    """Return the spelling with 0 for each written feature that says nothing about the tags."""
-    numeric = np.flatnonzero(np.count_nonzero(spelling.digit_keys, axis=1)[spelling.words])
-    written, folded = (
-        keys[spelling.words[numeric]] for keys in (spelling.digit_keys, spelling.keys)
-    )
+def _document_frequencies(word_of_token: Indices, document_lengths: Indices) -> Indices:
+    """Return for each word the number of documents that have it."""
+    document_starts = np.repeat(document_lengths.cumsum() - document_lengths, document_lengths)
+    first_in_document = hashing.first_alike(word_of_token.astype(np.uint64), document_lengths)
+    is_first_use = document_starts + first_in_document == np.arange(len(word_of_token))
+    return np.bincount(word_of_token[is_first_use])
+
+
+def _without_uninformative_digits(spelling: Spelling, text: TokenizedText) -> Spelling:
+    """Return the spelling with 0 for each of its `digit_keys` that says nothing about the tags."""
+    has_digit = spelling.digit_keys.any(axis=1)
+    positions = np.flatnonzero(has_digit[spelling.word_of_token])
+    words = spelling.word_of_token[positions]
+    written = spelling.digit_keys[words]
+    folded = spelling.keys[words]
     rows, features = written.nonzero()
-    kept = informative_forms(written[rows, features], folded[rows, features], numeric[rows], text)
+    kept = informative_forms(written[rows, features], folded[rows, features], positions[rows], text)
     return spelling._replace(digit_keys=spelling.digit_keys * np.isin(spelling.digit_keys, kept))

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from gspen.encoders.cache import CachedRows
-from gspen.encoders.tokens.contract import Extents, Indices, Shape
+from gspen.encoders.tokens.base import Lengths, NetworkSettings
+from gspen.matrices import Indices
 
 _TOKENS_PER_CHUNK = 8192
 _MAX_CHUNKS = 128  # Each file that is mapped holds a descriptor open.
 _TOKENS_PER_BATCH = 8192
+_MAX_PADDING_RATIO = 1.25
 _FREE_PADDING = 32  # About the cost of one more call, in tokens.
 
 
@@ -22,68 +24,72 @@ class Bilstm(nn.Module):
     meets a sentence's padding only after its tokens.
     """
 
-    def __init__(self, width: int, shape: Shape) -> None:
+    def __init__(self, width: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.input_dropout = nn.Dropout(shape.input_dropout)
-        self.rightward = nn.LSTM(width, shape.hidden)
-        self.leftward = nn.LSTM(width, shape.hidden)
-        self.dropout = nn.Dropout(shape.dropout)
-        self.output = nn.Linear(2 * shape.hidden, shape.num_states)
+        self.input_dropout = nn.Dropout(settings.input_dropout)
+        self.rightward = nn.LSTM(width, settings.hidden)
+        self.leftward = nn.LSTM(width, settings.hidden)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(2 * settings.hidden, settings.num_states)
 
-    def forward(self, vectors: Tensor, sentences: Indices) -> Tensor:
+    def forward(self, vectors: Tensor, sentence_lengths: Indices) -> Tensor:
         vectors = self.input_dropout(vectors)
-        starts = np.cumsum(sentences) - sentences
-        groups = [(starts[group], sentences[group]) for group in _groups(sentences)]
-        states = [
-            _read(self.rightward, vectors, groups, reverse=False),
-            _read(self.leftward, vectors, groups, reverse=True),
-        ]
-        return self.output(self.dropout(torch.cat(states, 1)))
+        starts = np.cumsum(sentence_lengths) - sentence_lengths
+        batches = [(starts[batch], sentence_lengths[batch]) for batch in _batches(sentence_lengths)]
+        rightward = _run_lstm(self.rightward, vectors, batches, reverse=False)
+        leftward = _run_lstm(self.leftward, vectors, batches, reverse=True)
+        return self.output(self.dropout(torch.cat([rightward, leftward], 1)))
 
 
 class FeatureTagger(Bilstm):
-    """The same, over frozen features."""
+    """The network of an encoder whose `transform` gives frozen vectors, as `CachedRows`."""
 
-    def forward(self, rows: CachedRows, extents: Extents) -> Tensor:  # type: ignore[override]
+    def forward(self, rows: CachedRows, lengths: Lengths) -> Tensor:  # type: ignore[override]
         vectors = torch.from_numpy(rows.read()).to(self.output.weight)
-        return super().forward(vectors, extents.sentences)
+        return super().forward(vectors, lengths.sentences)
 
 
-def chunked(lengths: Indices) -> Iterator[tuple[Indices, Indices]]:
-    """Runs of whole sentences or documents, to be cached together: their tokens and lengths."""
-    size = max(_TOKENS_PER_CHUNK, lengths.sum() // _MAX_CHUNKS)
+def cache_chunks(lengths: Indices) -> Iterator[tuple[Indices, Indices]]:
+    """Yield runs of whole sentences or documents to cache together: their tokens, and lengths."""
+    chunk_size = max(_TOKENS_PER_CHUNK, lengths.sum() // _MAX_CHUNKS)
     starts = np.cumsum(lengths) - lengths
-    firsts = np.flatnonzero(np.diff(starts // size, prepend=-1))
-    for first, run in zip(firsts, np.split(lengths, firsts)[1:], strict=True):
-        yield starts[first] + np.arange(run.sum()), run
+    firsts = np.flatnonzero(np.diff(starts // chunk_size, prepend=-1))
+    for first, chunk_lengths in zip(firsts, np.split(lengths, firsts)[1:], strict=True):
+        yield starts[first] + np.arange(chunk_lengths.sum()), chunk_lengths
 
 
-def _groups(sentences: Indices) -> Iterator[list[int]]:
-    """Sentences of like length, the longest first."""
-    lengths = sentences.tolist()
-    group: list[int] = []
-    tokens = 0
-    for sentence in np.argsort(-sentences, kind="stable").tolist():
-        tokens += lengths[sentence]
-        padded = lengths[group[0]] * (len(group) + 1) if group else 0
-        if padded > min(_TOKENS_PER_BATCH, 1.25 * tokens + _FREE_PADDING):
-            yield group
-            group, tokens = [], lengths[sentence]
-        group.append(sentence)
-    if group:
-        yield group
+def _batches(sentence_lengths: Indices) -> Iterator[list[int]]:
+    """Yield the indices of sentences of like length, the longest first."""
+    lengths = sentence_lengths.tolist()
+    batch: list[int] = []
+    num_tokens = 0
+    for sentence in np.argsort(-sentence_lengths, kind="stable").tolist():
+        num_tokens += lengths[sentence]
+        padded_size = lengths[batch[0]] * (len(batch) + 1) if batch else 0
+        if padded_size > min(_TOKENS_PER_BATCH, _MAX_PADDING_RATIO * num_tokens + _FREE_PADDING):
+            yield batch
+            batch, num_tokens = [], lengths[sentence]
+        batch.append(sentence)
+    if batch:
+        yield batch
 
 
-def _read(
-    lstm: nn.LSTM, vectors: Tensor, groups: list[tuple[Indices, Indices]], *, reverse: bool
+def _run_lstm(
+    lstm: nn.LSTM, vectors: Tensor, batches: list[tuple[Indices, Indices]], *, reverse: bool
 ) -> Tensor:
-    states, places, done = [vectors.new_zeros(0, lstm.hidden_size)], np.empty(len(vectors), int), 0
-    for starts, lengths in groups:
+    """Return the LSTM's output at each token. A batch is its sentences' starts and lengths."""
+    outputs = [vectors.new_zeros(0, lstm.hidden_size)]
+    output_of_token = np.empty(len(vectors), int)
+    num_outputs = 0
+    for starts, lengths in batches:
         steps = np.arange(lengths[0])[:, None]
-        real = steps < lengths
-        tokens = np.where(real, starts + (lengths - 1 - steps if reverse else steps), starts)
+        is_token = steps < lengths
+        offsets = lengths - 1 - steps if reverse else steps
+        tokens = np.where(is_token, starts + offsets, starts)  # [steps, sentences]
         padded = vectors.index_select(0, torch.as_tensor(tokens.ravel(), device=vectors.device))
-        states.append(lstm(padded.unflatten(0, tokens.shape))[0].flatten(0, 1))
-        places[tokens[real]] = done + np.flatnonzero(real)
-        done += tokens.size
-    return torch.cat(states).index_select(0, torch.as_tensor(places, device=vectors.device))
+        output, _ = lstm(padded.unflatten(0, tokens.shape))
+        outputs.append(output.flatten(0, 1))
+        output_of_token[tokens[is_token]] = num_outputs + np.flatnonzero(is_token)
+        num_outputs += tokens.size
+    rows = torch.as_tensor(output_of_token, device=vectors.device)
+    return torch.cat(outputs).index_select(0, rows)

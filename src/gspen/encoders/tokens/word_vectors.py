@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gspen.encoders.hub import Model, TextReference
+from gspen.encoders.hub import TextReference
+from gspen.encoders.hub_text import TextModel
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.errors import InputError
 from gspen.formats.vectors import read_vectors
@@ -18,12 +19,13 @@ from gspen.storage.state import Saveable, State
 
 _MAX_WORDS = 200_000  # The tools write the most frequent words first.
 _MAX_COMPONENTS = 256
-_SCALE = 0.5  # The root mean square of an entry, so that one recipe suits every source.
+_TARGET_RMS = 0.5  # The root mean square of an entry, so that one recipe suits every source.
 _FILE_SUFFIXES = {".txt", ".vec", ".bin", ".gz", ".bz2", ".xz", ".zip"}
 _DIGIT = re.compile(r"\d")
 
 
-def plain(word: str) -> str:
+def fold(word: str) -> str:
+    """Return the word in lower case, with 0 for every digit."""
     return _DIGIT.sub("0", word.lower())
 
 
@@ -34,16 +36,19 @@ class Listed(Saveable):
 
     def __init__(self, words: Sequence[str], table: np.ndarray) -> None:
         self.rows = {word: row for row, word in enumerate(words)}
-        self.table, self.width = table, table.shape[1]
+        self.table = table
+        self.width = table.shape[1]
 
     @classmethod
     def read(cls, path: Path, training_words: Collection[str]) -> Self:
-        wanted = {form for word in training_words for form in _forms(word)}
+        """Read a file's first words, and any later ones that training would look up."""
+        wanted = {form for word in training_words for form in _variants(word)}
         words, table = read_vectors(path, _MAX_WORDS, wanted)
-        table *= _rescaling(table)
+        table *= _scale_factor(table)
         return cls(words, table.astype(np.float16))
 
-    def __call__(self, words: Sequence[str]) -> np.ndarray:
+    def lookup(self, words: Sequence[str]) -> np.ndarray:
+        """Return a float16 vector for each word."""
         vectors = np.zeros((len(words), self.width), np.float16)
         if self.rows:
             rows = np.fromiter(map(self._row, words), np.int64)
@@ -65,9 +70,10 @@ class Listed(Saveable):
         check_columns(self.rows.values(), range(len(self.table)))
 
     def _row(self, word: str) -> int:
+        """Return the row of the word's first variant that is listed, or -1."""
         if word in self.rows:
             return self.rows[word]
-        return next((self.rows[form] for form in _forms(word) if form in self.rows), -1)
+        return next((self.rows[form] for form in _variants(word) if form in self.rows), -1)
 
 
 class Composed(Saveable):
@@ -78,26 +84,33 @@ class Composed(Saveable):
     def __init__(
         self, reference: TextReference, centre: np.ndarray, projection: np.ndarray
     ) -> None:
-        self.reference, self.centre, self.projection = reference, centre, projection
+        self.reference = reference
+        self.centre = centre
+        self.projection = projection
         self.width = projection.shape[1]
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> Self:
+        """Load a Hugging Face model, and find the principal components of its subwords."""
         reference = TextReference.named(name, device)
-        table = _table(reference.loaded()).cpu().numpy()
+        table = _subword_table(reference.loaded()).cpu().numpy()
         centre = table.mean(0)
         centred = table - centre
-        components = np.linalg.eigh(centred.T @ centred)[1][:, : -_MAX_COMPONENTS - 1 : -1]
-        return cls(reference, centre, components * _rescaling(centred @ components))
+        _, eigenvectors = np.linalg.eigh(centred.T @ centred)  # From the smallest eigenvalue up.
+        components = eigenvectors[:, ::-1][:, :_MAX_COMPONENTS]
+        return cls(reference, centre, components * _scale_factor(centred @ components))
 
-    def __call__(self, words: Sequence[str]) -> np.ndarray:
+    def lookup(self, words: Sequence[str]) -> np.ndarray:
+        """Return a float16 vector for each word."""
         if not words:
             return np.zeros((0, self.width), np.float16)
         model = self.reference.loaded()
         subwords = Subwords.of(words, model)
         ids = torch.as_tensor(subwords.ids, device=model.device)
         starts = torch.as_tensor(subwords.starts, device=model.device)
-        means = functional.embedding_bag(ids, _table(model), starts, mode="mean").cpu().numpy()
+        means = (
+            functional.embedding_bag(ids, _subword_table(model), starts, mode="mean").cpu().numpy()
+        )
         return ((means - self.centre) @ self.projection).astype(np.float16)
 
     def get_state(self) -> State:
@@ -112,25 +125,29 @@ class Composed(Saveable):
 def fit_vectors(
     source: str, training_words: Collection[str], device: torch.device
 ) -> Listed | Composed:
+    """Return the vectors of a file or of a Hugging Face model; with no `source`, empty ones."""
     if not source:
         return Listed([], np.zeros((0, 0), np.float16))
     path = Path(source).expanduser()
-    if not path.is_dir() and (path.exists() or path.suffix.lower() in _FILE_SUFFIXES):
+    if path.is_dir():
+        return Composed.named(source, device)
+    if path.exists() or path.suffix.lower() in _FILE_SUFFIXES:
         return Listed.read(path, training_words)
-    if not path.is_dir() and (path.is_absolute() or source.startswith(".")):
+    if path.is_absolute() or source.startswith("."):
         raise InputError(f"cannot read word vectors from {source}: there is no such file or folder")
     return Composed.named(source, device)
 
 
-def _forms(word: str) -> tuple[str, ...]:
-    """In the order in which they are looked up. Google's word2vec writes digits as "#"."""
-    return word, word.lower(), plain(word), _DIGIT.sub("#", word)
+def _variants(word: str) -> tuple[str, ...]:
+    """Return the spellings to look up, in order. Google's word2vec writes digits as "#"."""
+    return word, word.lower(), fold(word), _DIGIT.sub("#", word)
 
 
-def _table(model: Model) -> torch.Tensor:
+def _subword_table(model: TextModel) -> torch.Tensor:
     return model.transformer.get_input_embeddings().weight.detach()
 
 
-def _rescaling(table: np.ndarray) -> float:
-    spread = float(np.sqrt(np.einsum("ij,ij->", table, table, dtype=np.float64) / table.size))
-    return _SCALE / spread if spread else 1.0
+def _scale_factor(table: np.ndarray) -> float:
+    """Return the factor that gives the table's entries the usual root mean square."""
+    rms = float(np.sqrt(np.einsum("ij,ij->", table, table, dtype=np.float64) / table.size))
+    return _TARGET_RMS / rms if rms else 1.0
