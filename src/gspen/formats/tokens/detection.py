@@ -1,104 +1,128 @@
-"""Which format a file of tokens is in, from its first lines."""
+"""Which format a file of tokens is in, from its name and its first lines."""
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice, pairwise
-from typing import Any
+from typing import TypeVar
 
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.columns import DOCUMENT_START, is_heading, split_cells, split_words
-from gspen.formats.tokens.conllu import DECLARATION, NAMES
-from gspen.formats.tokens.sentences import SPAN_TAG, is_blank
+from gspen.formats.tokens.conllu import COLUMNS_COMMENT, TEN_COLUMNS
+from gspen.formats.tokens.syntax import (
+    DOCSTART,
+    SPAN_TAG,
+    is_blank,
+    is_header,
+    split_cells,
+    split_words,
+)
 
-_SAMPLE = 2000
-_ARFF = re.compile(r"\s*@(relation|attribute)\b(?!\s+(O|[BI]-\S+)\s*$)", re.IGNORECASE)
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+Item = TypeVar("Item")
+
+_NUM_FIRST_LINES = 2000
+_ARFF_START = re.compile(r"\s*@(relation|attribute)\b(?!\s+(O|[BI]-\S+)\s*$)", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _ID_AND_HEAD = re.compile(r"\d+([-.]\d+)? (\d+|_)")
-_CAPITALS = re.compile(r"[A-Z][A-Z0-9$_+|-]+")
-_ENDS_SENTENCE = re.compile(r"[.!?。\uff01\uff1f…][\"'”\u2019)]*$")
+_TAG_IN_CAPITALS = re.compile(r"[A-Z][A-Z0-9$_+|-]+")
+_SENTENCE_END = re.compile(r"[.!?。\uff01\uff1f…][\"'”\u2019)]*$")
 
 
 def first_lines(source: TextFile) -> list[str]:
-    return list(islice(source.lines(), _SAMPLE))
+    """Return the lines by which a format is detected."""
+    return list(islice(source.lines(), _NUM_FIRST_LINES))
 
 
 def is_arff(source: TextFile) -> bool:
+    """Return whether the first line that is not blank or a comment is a declaration of ARFF."""
     content = (line for line in source.lines() if line.strip()[:1] not in ("", "%"))
-    return bool(_ARFF.match(next(content, "")))
+    return bool(_ARFF_START.match(next(content, "")))
 
 
-def marked_format(source: TextFile) -> str | None:
-    """A format whose syntax gives it away, or None, which leaves columns and plain text."""
+def format_by_syntax(source: TextFile) -> str | None:
+    """Return "jsonl" or "conllu", or else None, which leaves CoNLL columns and plain text."""
     name = re.sub(r"\.(gz|bz2|xz)$", "", source.path.name.lower())
     lines = first_lines(source)
-    first = next((line for line in lines if not is_blank(line)), "")
-    if _JSON.match(first) or name.endswith((".jsonl", ".ndjson", ".json")):
+    first_line = next((line for line in lines if not is_blank(line)), "")
+    if _JSON_START.match(first_line) or name.endswith((".jsonl", ".ndjson", ".json")):
         return "jsonl"
-    rows = [split_cells(line) for line in _rows(lines)]
-    ten = [cells for cells in rows if len(cells) == len(NAMES)]
-    if not name.endswith(".conllu"):
-        ten = [cells for cells in ten if _ID_AND_HEAD.fullmatch(f"{cells[0]} {cells[6]}")]
-    from_zero = any(cells[0] == "0" for cells in rows)
-    if DECLARATION.match(first) or (2 * len(ten) > len(rows) and not from_zero):
+    if COLUMNS_COMMENT.match(first_line):
         return "conllu"
-    return None
+    rows = [split_cells(line) for line in _content_lines(lines)]
+    fitting = [cells for cells in rows if len(cells) == len(TEN_COLUMNS)]
+    if not name.endswith(".conllu"):
+        head = TEN_COLUMNS.index("HEAD")
+        fitting = [row for row in fitting if _ID_AND_HEAD.fullmatch(f"{row[0]} {row[head]}")]
+    counts_from_zero = any(cells[0] == "0" for cells in rows)
+    return "conllu" if 2 * len(fitting) > len(rows) and not counts_from_zero else None
 
 
-def looks_like_columns(lines: list[str], known_tags: Collection[Any] = ()) -> bool:
-    """Lines of equal length are not enough, as prose can have them: a column must hold tags."""
-    if any(map(DOCUMENT_START.match, lines)):
+def looks_like_columns(lines: list[str], model_tags: Collection[object] = ()) -> bool:
+    """Return whether these lines are CoNLL columns, and not plain text.
+
+    Lines of equal length are not enough, as prose can have them: a column must hold tags. But a
+    majority is enough, so that a faulty row is reported and does not turn a file into prose.
+    """
+    if any(map(DOCSTART.match, lines)):
         return True
-    filled = _rows(lines)
-    rows = [split_words(line) for line in filled]
+    content = _content_lines(lines)
+    rows = [split_words(line) for line in content]
     if not rows:
         return bool(lines) and all(len(split_words(line)) < 2 for line in lines)
-    # A majority is enough, so that a faulty row is reported and does not turn a file into prose.
-    width, count = Counter(map(len, rows)).most_common(1)[0]
-    if _share([len(row) > 1 and bool(SPAN_TAG.fullmatch(row[-1])) for row in rows]) >= 0.6:
+    if _share(rows, lambda row: len(row) > 1 and SPAN_TAG.fullmatch(row[-1])) >= 0.6:
         return True
+    width, count = Counter(map(len, rows)).most_common(1)[0]
     if count < 0.7 * len(rows) or len(rows) == 1:
         return False
     rows = [row for row in rows if len(row) == width]
-    if width == 1:
-        closed = [len(word) > 1 and bool(_ENDS_SENTENCE.search(word)) for (word,) in rows]
-        return _share(closed) <= 0.5
-    if _share(["\t" in line.strip() and " " not in line.strip() for line in filled]) >= 0.7:
+    if width == 1:  # Text in a script without spaces has a whole sentence on each line.
+        return _share(rows, lambda row: len(row[0]) > 1 and _SENTENCE_END.search(row[0])) <= 0.5
+    if _share(content, lambda line: "\t" in line.strip() and " " not in line.strip()) >= 0.7:
         return True
-    return is_heading(rows[0]) or _holds_tags(rows, lines, {*map(str, known_tags)})
+    return is_header(rows[0]) or _has_tag_column(rows, lines, set(map(str, model_tags)))
 
 
 def has_sentence_breaks(lines: list[str]) -> bool:
-    """Whether blank lines part runs of rows, as they do not in a table or in spaced-out text."""
-    shape = "".join(" " if is_blank(line) else "x" for line in lines).strip()
-    return " " in shape and "xx" in shape
+    """Return whether blank lines part runs of rows, as they do not in a table or spaced text."""
+    outline = "".join(" " if is_blank(line) else "x" for line in lines).strip()
+    return " " in outline and "xx" in outline
 
 
-def _holds_tags(rows: list[list[str]], lines: list[str], known: set[str]) -> bool:
+def _has_tag_column(rows: list[list[str]], lines: list[str], model_tags: set[str]) -> bool:
+    """Return whether rows of one width, at least two, seem to have a column of tags."""
     first, *middle, last = zip(*rows, strict=True)
-    counting = [a.isdecimal() and b in ("1", str(int(a[:9]) + 1)) for a, b in pairwise(first)]
-    if len(rows[0]) == 2 and all(counting):
+    is_numbered = all(_counts_on(above, below) for above, below in pairwise(first))
+    if is_numbered and not middle:
         return True
     # A full stop is a Penn tag, but also ends each line of text that is already tokenised.
-    words = [cell for cell in last if any(map(str.isalnum, cell))]
-    if 2 * len(words) < len(last):
+    last_words = [cell for cell in last if any(map(str.isalnum, cell))]
+    if 2 * len(last_words) < len(last):
         return False
-    if _share([cell in known for cell in words]) >= 0.8:
+    if _share(last_words, model_tags.__contains__) >= 0.8:
         return True
-    if any(_share([bool(SPAN_TAG.fullmatch(x)) for x in column]) >= 0.9 for column in middle):
+    if any(_share(column, SPAN_TAG.fullmatch) >= 0.9 for column in middle):
         return True
-    capitals = _share([bool(_CAPITALS.fullmatch(cell)) for cell in words]) >= 0.8
     # Only the tokens have small letters; text that is all in capitals has none.
-    if capitals and sum(any(x != x.upper() for x in column) for column in (first, *middle)) == 1:
+    num_with_small_letters = sum(map(_has_small_letters, (first, *middle)))
+    if _share(last_words, _TAG_IN_CAPITALS.fullmatch) >= 0.8 and num_with_small_letters == 1:
         return True
-    few = len(set(last)) <= min(len(rows) / 4, len(set(first)) / 2) or all(counting)
-    closed = _share([bool(_ENDS_SENTENCE.search(cell)) for cell in last]) > 0.5
-    return few and not closed and has_sentence_breaks(lines)
+    has_few_values = len(set(last)) <= min(len(rows) / 4, len(set(first)) / 2)
+    ends_sentences = _share(last, _SENTENCE_END.search) > 0.5
+    return (has_few_values or is_numbered) and not ends_sentences and has_sentence_breaks(lines)
 
 
-def _rows(lines: list[str]) -> list[str]:
+def _counts_on(above: str, below: str) -> bool:
+    """Return whether `below` is the number after `above`, or starts the count again."""
+    return above.isdecimal() and below in ("1", str(int(above[:9]) + 1))
+
+
+def _has_small_letters(column: Sequence[str]) -> bool:
+    return any(cell != cell.upper() for cell in column)
+
+
+def _content_lines(lines: list[str]) -> list[str]:
     return [line for line in lines if not is_blank(line) and line[0] != "#"]
 
 
-def _share(facts: list[bool]) -> float:
-    return sum(facts) / max(len(facts), 1)
+def _share(items: Sequence[Item], holds: Callable[[Item], object]) -> float:
+    """Return the share of the items for which something holds, or 0 if there are none."""
+    return sum(bool(holds(item)) for item in items) / max(len(items), 1)

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
-from gspen.formats.tokens.sentences import Sentence, TagColumn, TokenFile
+from gspen.formats.tokens.base import Sentence, TagColumn, TokenFile
 
 # These come before a name or a number, so they never end a sentence.
 _TITLES = (
@@ -14,7 +15,8 @@ _ABBREVIATIONS = (
     "Inc|Corp|Co|Ltd|Bros|Jr|Sr|Ave|Blvd|Rd|Dept|Univ|Calif|Fla|Ph\\.D|etc|al|"
     "Jan|Feb|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec"
 )
-_OPENERS = re.compile(
+# After an abbreviation, only such a word shows that a new sentence starts.
+_SENTENCE_OPENER = re.compile(
     "The|A|An|He|She|It|They|We|I|You|This|That|These|Those|There|But|And|In|On|At|However|His|"
     "Her|Its|Their|If|When|Then|After|What"
 )
@@ -43,14 +45,17 @@ _STOP = re.compile(r"[!?]+|\.+|[…。\uff01\uff1f।؟]")
 _TITLE = re.compile(rf"(?:{_TITLES})\.")
 _CLOSERS = {'"', "'", "''", ")", "]", "”", "\u2019", "»", "」"}
 _LINE_END = re.compile(r"\r\n|[\n\r\u2028\x85]")
-_WRAPPED = 40  # Text is not wrapped at fewer columns, so a shorter line ended on purpose.
+_MIN_WRAP_WIDTH = 40  # Text is not wrapped at fewer columns, so a shorter line ended on purpose.
+_MAX_CLITICS = 2
 
 
 class Prose(TokenFile):
+    """The reader of plain text. The whole file is one document."""
+
     format_name = "plain text"
     has_documents = True
 
-    def choose_tags(self, column: TagColumn) -> None:
+    def select_tags(self, column: TagColumn) -> None:
         raise self.error("plain text has no tags")
 
     def understands(self, column: TagColumn) -> bool:
@@ -64,51 +69,64 @@ class Prose(TokenFile):
 
 
 def sentences_of(text: str) -> Iterator[Sentence]:
-    """Every token is a slice of the text, unchanged."""
-    sentence, line_start = Sentence(text=text), 0
-    last, last_end = "", 0  # The last token before any closing quotes and brackets.
+    """Yield the sentences of a text. Every token is a slice of it, unchanged."""
+    sentence = Sentence(text=text)
+    previous = ""  # The last token before any closing quotes and brackets.
+    previous_end = line_start = 0
     for start, end in _token_offsets(text):
-        token, gap = text[start:end], text[last_end:start]
-        breaks = len(_LINE_END.findall(gap)) if gap != " " else 0
-        closes = token in _CLOSERS and (not gap or _closes_quote(token, sentence.tokens))
-        goes_on = last == "," or token[0].islower() or token[0] in ".,;:!?)"
-        short = last_end - line_start < _WRAPPED and not goes_on
-        if sentence.tokens and (
-            breaks > 1
-            or (breaks and short and not _TITLE.fullmatch(last))
-            or (not closes and _ends(last, token, gap, sentence.tokens[-1] in _CLOSERS))
-        ):
-            yield sentence
-            sentence = Sentence(text=text)
+        token = text[start:end]
+        gap = text[previous_end:start]
+        num_breaks = 0 if gap == " " else len(_LINE_END.findall(gap))
+        is_closer = token in _CLOSERS and (not gap or _can_close(token, sentence.tokens))
+        if sentence.tokens:
+            after_closer = sentence.tokens[-1] in _CLOSERS
+            if (
+                num_breaks > 1
+                or (num_breaks and _ends_with_line(previous, token, previous_end - line_start))
+                or (not is_closer and _ends_with_punctuation(previous, token, gap, after_closer))
+            ):
+                yield sentence
+                sentence = Sentence(text=text)
         sentence.tokens.append(token)
         sentence.offsets.append((start, end))
-        last, last_end = last if closes else token, end
-        line_start = start if breaks else line_start
+        previous_end = end
+        if not is_closer:
+            previous = token
+        if num_breaks:
+            line_start = start
     if sentence.tokens:
         yield sentence
 
 
 def _token_offsets(text: str) -> Iterator[tuple[int, int]]:
-    for found in _TOKEN.finditer(text):
-        word, cuts = found[0], [found.end()]
-        while len(cuts) < 3 and "/" not in word and (clitic := _CLITIC.search(word)):
+    """Yield each token's start and end. A clitic, such as n't, is a token of its own."""
+    for match in _TOKEN.finditer(text):
+        word, ends = match[0], [match.end()]
+        while len(ends) <= _MAX_CLITICS and "/" not in word and (clitic := _CLITIC.search(word)):
             word = word[: clitic.start()]
-            cuts.insert(0, found.start() + len(word))
-        yield from zip([found.start(), *cuts], cuts, strict=False)
+            ends.insert(0, match.start() + len(word))
+        yield from pairwise([match.start(), *ends])
 
 
-def _closes_quote(token: str, before: list[str]) -> bool:
-    return token not in ('"', "'") or before.count(token) % 2 == 1
+def _can_close(token: str, tokens_before: list[str]) -> bool:
+    """Return False for a straight quote that opens a quotation."""
+    return token not in ('"', "'") or tokens_before.count(token) % 2 == 1
 
 
-def _ends(last: str, following: str, gap: str, quoted: bool) -> bool:
-    """Whether a sentence ends between two tokens."""
+def _ends_with_line(previous: str, following: str, line_length: int) -> bool:
+    """Return whether a line break between two tokens ends a sentence, as it does a headline."""
+    goes_on = previous == "," or following[0].islower() or following[0] in ".,;:!?)"
+    return line_length < _MIN_WRAP_WIDTH and not goes_on and not _TITLE.fullmatch(previous)
+
+
+def _ends_with_punctuation(previous: str, following: str, gap: str, after_closer: bool) -> bool:
+    """Return whether a sentence ends between two tokens, by a stop or an abbreviation."""
     if _STOP.fullmatch(following) or following in (",", ";", ":"):
         return False
-    if not _STOP.fullmatch(last):
-        abbreviated = last.endswith(".") and not _TITLE.fullmatch(last)
-        return abbreviated and bool(_OPENERS.fullmatch(following))
+    if not _STOP.fullmatch(previous):
+        is_abbreviation = previous.endswith(".") and not _TITLE.fullmatch(previous)
+        return is_abbreviation and bool(_SENTENCE_OPENER.fullmatch(following))
     if not gap:
-        return not last.isascii() or (following.istitle() and not quoted)
+        return not previous.isascii() or (following.istitle() and not after_closer)
     # `"Why?" he asked` and `Yahoo! shares` go on, but text without capitals has sentences too.
-    return not following[0].islower() or (last == "." and not quoted) or "\n" in gap
+    return not following[0].islower() or (previous == "." and not after_closer) or "\n" in gap
