@@ -1,5 +1,6 @@
 """The file name `-`, which means standard input or standard output."""
 
+import errno
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -20,4 +21,8 @@ def as_path(name: str | os.PathLike[str]) -> Path:
 
 def open_input(path: str | os.PathLike[str]) -> AbstractContextManager[BinaryIO]:
     """Open a file for reading bytes, or for `-` give standard input, which is left open."""
-    return nullcontext(sys.stdin.buffer) if is_dash(path) else Path(path).open("rb")
+    if not is_dash(path):
+        return Path(path).open("rb")
+    if sys.stdin is None:
+        raise OSError(errno.EBADF, "standard input is closed")
+    return nullcontext(sys.stdin.buffer)

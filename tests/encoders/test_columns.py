@@ -7,11 +7,17 @@ import pytest
 from typer.testing import CliRunner
 
 import gspen
+from gspen.base.task import DataFile
 from gspen.cli.app import app
-from gspen.cli.label_sets import read_labelled
-from gspen.encoders.columns import Columns, column_kinds
 from gspen.errors import InputError
+from gspen.formats import stream_for_model
+from gspen.formats.column_types import infer_types
+from gspen.formats.frames import read_frame
+from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.rows.task import LabelSetTask
+from gspen.runtime import Runtime
+from gspen.tasks import load_pipeline
 from tests.toys import recipe, signs
 
 LABELS = ["a", "b", "c", "d"]
@@ -48,15 +54,17 @@ def fitted():
 
 def test_numbers_and_categories_are_encoded_as_by_hand():
     frame = pd.DataFrame({"x": [1, None, 3], "c": ["Red ", "red", None], "n": ["1", "2", "3"]})
-    columns, features = Columns.fit(frame, None, "cpu")
+    preprocessor, features = fit_preprocessor(frame, None, None, Runtime())
     assert features.tolist() == [[1, 0, 0, 1, 1], [2, 1, 0, 1, 2], [3, 0, 1, 0, 3]]
+    later = pd.DataFrame({"x": [5], "c": ["green"], "n": [None]})
     with pytest.warns(UserWarning, match="'c' has values that training lacked"):
-        found = columns(pd.DataFrame({"x": [5], "c": ["green"], "n": [None]}), "X")
+        found = preprocessor.transform(later, "X", Runtime())
     assert found.tolist() == [[5, 0, 0, 0, 2]]
 
 
 def test_each_kind_of_column_is_learned_from_and_saved(fitted, tmp_path):
-    assert list(column_kinds(X).values())[1:] == ["number", "category", "text", "number", "date"]
+    types = list(infer_types(read_frame(X, "X")).values())
+    assert types[1:] == ["number", "category", "text", "number", "date"]
     assert "id" not in fitted.feature_names_in_
     assert fitted.score(X, Y) > 0.9
     fitted.save(tmp_path / "model")
@@ -111,5 +119,45 @@ def test_a_sparse_arff_file_with_gaps_and_strings_is_fitted_as_it_is_read(tmp_pa
     (path := tmp_path / "a.arff").write_text("\n".join([*header, *rows]))
     data = gspen.read(path)
     model = classifier().fit(data.X, data.y)
-    for X_read in (data.X, data.X.to_numpy(), read_labelled(model, path, {}).X):
+    model.save(tmp_path / "m")
+    for_model = LabelSetTask().read_labelled(load_pipeline(tmp_path / "m", "cpu"), DataFile(path))
+    for X_read in (data.X, data.X.to_numpy(), for_model.X):
         np.testing.assert_array_equal(model.predict(X_read), data.y)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$3.50", "$1,200.00", "(2)", "50%"], [3.5, 1200, -2, 0.5]),
+        (["0,5", "1.234", "2", "1,234"], [0.5, 1234, 2, 1.234]),
+        (["13/01/1970", "01/02/1970", "2 Jan 1970", "1970-01-03"], [12, 31, 1, 2]),
+    ],
+)
+def test_a_file_and_a_frame_of_its_strings_give_the_same_features(tmp_path, cells, expected):
+    frame = pd.DataFrame({"x": cells, "n": [1, 2, 3, 4]})
+    frame.assign(labels="a").to_csv(tmp_path / "a.csv", index=False)
+    for table in (frame, gspen.read(tmp_path / "a.csv").X):
+        _, features = fit_preprocessor(table, None, None, Runtime())
+        np.testing.assert_allclose(features[:, 0], expected, rtol=1e-6)
+
+
+def test_a_frame_s_notation_holds_for_a_later_row_that_proves_none():
+    frame = pd.DataFrame({"x": ["0,5", "2"], "day": ["13/01/1970", "14/01/1970"]})
+    preprocessor, _ = fit_preprocessor(frame, None, None, Runtime())
+    later = pd.DataFrame({"x": ["1.234"], "day": ["01/02/1970"]})
+    assert preprocessor.transform(later, "X", Runtime()).tolist() == [[1234, 31]]
+
+
+def test_an_ambiguous_string_in_a_frame_is_refused_with_its_row():
+    frame = pd.DataFrame({"x": ["2", "1,234"], "n": [1, 2]})
+    with pytest.raises(InputError, match="X, row 1: '1,234' in column 'x' may have a decimal"):
+        fit_preprocessor(frame, None, None, Runtime())
+
+
+@pytest.mark.parametrize("other", ["1", "red"])
+def test_a_model_fitted_on_a_read_file_keeps_that_file_s_notation(tmp_path, other):
+    (tmp_path / "train.csv").write_text(f"x;c;labels\n0,5;{other};a\n2;{other};b\n")
+    (tmp_path / "test.csv").write_text(f"x;c\n1.234;{other}\n")
+    preprocessor, _ = fit_preprocessor(gspen.read(tmp_path / "train.csv").X, None, None, Runtime())
+    (data,) = stream_for_model(tmp_path / "test.csv", preprocessor.schema(["a", "b"], True))
+    assert preprocessor.transform(data.X, "X", Runtime())[0, 0] == 1234

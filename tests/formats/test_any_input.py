@@ -54,9 +54,9 @@ PIECES = [
     *("²".encode(), "٣".encode(), "\u2028".encode(), b"sep=", b"labels", b"true"),
 ]
 MODELS = [
-    Schema(["x", "d", "t"], 3, ["0", "1"], kinds=["number", "date", "text"]),
-    Schema(["x"], 1, ["0", "1"], usual=np.zeros(1)),
-    Schema(None, 3, ["0", "1"], labels_named=False),
+    Schema(["x", "d", "t"], 3, ["0", "1"], types=["number", "date", "text"]),
+    Schema(["x"], 1, ["0", "1"], means=np.zeros(1)),
+    Schema(None, 3, ["0", "1"], labels_are_named=False),
     Schema(None, None, ["0", "1"]),
 ]
 
@@ -104,7 +104,7 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.arff", "a.conll", "a.jsonl"])
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(text, "LONGEST_LINE", 2**20)
+    monkeypatch.setattr(text, "MAX_LINE_LENGTH", 2**20)
     (tmp_path / name).write_text("a\nb\n" + "x" * (2**20 + 1) + "\n")
     with pytest.raises(InputError, match="line 3: the line is longer than the limit"):
         gspen.read(tmp_path / name)
@@ -112,7 +112,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.xlsx", "a.npz", "a.parquet"])
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "FREELY_UNPACKED", 2**16)
+    monkeypatch.setattr(limits, "MAX_UNCHECKED_SIZE", 2**16)
     monkeypatch.setattr(limits, "MAX_EXPANSION", 10)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"\n" * 2**21))
     pd.DataFrame({"x": np.zeros(2**17)}).to_parquet(tmp_path / "a.parquet")

@@ -7,7 +7,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from gspen.formats import read
-from gspen.formats.arff import read_arff
+from gspen.formats.arff import ArffReader
 from gspen.formats.text import TextFile
 
 
@@ -27,10 +27,11 @@ from gspen.formats.text import TextFile
 )
 def test_cells_agree_with_scipy(data_folder, name):
     path = data_folder / f"{name}.arff"
-    table, (records, _) = read_arff(TextFile(path)), loadarff(path)
-    for column, cells, key in zip(table.columns, table.cells.T, records.dtype.names, strict=True):
-        if column.kind == "nominal":
-            found = ["?" if np.isnan(cell) else column.values[int(cell)] for cell in cells]
+    table, (records, _) = ArffReader(TextFile(path)).read(), loadarff(path)
+    for field, key in zip(table.fields, records.dtype.names, strict=True):
+        cells = table.cells(field)
+        if field.stored_type == "category":
+            found = ["?" if cell is None else cell for cell in cells]
             assert found == [value.decode() for value in records[key]]
         else:
             np.testing.assert_array_equal(cells, records[key])

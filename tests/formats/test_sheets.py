@@ -144,7 +144,7 @@ def test_a_formula_without_a_result_is_no_empty_cell(tmp_path):
 
 
 def streamed(path, notation):
-    model = Schema(["x", "code"], 2, ["a"], kinds=["number", "text"], notation=notation)
+    model = Schema(["x", "code"], 2, ["a"], types=["number", "text"], notation=notation)
     return pd.concat([data.X for data in stream_for_model(path, model)])
 
 
@@ -158,7 +158,7 @@ def test_a_models_kinds_and_notation_hold_unless_the_file_proves_another(table):
 
 
 def test_a_table_serves_a_model_of_arff_whose_means_fill_gaps(table):
-    model = Schema(["x", "c=red", "c=blue"], 3, ["a", "b"], usual=np.array([7, 0.25, 0.75]))
+    model = Schema(["x", "c=red", "c=blue"], 3, ["a", "b"], means=np.array([7, 0.25, 0.75]))
     with pytest.warns(UserWarning, match="column 'x' has a missing value"):
         data = read_for_model(table("B,c,x,A", "1,Blue,,no", "0,,2,yes"), model)
     assert (data.X.tolist(), data.y.tolist()) == ([[7, 0, 1], [2, 0.25, 0.75]], [[0, 1], [1, 0]])

@@ -91,9 +91,11 @@ def _format_suffix(path: Path) -> str:
     return unpacked.suffix.lower()
 
 
-def _status(path: Path, stream: IO[str]) -> os.stat_result | None:
+def _status(path: Path, stream: IO[str] | None) -> os.stat_result | None:
     """Return the status of a file, or for `-` of `stream`; None if there is no such file."""
     try:
-        return os.fstat(stream.fileno()) if is_dash(path) else path.stat()
+        if not is_dash(path):
+            return path.stat()
+        return None if stream is None else os.fstat(stream.fileno())  # None if it is closed.
     except (OSError, ValueError):
         return None

@@ -17,7 +17,7 @@ from gspen.encoders.hub import Reference
 from gspen.encoders.hub_files import Repository, load_pretrained, pretrained_digest
 from gspen.encoders.precision import has_bfloat16
 from gspen.errors import InputError
-from gspen.formats.images import decode_image, image_bytes, name_images
+from gspen.formats.images import are_image_names, decode_image, image_bytes
 from gspen.matrices import Floats
 from gspen.runtime import Runtime
 
@@ -105,7 +105,7 @@ class Pictures(Reference[VisionModel]):
 def as_paths(X: Any, texts: list[str] | None) -> list[Any] | None:
     """Return X as a list if it holds paths, or `texts` that name pictures; otherwise None."""
     if texts is not None:
-        return texts if name_images(texts) else None
+        return texts if are_image_names(texts) else None
     if _is_column_of_objects(X):
         X = list(np.ravel(X))
     if isinstance(X, list | tuple) and X and isinstance(X[0], os.PathLike):

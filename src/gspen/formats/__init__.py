@@ -1,4 +1,15 @@
-"""Data files to arrays and data frames. A reader finds the columns, which then get their roles."""
+"""From data files to X and y.
+
+A table takes the same four steps, whatever its format:
+
+1. A reader gives a `Table`, whose cells keep the types that the format stores: `sheets` for CSV,
+   xlsx, Parquet and JSON Lines, `arff`, and `frames` for a data frame.
+2. `roles` says which columns are the labels, the id and the features, and which are ignored.
+3. `column_types` says whether a feature holds numbers, dates, categories or texts.
+4. `feature_values` and `label_values` build X and y. `conversion` reads numbers and dates.
+
+LIBSVM, `.npz` and files of tokens have no columns to choose from, and go straight to a data set.
+"""
 
 from gspen.formats.dataset import Dataset
 from gspen.formats.reading import read, read_for_model, read_for_tagger, stream_for_model

@@ -1,12 +1,9 @@
-"""What reading a file gives."""
+"""What `read` gives for a file of label sets."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-
-NOTATION = "gspen.notation"
-"""The key, in a data frame's `attrs`, of how its file wrote numbers and dates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,14 +14,14 @@ class Dataset:
         X: [n, features] float32, CSR if the file has sparse rows; or n texts or paths; or a data
             frame, from a table or from ARFF with missing values, strings or dates.
         y: [n, labels] of 0 and 1: int32, or float32 with NaN if some label is unknown.
-        label_names: one per column of y.
-        feature_names: one per column of X; a nominal column gives a `name=value` per value.
+        label_names: One per column of y.
+        feature_names: One per column of X; a nominal column gives a `name=value` per value.
         weights: [n], or None if no row has a weight.
-        label_source: what said which columns are labels, such as "bibtex.xml".
-        feature_columns: the file's columns that X was made from.
-        ignored: the file's other columns, each with the reason.
+        label_source: What said which columns are labels, such as "bibtex.xml".
+        feature_columns: The file's columns that X was made from.
+        ignored: The file's other columns, each with the reason.
         rules: ("implies", child, parent) for each nested label of a Mulan XML.
-        ids: the cells of the `id` column, or None.
+        ids: The cells of the `id` column, or None.
     """
 
     X: Any
@@ -43,9 +40,3 @@ class Dataset:
             return f"Dataset({len(self.X)} texts, {len(self.label_names)} labels)"
         examples, features = self.X.shape
         return f"Dataset({examples} examples, {features} features, {len(self.label_names)} labels)"
-
-
-def as_frame(columns: dict[str, Any]) -> Any:
-    import pandas as pd  # Slow to import, and most files do without it.
-
-    return pd.DataFrame(columns)

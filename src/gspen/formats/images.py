@@ -2,8 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from gspen.errors import InputError
 from gspen.formats.dataset import Dataset
-from gspen.formats.table import located_error
+from gspen.formats.limits import batches
+from gspen.formats.table import Field, Table
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif")  # Pillow may lack them, and must then say so.
@@ -21,46 +21,66 @@ def is_image_name(name: str) -> bool:
     return name.strip().lower().endswith((*_SUFFIXES, *_UNREADABLE_SUFFIXES))
 
 
-def name_images(cells: Iterable[str]) -> bool:
-    """Whether most of these are the names of pictures. The rest are then faults, not texts."""
-    flags = list(map(is_image_name, cells))
+def are_image_names(texts: Iterable[str]) -> bool:
+    """Return whether most texts are the names of pictures. The rest are then faults."""
+    flags = list(map(is_image_name, texts))
     return 2 * sum(flags) > len(flags)
 
 
-def with_pictures(data: Dataset, table: Path, lines: list[int]) -> Dataset:
-    """With X as paths: from the table's folder or, failing that, from the working directory."""
+def picture_paths(table: Table, field: Field) -> list[Path]:
+    """Return a column's pictures: from the table's folder, or else from the working directory."""
+    folders = (table.path.parent, Path())
     paths: list[Path] = []
-    for name, line in zip(map(str.strip, data.X), lines, strict=True):
-        places = [
-            base / each
-            for base in (table.parent, Path())
-            for each in (name, name.replace("\\", "/"))
-        ]
-        if (found := next(filter(os.path.isfile, places), None)) is None:
-            cause = f"there is no picture {places[0]}" if name else "the picture's path is empty"
-            advice = "; if the column is to be read as text, use --encoder tfidf" * (not paths)
-            raise located_error(table, line, cause + advice)
-        paths.append(found)
-    return replace(data, X=paths, ids=data.ids or list(map(str, data.X)))
+    for row, name in enumerate(map(str.strip, table.texts(field))):
+        spellings = (name, name.replace("\\", "/"))
+        candidates = [folder / spelling for folder in folders for spelling in spellings]
+        path = next(filter(os.path.isfile, candidates), None)
+        if path is None:
+            cause = (
+                f"there is no picture {candidates[0]}" if name else "the picture's path is empty"
+            )
+            if row == 0:
+                cause += "; if the column is to be read as text, use --encoder tfidf"
+            raise table.error(cause, row)
+        paths.append(path)
+    return paths
 
 
-def unlisted_pictures(path: Path) -> Dataset:
-    """A folder's pictures, or one picture, without labels."""
+def stream_pictures(path: Path) -> Iterator[Dataset]:
+    """Yield a folder's pictures in batches, or one picture, without labels."""
     paths = _images_in(path) if path.is_dir() else [path]
-    nothing = np.zeros((len(paths), 0), np.int32)
-    return Dataset(paths, nothing, [], [], None, "the model", [], {}, ids=list(map(str, paths)))
+    for batch in batches(paths):
+        yield Dataset(
+            X=batch,
+            y=np.zeros((len(batch), 0), np.int32),
+            label_names=[],
+            feature_names=[],
+            weights=None,
+            label_source="the model",
+            feature_columns=[],
+            ignored={},
+            ids=list(map(str, batch)),
+        )
 
 
 def _images_in(folder: Path) -> list[Path]:
-    """In it and below it, by name. Hidden files, such as macOS's `._` ones, are no pictures."""
-    found = (path for path in folder.rglob("*") if is_image_name(path.name) and not path.is_dir())
-    shown = [p for p in found if not any(x.startswith(".") for x in p.relative_to(folder).parts)]
-    if not shown:
+    """Return the pictures in and below a folder, apart from hidden ones such as macOS's `._*`."""
+    paths = [
+        path
+        for path in folder.rglob("*")
+        if is_image_name(path.name) and not path.is_dir() and not _is_hidden(path, folder)
+    ]
+    if not paths:
         raise InputError(f"{folder}: this folder holds no picture ({', '.join(_SUFFIXES)})")
-    return sorted(shown)
+    return sorted(paths)
+
+
+def _is_hidden(path: Path, folder: Path) -> bool:
+    return any(part.startswith(".") for part in path.relative_to(folder).parts)
 
 
 def image_bytes(path: str | os.PathLike[str]) -> bytes:
+    """Return the content of a picture's file."""
     try:
         return Path(path).read_bytes()
     except (OSError, ValueError) as error:
@@ -68,11 +88,11 @@ def image_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def decode_image(content: bytes, name: object, size: int) -> np.ndarray:
-    """Upright and in RGB, `[size, size, 3]`. It is squeezed, since a crop could lose a tag."""
+    """Return a picture upright and in RGB, squeezed to `[size, size, 3]`: a crop may lose a tag."""
     try:
         with Image.open(io.BytesIO(content), formats=_formats()) as image:
             image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes far faster so.
-            upright = _in_colour(ImageOps.exif_transpose(image) or image)
+            upright = _to_rgb(ImageOps.exif_transpose(image) or image)
             return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
     except UnidentifiedImageError:
         formats = ", ".join(_formats())
@@ -91,7 +111,7 @@ def _formats() -> list[str]:
     return sorted({by_suffix[suffix] for suffix in suffixes if suffix in by_suffix})
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Converting would clip these to white.
         values = np.nan_to_num(np.asarray(image, np.float64)).clip(min=0)
         full = 65535 if image.mode.startswith("I;16") else max(values.max(), 1)

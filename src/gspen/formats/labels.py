@@ -1,11 +1,11 @@
-"""Finding which columns are labels."""
+"""The label columns that the `labels` option, a Mulan XML file or MEKA's `-C` option names."""
 
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
 
 from gspen.errors import InputError
 from gspen.formats.mulan import Rule, read_mulan
@@ -16,33 +16,48 @@ LabelSpec = str | os.PathLike[str] | Iterable[str | int]
 
 # Weka's filters append their own options to the name, as in `Remove-C2`, with no space before.
 _MEKA_OPTION = re.compile(r"""(?<![^\s:'"])-C\s*(-?\d{1,18})(?![.\d])""")
-_NUMBERS = re.compile(r"(0|[1-9]\d*)(?:\s*-\s*(\d+))?")
+_NUMBER_OR_RANGE = re.compile(r"(0|[1-9]\d*)(?:\s*-\s*(\d+))?")
 
 
-class Labels(NamedTuple):
-    """Names of label columns, and what gave them. An XML may name some that the table lacks."""
+@dataclass(frozen=True)
+class LabelColumns:
+    """The columns that hold a table's labels.
+
+    Attributes:
+        names: The columns' names. An XML file may give some that the table lacks.
+        source: What named them, for messages.
+        rules: The hierarchy of an XML file.
+        are_listed: Whether one column lists each row's labels. Otherwise each label has a column.
+        is_guess: Whether that column is merely the only one left, which its cells must confirm.
+    """
 
     names: list[str]
     source: str
     rules: tuple[Rule, ...] = ()
+    are_listed: bool = False
+    is_guess: bool = False
 
 
-def find_labels(table: Table, spec: LabelSpec | None) -> Labels:
-    """The labels that the caller asks for, or else those that the file declares."""
-    labels = declared_labels(table) if spec is None else _requested_labels(table, spec)
-    if labels is None:
-        raise table.error(
-            "cannot tell which columns are labels. Give them with labels= (--labels on the "
-            "command line) as names, numbers such as 1-6, a pattern such as 'TAG_*' or a Mulan "
-            "XML file, or put MEKA's '-C n' in the relation name"
-        )
-    if not labels.names:
-        raise table.error(f"{labels.source} names no labels")
+def requested_labels(table: Table, spec: LabelSpec) -> LabelColumns:
+    """Return the columns that the `labels` option names. There is at least one."""
+    if isinstance(spec, str) and spec in table.by_name:
+        spec = [spec]
+    if isinstance(spec, os.PathLike) or (isinstance(spec, str) and spec.lower().endswith(".xml")):
+        labels = _from_xml(table, Path(spec))
+    else:
+        labels = _from_items(table, spec)
+    check_not_empty(table, labels)
     return labels
 
 
-def declared_labels(table: Table) -> Labels | None:
+def declared_labels(table: Table) -> LabelColumns | None:
+    """Return the columns that an XML file beside the table, or else MEKA's option, names."""
     return _from_xml_beside(table) or _from_meka_option(table)
+
+
+def check_not_empty(table: Table, labels: LabelColumns) -> None:
+    if not labels.names:
+        raise table.error(f"{labels.source} names no labels")
 
 
 def xml_files_beside(data: Path) -> list[Path]:
@@ -53,47 +68,42 @@ def xml_files_beside(data: Path) -> list[Path]:
     return list(filter(os.path.isfile, paths))  # Unlike Path's, it takes a name that is too long.
 
 
-def _from_xml_beside(table: Table) -> Labels | None:
-    """The first that names any of the table's columns."""
+def _from_xml_beside(table: Table) -> LabelColumns | None:
+    """Return the labels of the first XML file that names any of the table's columns."""
     for path in xml_files_beside(table.path):
         labels = _from_xml(table, path)
-        if any(label in table.positions for label in labels.names):
+        if any(name in table.by_name for name in labels.names):
             return labels
     return None
 
 
-def _from_xml(table: Table, path: Path) -> Labels:
+def _from_xml(table: Table, path: Path) -> LabelColumns:
     names, rules = read_mulan(TextFile(path))
-    names.sort(key=lambda name: table.positions.get(name, -1))
-    return Labels(names, path.name, tuple(rules))
+    names.sort(key=lambda name: table.by_name[name].position if name in table.by_name else -1)
+    return LabelColumns(names, path.name, tuple(rules))
 
 
-def _from_meka_option(table: Table) -> Labels | None:
-    option = _MEKA_OPTION.search(table.title)
+def _from_meka_option(table: Table) -> LabelColumns | None:
+    option = _MEKA_OPTION.search(table.relation)
     if not option:
         return None
-    count, names = int(option[1]), list(table.positions)
+    count, names = int(option[1]), table.names
     if abs(count) > len(names):
         raise table.error(f"the relation name says -C {count}, but there are {len(names)} columns")
-    return Labels(
-        names[:count] if count >= 0 else names[count:], f"-C {count} in the relation name"
-    )
+    chosen = names[:count] if count >= 0 else names[count:]
+    return LabelColumns(chosen, f"-C {count} in the relation name")
 
 
-def _requested_labels(table: Table, spec: LabelSpec) -> Labels:
-    if isinstance(spec, str) and spec in table.positions:
-        spec = [spec]
-    if isinstance(spec, os.PathLike) or (isinstance(spec, str) and spec.lower().endswith(".xml")):
-        return _from_xml(table, Path(spec))
+def _from_items(table: Table, spec: Iterable[str | int]) -> LabelColumns:
     if isinstance(spec, str):
         spec = [item.strip() for item in spec.split(",") if item.strip()]
     if not isinstance(spec, Iterable):
         raise InputError(f"labels must be a list, a string or an XML file's path; got {spec!r}")
     items = list(spec)
     # Where columns are named 1, 2 and so on, "1,2,3" must not mean two names and a position.
-    digits_are_names = any(_is_digits(item) and item in table.positions for item in items)
+    digits_are_names = any(_is_digits(item) and item in table.by_name for item in items)
     names = [name for item in items for name in _expand(table, item, digits_are_names)]
-    return Labels(list(dict.fromkeys(names)), "the labels option")
+    return LabelColumns(list(dict.fromkeys(names)), "the labels option")
 
 
 def _is_digits(item: str | int) -> bool:
@@ -101,10 +111,11 @@ def _is_digits(item: str | int) -> bool:
 
 
 def _expand(table: Table, item: str | int, digits_are_names: bool) -> list[str]:
-    if item in table.positions:
+    """Return the columns that a name, a number, a range or a pattern stands for."""
+    if item in table.by_name:
         return [str(item)]
-    names = list(table.positions)
-    numbers = _NUMBERS.fullmatch(str(item))
+    names = table.names
+    numbers = _NUMBER_OR_RANGE.fullmatch(str(item))
     if numbers and not (digits_are_names and _is_digits(item)):
         first, last = int(numbers[1]), int(numbers[2] or numbers[1])
         if not 1 <= first <= last <= len(names):

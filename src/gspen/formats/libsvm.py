@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,17 +10,28 @@ import numpy as np
 from scipy import sparse
 
 from gspen.errors import InputError, warn
+from gspen.formats.compression import has_suffix
 from gspen.formats.dataset import Dataset
+from gspen.formats.label_values import multi_hot
 from gspen.formats.limits import MAX_COLUMNS, batches, check_labels, check_size
+from gspen.formats.notation import MAX_FLOAT32, parse_number
 from gspen.formats.schema import Schema
-from gspen.formats.table import located_error, parse_number
+from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
 
-_SUFFIX = re.compile(r"\.(svm|libsvm|svmlight)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _HEADER = re.compile(r"([0-9]{1,30})\s+([0-9]{1,30})\s+([0-9]{1,30})")
-_START = re.compile(r"([-+0-9.,]++(?:(?<=,)\s++[0-9,]++)*\s++)?(qid:\S+\s+)?[0-9]+:[-+.0-9]")
+_ROW_START = re.compile(r"([-+0-9.,]++(?:(?<=,)\s++[0-9,]++)*\s++)?(qid:\S+\s+)?[0-9]+:[-+.0-9]")
+_LABELS_ALONE = re.compile(r"[\d,\s]+")
 _LABEL = re.compile(r"\+?([0-9]{1,18})(\.0*)?")
-_LARGEST = float(np.finfo(np.float32).max)
+_SAMPLE_SIZE = 50
+
+
+class _Sizes(NamedTuple):
+    """What the header declares."""
+
+    num_rows: int
+    num_features: int
+    num_labels: int
 
 
 class _Row(NamedTuple):
@@ -31,115 +42,140 @@ class _Row(NamedTuple):
 
 
 def is_libsvm(source: TextFile) -> bool:
-    if _SUFFIX.search(source.path.name):
+    """Return whether the name, or most of the first lines, are those of a LIBSVM file."""
+    if has_suffix(source.path, ".svm", ".libsvm", ".svmlight"):
         return True
-    lines = [line for _, line in islice(_lines(source), 50) if not re.fullmatch(r"[\d,\s]+", line)]
+    sample = islice(_lines(source), _SAMPLE_SIZE)
+    lines = [text for _, text in sample if not _LABELS_ALONE.fullmatch(text)]
     # A time of day in a file of tokens starts alike, but a tag follows it.
-    rows = [line for line in lines if _START.match(line) and ":" in line.split()[-1]]
+    rows = [text for text in lines if _ROW_START.match(text) and ":" in text.split()[-1]]
     return 2 * len(rows) > len(lines)
 
 
 def read_libsvm(source: TextFile) -> Dataset:
-    """Features are named by their indices, so a later file's are never counted from elsewhere."""
-    header, rows = _header(source), list(_rows(source))
-    first = 0 if header or any(0 in row.indices for row in rows) else 1
-    last = header[1] - 1 if header else max(max(row.indices, default=-1) for row in rows)
+    """Read a training file. Features are named by their indices, which fixes the first index."""
+    sizes = _read_header(source)
+    rows = list(_rows(source))
+    first = 0 if sizes or any(0 in row.indices for row in rows) else 1
+    last = sizes.num_features - 1 if sizes else max(max(row.indices, default=-1) for row in rows)
     if last < first:
         raise located_error(source.path, None, "no row has a feature")
     if not any(row.labels for row in rows):
         raise located_error(source.path, None, "no row has a label")
-    labels = list(map(str, range(header[2]))) if header else []
-    return _assemble(source, rows, first, list(map(str, range(first, last + 1))), labels)
+    feature_names = _numerals(first, last + 1)
+    label_names = _numerals(0, sizes.num_labels) if sizes else []
+    return _dataset(source, rows, feature_names, label_names)
 
 
-def read_libsvm_for_model(source: TextFile, model: Schema) -> Dataset:
-    first, names = _numbering(source, model)
-    if not all(name.isdecimal() for name in model.label_names):
+def read_libsvm_for_model(source: TextFile, schema: Schema) -> Dataset:
+    """Read a model's features, its labels, and then any other labels of the file."""
+    feature_names = _feature_names(source, schema)
+    if not all(name.isdecimal() for name in schema.label_names):
         raise located_error(source.path, None, "its labels are numbers, but the model's have names")
-    return _assemble(source, list(_rows(source)), first, names, model.label_names)
+    return _dataset(source, list(_rows(source)), feature_names, schema.label_names)
 
 
-def stream_libsvm(source: TextFile, model: Schema) -> Iterator[Dataset]:
-    first, names = _numbering(source, model)
+def stream_libsvm(source: TextFile, schema: Schema) -> Iterator[Dataset]:
+    """Yield a model's features, a batch of rows at a time."""
+    feature_names = _feature_names(source, schema)
     for rows in batches(_rows(source)):
-        yield _assemble(source, rows, first, names, None)
+        yield _dataset(source, rows, feature_names, None)
 
 
-def _numbering(source: TextFile, model: Schema) -> tuple[int, list[str]]:
-    """The index of the model's first feature, and the features' names."""
-    if (width := model.width) is None or model.kinds:
+def _numerals(start: int, stop: int) -> list[str]:
+    return list(map(str, range(start, stop)))
+
+
+def _feature_names(source: TextFile, schema: Schema) -> list[str]:
+    """Return the indices that a model's features have in the file: from 0, or from 1."""
+    count = schema.num_features
+    if count is None or schema.types:
         raise located_error(source.path, None, "LIBSVM holds only numbers; the model takes more")
-    numbered = list(map(str, range(width + 1)))
-    if model.names in (numbered[:-1], numbered[1:]):
-        return int(model.names[0]), model.names
-    if _header(source):
-        return 0, numbered[:-1]
+    numerals = _numerals(0, count + 1)
+    from_zero, from_one = numerals[:-1], numerals[1:]
+    if schema.feature_names in (from_zero, from_one):
+        return schema.feature_names
+    if _read_header(source):
+        return from_zero
     for row in _rows(source):
-        if 0 in row.indices or width in row.indices:
-            return (0, numbered[:-1]) if 0 in row.indices else (1, numbered[1:])
+        if 0 in row.indices:
+            return from_zero
+        if count in row.indices:
+            return from_one
     raise located_error(
         source.path,
         None,
         "the model was not trained on LIBSVM, and no row tells whether features count from 0 or "
-        f"from 1; add 0:0 or {width}:0 to a row",
+        f"from 1; add 0:0 or {count}:0 to a row",
     )
 
 
 def _lines(source: TextFile) -> Iterator[tuple[int, str]]:
+    """Yield the lines that hold a row or the header, without comments, and with their numbers."""
     for number, line in enumerate(source.lines(), 1):
+        content = line.partition("#")[0].strip()
         # scikit-learn writes a row with neither labels nor features as one space.
-        if (content := line.partition("#")[0].strip()) or line == " ":
+        if content or line == " ":
             yield number, content
 
 
-def _header(source: TextFile) -> tuple[int, int, int] | None:
-    """The declared numbers of rows, features and labels."""
+def _read_header(source: TextFile) -> _Sizes | None:
     line, text = next(_lines(source), (0, ""))
-    if not (sizes := _HEADER.fullmatch(text)):
+    match = _HEADER.fullmatch(text)
+    if match is None:
         return None
-    rows, features, labels = map(int, sizes.groups())
-    check_size(source.path, features, MAX_COLUMNS, "features", line)
-    check_labels(source.path, 1, labels, line)
-    return rows, features, labels
+    sizes = _Sizes(*map(int, match.groups()))
+    check_size(source.path, sizes.num_features, MAX_COLUMNS, "features", line)
+    check_labels(source.path, 1, sizes.num_labels, line)
+    return sizes
 
 
 def _rows(source: TextFile) -> Iterator[_Row]:
-    header, count = _header(source), 0
-    for line, text in islice(_lines(source), bool(header), None):
+    """Yield the rows, which are checked against the header if there is one."""
+    sizes = _read_header(source)
+    count = 0
+    for line, text in islice(_lines(source), 1 if sizes else 0, None):
         try:
-            row = _parse(line, text)
-            for what, found, at in (("feature", row.indices, 1), ("label", row.labels, 2)):
-                if header and (last := max(found, default=-1)) >= header[at]:
-                    raise InputError(
-                        f"{what} {last} does not exist; the header declares 0 to {header[at] - 1}"
-                    )
+            row = _parse_row(line, text)
+            if sizes:
+                _check_declared("feature", max(row.indices, default=-1), sizes.num_features)
+                _check_declared("label", max(row.labels, default=-1), sizes.num_labels)
         except InputError as error:
             raise located_error(source.path, line, error) from None
         count += 1
         yield row
-    if header and count != header[0]:
-        cause = f"the header declares {header[0]:,} rows, but {count:,} follow"
+    if sizes and count != sizes.num_rows:
+        cause = f"the header declares {sizes.num_rows:,} rows, but {count:,} follow"
         raise located_error(source.path, None, f"{cause}; is the file cut short?")
     if not count:
         raise located_error(source.path, None, "the file has no rows")
 
 
-def _parse(line: int, text: str) -> _Row:
-    words, row = text.split(), _Row(line, [], array("i"), array("f"))
-    start = next((at for at, word in enumerate(words) if ":" in word), len(words))
-    for word in filter(None, map(str.strip, " ".join(words[:start]).split(","))):
-        if not (label := _LABEL.fullmatch(word)):
+def _check_declared(what: str, index: int, count: int) -> None:
+    if index >= count:
+        raise InputError(f"{what} {index} does not exist; the header declares 0 to {count - 1}")
+
+
+def _parse_row(line: int, text: str) -> _Row:
+    row = _Row(line, [], array("i"), array("f"))
+    words = text.split()
+    start = next((position for position, word in enumerate(words) if ":" in word), len(words))
+    labels = " ".join(words[:start]).split(",")
+    for word in filter(None, map(str.strip, labels)):
+        label = _LABEL.fullmatch(word)
+        if label is None:
             raise InputError(f"labels are whole numbers from 0, with commas; found {word[:40]!r}")
         row.labels.append(int(label[1]))
     for word in words[start:]:
         index, _, written = word.partition(":")
         if index == "qid":
             continue
-        if not index.isdecimal() or (value := parse_number(written)) is None:
+        value = parse_number(written)
+        if not index.isdecimal() or value is None:
             raise InputError(f"expected a feature as index:value; found {word[:40]!r}")
         if len(index) > 18 or int(index) > MAX_COLUMNS:
             raise InputError(f"feature {index[:40]} is past the limit of {MAX_COLUMNS:,}")
-        if abs(value) > _LARGEST:
+        if abs(value) > MAX_FLOAT32:
             raise InputError(f"{word[:40]!r} is not finite in float32")
         row.indices.append(int(index))
         row.values.append(value)
@@ -148,35 +184,41 @@ def _parse(line: int, text: str) -> _Row:
     return row
 
 
-def _assemble(
-    source: TextFile, rows: list[_Row], first: int, names: list[str], labels: list[str] | None
+def _dataset(
+    source: TextFile, rows: list[_Row], feature_names: list[str], known_labels: list[str] | None
 ) -> Dataset:
-    """`labels` come first, and then the rows' others. None leaves them all unread."""
-    if first and (line := next((row.line for row in rows if 0 in row.indices), None)):
-        raise located_error(source.path, line, "it has a feature 0, but training counted from 1")
+    """Return the data set, with the known labels and then the others. None reads no labels."""
+    X = _feature_matrix(source, rows, feature_names)
+    row_labels = [[] if known_labels is None else row.labels for row in rows]
+    used = sorted({label for labels in row_labels for label in labels})
+    label_names = list(dict.fromkeys([*(known_labels or []), *map(str, used)]))
+    y = multi_hot(source.path, [list(map(str, labels)) for labels in row_labels], label_names)
+    return Dataset(
+        X=X,
+        y=y,
+        label_names=label_names,
+        feature_names=feature_names,
+        weights=None,
+        label_source="the start of each row",
+        feature_columns=feature_names,
+        ignored={},
+    )
+
+
+def _feature_matrix(source: TextFile, rows: list[_Row], names: list[str]) -> sparse.csr_array:
+    first = int(names[0])
+    for row in rows if first else ():
+        if 0 in row.indices:
+            cause = "it has a feature 0, but training counted from 1"
+            raise located_error(source.path, row.line, cause)
     indices = np.concatenate([np.asarray(row.indices) for row in rows]) - first
     values = np.concatenate([np.asarray(row.values) for row in rows])
     starts = np.cumsum([0, *(len(row.indices) for row in rows)]).astype(np.int32)
     width = max(len(names), int(indices.max(initial=0)) + 1)
     X = sparse.csr_array((values, indices, starts), shape=(len(rows), width))
     if width > len(names):
-        message = f"{source.path}: features after {names[-1]} were not in training, and are ignored"
-        warn(message)
+        warn(f"{source.path}: features after {names[-1]} were not in training, and are ignored")
         X = X[:, : len(names)]
     X.sort_indices()
     X.eliminate_zeros()
-    sets = [[] if labels is None else row.labels for row in rows]
-    y, labels = _label_matrix(source, sets, labels or [])
-    return Dataset(X, y, labels, names, None, "the start of each row", names, {})
-
-
-def _label_matrix(
-    source: TextFile, sets: list[list[int]], known: Iterable[str]
-) -> tuple[np.ndarray, list[str]]:
-    found = map(str, sorted({label for row in sets for label in row}))
-    places = {name: at for at, name in enumerate(dict.fromkeys([*known, *found]))}
-    check_labels(source.path, len(sets), len(places))
-    y = np.zeros((len(sets), len(places)), np.int32)
-    for row, labels in enumerate(sets):
-        y[row, [places[str(label)] for label in labels]] = 1
-    return y, list(places)
+    return X

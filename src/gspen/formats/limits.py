@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from gspen.formats.table import located_error
 
-LONGEST_LINE = 2**26
+MAX_LINE_LENGTH = 2**26
 MAX_COLUMNS = 5_000_000
 MAX_LABELS = 100_000
 MAX_CELLS = 1_000_000_000  # Of a matrix that is held dense.
-FREELY_UNPACKED = 2**28
+MAX_UNCHECKED_SIZE = 2**28  # Up to this size, a file may unpack to any multiple of its own.
 MAX_EXPANSION = 500
 
 _BATCH_ROWS = 1024
@@ -21,18 +21,21 @@ _BATCH_CELLS = 2**20
 T = TypeVar("T")
 
 
-def check_size(path: Path, count: int, most: int, what: str, line: int | None = None) -> None:
-    if count > most:
-        raise located_error(path, line, f"it needs {count:,} {what}; the limit is {most:,}")
+def check_size(path: Path, count: int, limit: int, what: str, line: int | None = None) -> None:
+    """Refuse a file that needs more of something than the limit."""
+    if count > limit:
+        raise located_error(path, line, f"it needs {count:,} {what}; the limit is {limit:,}")
 
 
 def check_labels(path: Path, rows: int, labels: int, line: int | None = None) -> None:
+    """Refuse a file whose y would be too large."""
     check_size(path, labels, MAX_LABELS, "labels", line)
     check_size(path, rows * labels, MAX_CELLS, "cells for its rows × labels", line)
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
-    if unpacked > max(FREELY_UNPACKED, MAX_EXPANSION * packed):
+    """Refuse a decompression bomb."""
+    if unpacked > max(MAX_UNCHECKED_SIZE, MAX_EXPANSION * packed):
         raise located_error(
             path,
             None,
@@ -42,14 +45,15 @@ def check_expansion(path: Path, packed: int, unpacked: int) -> None:
 
 
 def check_archive(path: Path) -> None:
-    """By the sizes that a zip archive declares, beyond which `zipfile` never reads."""
+    """Check a zip archive by the sizes that it declares, beyond which `zipfile` never reads."""
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     check_expansion(path, path.stat().st_size, unpacked)
 
 
 def batches(rows: Iterable[T], width: int = 1) -> Iterator[list[T]]:
-    """As many rows at a time as prediction holds in memory."""
-    rows, size = iter(rows), max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(width, 1)))
-    while batch := list(islice(rows, size)):
+    """Yield as many rows at a time as prediction holds in memory."""
+    remaining = iter(rows)
+    size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(width, 1)))
+    while batch := list(islice(remaining, size)):
         yield batch

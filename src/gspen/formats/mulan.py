@@ -10,7 +10,7 @@ Rule: TypeAlias = tuple[str, str, str]
 
 
 def read_mulan(source: TextFile) -> tuple[list[str], list[Rule]]:
-    """The labels' names, and a rule that each nested label implies its parent."""
+    """Return the labels' names, and a rule that each nested label implies its parent."""
     try:
         root = ElementTree.fromstring(source.text().lstrip())
     except ElementTree.ParseError as error:

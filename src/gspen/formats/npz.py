@@ -1,7 +1,6 @@
 """Sequences of feature vectors, from a NumPy archive with `features`, `lengths` and `labels`."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,24 +10,28 @@ from gspen.formats.sequence_dataset import SequenceDataset
 
 _NAMES = ("features", "lengths", "labels")
 _UNKNOWN = -100
+_MAX_LENGTH = 2.0**40
 
 
 def holds_sequences(path: Path) -> bool:
+    """Return whether the name is that of a NumPy archive."""
     return path.suffix.lower() == ".npz"
 
 
 def read_npz(path: Path, *, labelled: bool = True) -> SequenceDataset:
-    """Unless `labelled`, the labels are neither needed nor read, and all tags are unknown."""
+    """Read the sequences. Unless `labelled`, no labels are needed, and all tags are unknown."""
     try:
         arrays = _load(path, _NAMES if labelled else _NAMES[:2])
-        lengths = _lengths(arrays["lengths"])
-        features = _features(arrays["features"], lengths)
-        tags = _tags(arrays["labels"], lengths) if labelled else [None] * len(features)
+        lengths = _check_lengths(arrays["lengths"])
+        features = _check_features(arrays["features"], lengths)
+        tags = _check_tags(arrays["labels"], lengths) if labelled else [None] * len(features)
     except InputError as error:
         raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     spans = [slice(end - size, end) for end, size in zip(lengths.cumsum(), lengths, strict=True)]
     names = sorted({tag for tag in tags if tag is not None})
-    return SequenceDataset([features[at] for at in spans], [tags[at] for at in spans], names)
+    X = [features[span] for span in spans]
+    y = [tags[span] for span in spans]
+    return SequenceDataset(X, y, names)
 
 
 def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -51,23 +54,25 @@ def _load(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         raise InputError(f"it is damaged, or was not written by numpy.savez ({error})") from None
 
 
-def _lengths(lengths: np.ndarray) -> np.ndarray:
+def _check_lengths(lengths: np.ndarray) -> np.ndarray:
     if lengths.ndim != 1 or not len(lengths) or lengths.dtype.kind not in "fiu":
-        raise InputError(f"lengths must hold a number per sequence; got {_described(lengths)}")
+        raise InputError(f"lengths must hold a number per sequence; got {_describe(lengths)}")
     exact = lengths.astype(float)
-    if (invalid := ~((exact >= 0) & (exact == exact.round()) & (exact < 2.0**40))).any():
-        index = invalid.argmax()
+    is_valid = (exact >= 0) & (exact == exact.round()) & (exact < _MAX_LENGTH)
+    if not is_valid.all():
+        index = is_valid.argmin()
         raise InputError(f"lengths[{index}] is {lengths[index]}; it must be a whole number from 0")
     return lengths.astype(np.int64)
 
 
-def _features(features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def _check_features(features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     if features.dtype.kind not in "biuf" or not features.size:
-        raise InputError(f"features must hold numbers; got {_described(features)}")
+        raise InputError(f"features must hold numbers; got {_describe(features)}")
     with np.errstate(over="ignore"):
-        rows = _joined("features", features, lengths, axes=2).astype(np.float32)
-    if (invalid := ~np.isfinite(rows)).any():
-        row, column = np.argwhere(invalid)[0]
+        rows = _join_positions("features", features, lengths, axes=2).astype(np.float32)
+    is_finite = np.isfinite(rows)
+    if not is_finite.all():
+        row, column = np.argwhere(~is_finite)[0]
         index = np.searchsorted(lengths.cumsum(), row, side="right")
         raise InputError(
             f"sequence {index}, position {row - lengths[:index].sum()}: feature {column} is "
@@ -76,8 +81,8 @@ def _features(features: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _tags(labels: np.ndarray, lengths: np.ndarray) -> list[Any]:
-    labels = _joined("labels", labels, lengths, axes=1)
+def _check_tags(labels: np.ndarray, lengths: np.ndarray) -> list[str | int | None]:
+    labels = _join_positions("labels", labels, lengths, axes=1)
     if labels.dtype.kind == "S":
         try:
             labels = np.char.decode(labels, "utf-8")
@@ -87,13 +92,14 @@ def _tags(labels: np.ndarray, lengths: np.ndarray) -> list[Any]:
         return labels.tolist()
     if labels.dtype.kind == "f":
         labels = np.where(np.isnan(labels), _UNKNOWN, labels)
-    if labels.dtype.kind not in "biuf" or not all(float(x).is_integer() for x in np.unique(labels)):
-        raise InputError(f"labels must hold text or whole numbers; got {_described(labels)}")
+    is_numeric = labels.dtype.kind in "biuf"
+    if not is_numeric or not all(float(label).is_integer() for label in np.unique(labels)):
+        raise InputError(f"labels must hold text or whole numbers; got {_describe(labels)}")
     return [None if label == _UNKNOWN else int(label) for label in labels.tolist()]
 
 
-def _joined(name: str, array: np.ndarray, lengths: np.ndarray, axes: int) -> np.ndarray:
-    """A row per position, from an array that has them end to end, or padded to one length."""
+def _join_positions(name: str, array: np.ndarray, lengths: np.ndarray, axes: int) -> np.ndarray:
+    """Return a row per position, from sequences that are end to end or padded to one length."""
     if array.ndim == axes and len(array) == lengths.sum():
         return array
     if array.ndim == axes + 1 and len(array) == len(lengths) and array.shape[1] >= lengths.max():
@@ -105,5 +111,5 @@ def _joined(name: str, array: np.ndarray, lengths: np.ndarray, axes: int) -> np.
     )
 
 
-def _described(array: np.ndarray) -> str:
+def _describe(array: np.ndarray) -> str:
     return f"{array.dtype} of shape {list(array.shape)}"

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from gspen.errors import InputError
-from gspen.formats.delimited import DELIMITERS, declared_delimiter, split
+from gspen.formats.delimited import DELIMITERS, declared_delimiter, split_records
 from gspen.formats.mulan import Rule, read_mulan
 from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
@@ -23,23 +23,22 @@ def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
     source = TextFile(file)
     text = source.text()
     if text.lstrip().startswith("<"):
-        if rules := read_mulan(source)[1]:
+        _, rules = read_mulan(source)
+        if rules:
             return rules
         raise InputError(f"{file}: no label is nested in another, so it gives no rules")
-    stripped = (
-        (line, [cell.strip() for cell in cells])
-        for line, cells in split(source, declared_delimiter(source) or _delimiter(text))
-    )
+    records = split_records(source, declared_delimiter(source) or _find_delimiter(text))
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in records)
     rows = [(line, cells) for line, cells in stripped if any(cells)]
     if rows and _is_header(rows[0][1]):
         del rows[0]
     if not rows:
         raise InputError(f"{file}: it holds no rules; {_FORM}")
-    return [_rule(file, line, cells) for line, cells in rows]
+    return [_parse_rule(file, line, cells) for line, cells in rows]
 
 
-def _delimiter(text: str) -> str:
-    """The one that splits the first row into three cells, or else into the most."""
+def _find_delimiter(text: str) -> str:
+    """Return the delimiter that splits the first row into three cells, or else into the most."""
     first = next((line for line in text.split("\n") if any(map(str.isalnum, line))), "")[:10_000]
     counts = {mark: len(next(csv.reader([first], delimiter=mark), [])) for mark in DELIMITERS}
     return max(counts, key=lambda mark: (counts[mark] == 3, counts[mark]))
@@ -50,13 +49,13 @@ def _is_header(cells: list[str]) -> bool:
     return bool(words) and _HEADINGS.issuperset(words)
 
 
-def _rule(path: Path, line: int, cells: list[str]) -> Rule:
+def _parse_rule(path: Path, line: int, cells: list[str]) -> Rule:
     while not cells[-1]:
         cells.pop()
     if cells[0].lower() not in _KINDS:
         raise located_error(path, line, f"the row starts with {cells[0][:40]!r}, but {_FORM}")
     if len(cells) != 3 or not all(cells):
-        found = sum(map(bool, cells[1:]))
-        cause = "has an empty cell" if found == 2 else f"names {found} label(s)"
+        num_labels = sum(map(bool, cells[1:]))
+        cause = "has an empty cell" if num_labels == 2 else f"names {num_labels} label(s)"
         raise located_error(path, line, f"the row {cause}, but {_FORM}")
     return cells[0].lower(), cells[1], cells[2]

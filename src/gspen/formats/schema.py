@@ -5,28 +5,34 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gspen.formats.notation import Notation
+from gspen.formats.table import ColumnType
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """All of it was decided in training, so no file or part of one can change a column's meaning.
+    """A model's features and labels. Training fixed them, so no file can change their meaning.
 
     Attributes:
-        names: the features, or None if they go by position.
-        width: how many features; None for one column of texts or pictures.
-        label_names: the model's labels.
-        labels_named: False if those are mere numbers, which a file's own labels stand in for.
-        kinds: "number", "date" or "text" for each feature; None if X is a matrix of numbers.
-        usual: each feature's stand-in for a missing value, if X is such a matrix.
-        notation: how the training file wrote numbers and dates.
-        pictures: whether the one column names pictures.
+        feature_names: The features' names, or None if they go by position.
+        num_features: How many there are, or None for one column of texts or pictures.
+        label_names: The model's labels.
+        labels_are_named: False if those are mere numbers, which a file's labels stand in for.
+        types: Each feature's type, or None if X is a matrix of numbers.
+        means: What stands in for each feature's missing values, if X is such a matrix.
+        notation: How the training file wrote numbers and dates.
+        pictures: Whether the one column names pictures.
     """
 
-    names: list[str] | None
-    width: int | None
+    feature_names: list[str] | None
+    num_features: int | None
     label_names: list[str]
-    labels_named: bool = True
-    kinds: list[str] | None = None
-    usual: np.ndarray | None = None
+    labels_are_named: bool = True
+    types: list[ColumnType] | None = None
+    means: np.ndarray | None = None
     notation: Notation = field(default_factory=Notation)
     pictures: bool = False
+
+    @property
+    def takes_list(self) -> bool:
+        """Whether X is a list of texts or pictures."""
+        return self.num_features is None

@@ -11,11 +11,12 @@ class SequenceDataset:
     """Sequences with their tags.
 
     Attributes:
-        X: per sequence, a list of tokens or a float32 array `[positions, features]`. Where the
+        X: Per sequence, a list of tokens or a float32 array `[positions, features]`. Where the
             file marks documents, a `Document` of such sequences per document.
-        y: a list of tags per sequence, with None for unknown; nested as X is.
-        label_names: the tags that occur, sorted.
-        roles: what each column of a file of tokens was taken for.
+        y: A list of tags per sequence, with None for unknown; nested as X is.
+        label_names: The tags that occur, sorted.
+        roles: What each column of a file of tokens was taken for.
+        tag_column: The column that the tags were read from.
     """
 
     X: list[Any]
@@ -30,6 +31,7 @@ class SequenceDataset:
 
     @property
     def sequence_tags(self) -> list[list[Any]]:
+        """The tags of each sequence, whether or not the sequences are in documents."""
         return [tags for document in self.y for tags in document] if self.has_documents else self.y
 
     def __repr__(self) -> str:

@@ -1,101 +1,177 @@
-"""A file's columns and cells, before any column is a label or a feature."""
+"""The table that every reader gives: typed columns, none of which has a role yet."""
 
-import math
+import json
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from gspen.errors import InputError
 
+Cell: TypeAlias = object
+"""A value as its format stores it: a string, number, boolean, date or list. None is missing."""
+
+Cells: TypeAlias = Sequence[Cell] | np.ndarray
+"""A column's cells. An array holds numbers or dates, with NaN or NaT for a missing one."""
+
+StoredType: TypeAlias = Literal["number", "date", "category", "string", "relational"]
+"""The type that a format declares for a whole column."""
+
+ColumnType: TypeAlias = Literal["number", "date", "category", "text"]
+"""What a column of features is read as. `column_types.infer_type` decides it."""
+
+_MAX_EXCERPTS = 4
+
 
 @dataclass(frozen=True)
-class Column:
+class Field:
+    """A column's name and type, as the header gives them.
+
+    Attributes:
+        name: The column's name.
+        position: Its place among the columns, from 0.
+        stored_type: The type of all its cells, or None if the format declares none.
+        categories: The values that an ARFF file declares for a nominal attribute.
+        date_pattern: The pattern that an ARFF file declares for a date.
+        is_sparse: Whether a data frame holds the column as a sparse array.
+    """
+
     name: str
-    kind: str  # "numeric", "nominal", or the format's word for a kind that holds no numbers.
-    values: tuple[str, ...] = ()  # Those of a nominal column, as declared.
-    pattern: str = ""  # That of a date.
-
-    @property
-    def usable(self) -> bool:
-        return self.kind in ("numeric", "nominal")
-
-    def code(self, value: str) -> int | None:
-        """The position of a nominal value, where 1 may be written 1.0."""
-        if value in self._codes:
-            return self._codes[value]
-        number = parse_number(value)
-        same = (code for other, code in self._codes.items() if parse_number(other) == number)
-        return None if number is None or math.isinf(number) else next(same, None)
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {value: code for code, value in enumerate(self.values)}
+    position: int
+    stored_type: StoredType | None = None
+    categories: tuple[str, ...] = ()
+    date_pattern: str = ""
+    is_sparse: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A cell holds a number, or the position of a nominal value or a text; NaN if missing."""
+    """The rows of a file or a data frame, or one batch of them.
 
-    path: Path
-    columns: list[Column]
-    cells: np.ndarray | sparse.csc_array
-    lines: list[int]  # Where in the file each row is.
+    Attributes:
+        source: The file, or what errors call the data frame.
+        fields: One for each column.
+        lines: Each row's line in the file, or its position in the data frame.
+        cells: Gives a field's cells. A sparse column becomes dense only when it is asked for.
+        delimiter: That of a CSV file.
+        matrix: An ARFF file's cells, `[rows, fields]`: numbers, and the codes of categories.
+        weights: The weights of an ARFF file's rows, if any row has one.
+        relation: The name of an ARFF file's relation.
+    """
+
+    source: Path | str
+    fields: list[Field]
+    lines: Sequence[int]
+    cells: Callable[[Field], Cells]
+    delimiter: str | None = None
+    matrix: np.ndarray | sparse.csc_array | None = None
     weights: np.ndarray | None = None
-    title: str = ""
-    texts: list[str] = field(default_factory=list)
+    relation: str = ""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.lines)
+
+    @property
+    def is_frame(self) -> bool:
+        return isinstance(self.source, str)
+
+    @property
+    def is_arff(self) -> bool:
+        return self.matrix is not None
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
 
     @cached_property
-    def positions(self) -> dict[str, int]:
-        return {column.name: position for position, column in enumerate(self.columns)}
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
 
-    def find(self, name: str) -> str | None:
-        """The column of that name or else the only one that differs in case or spaces alone."""
-        return name if name in self.positions else self._spellings.get(folded(name))
+    def find(self, name: str) -> Field | None:
+        """Return the field of that name, or else the only one that differs in case or spaces.
 
-    def strings(self, name: str) -> list[str | None]:
-        """A column's cells as text, with None for missing."""
-        column, cells = self.columns[self.positions[name]], self.cells[:, [self.positions[name]]]
-        numbers = (cells if isinstance(cells, np.ndarray) else cells.toarray()).ravel().tolist()
-        if column.kind == "numeric":
-            return [None if x != x else repr(x).removesuffix(".0") for x in numbers]
-        words = column.values or self.texts
-        return [None if x != x else words[int(x)] or None for x in numbers]
+        ARFF's names are exact.
+        """
+        if name in self.by_name or self.is_arff:
+            return self.by_name.get(name)
+        return self._by_folded_name.get(folded(name))
 
-    @cached_property
-    def _spellings(self) -> dict[str, str | None]:
-        spellings: dict[str, str | None] = {}
-        for name in self.positions:
-            spellings[folded(name)] = None if folded(name) in spellings else name
-        return spellings
+    def texts(self, field: Field) -> list[str]:
+        """Return a column's cells as a CSV file would hold them."""
+        cells = self.cells(field)
+        values = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        return [cell if isinstance(cell, str) else cell_text(cell) for cell in values]
+
+    def place(self, row: int) -> str:
+        """Return what messages call a row, such as "line 12"."""
+        return f"{'row' if self.is_frame else 'line'} {self.lines[row]}"
 
     def error(self, cause: str, row: int | None = None) -> InputError:
-        return located_error(self.path, None if row is None else self.lines[row], cause)
+        """Return an error that names the source and, if it is given, the row."""
+        where = self.source if row is None else f"{self.source}, {self.place(row)}"
+        return InputError(f"{where}: {cause}")
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, Field | None]:
+        fields: dict[str, Field | None] = {}
+        for field in self.fields:
+            key = folded(field.name)
+            fields[key] = None if key in fields else field
+        return fields
+
+
+class TableReader(Protocol):
+    """The reader of one file."""
+
+    def read(self) -> Table:
+        """Return all the examples as one table."""
+
+    def batches(self) -> Iterator[Table]:
+        """Yield the rows, from the first, in tables of a bounded size. There is at least one."""
+
+
+def cell_text(cell: Cell) -> str:
+    """Return a cell as a CSV file would hold it. A missing one is empty."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, int | float | Decimal):
+        return str(cell).removesuffix(".0")
+    if isinstance(cell, date):
+        return cell.isoformat()
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=cell_text)
+    return str(cell)
 
 
 def located_error(path: Path, line: int | None, cause: object) -> InputError:
+    """Return an error that names the file and, if it is known, the line."""
     return InputError(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
 
 
 def folded(text: str) -> str:
-    """Without what people vary unawares: case, spaces and Unicode's form."""
+    """Return a text without what people vary unawares: case, spaces and Unicode's form."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def excerpts(names: Sequence[str]) -> str:
-    return ", ".join([*(repr(name[:24]) for name in names[:4]), *["..."] * (len(names) > 4)])
-
-
-def parse_number(text: str) -> float | None:
-    """A number, or None. A written `nan` becomes infinite, because NaN marks a missing cell."""
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    if "_" in text:  # Python reads 1_0 as ten.
-        return None
-    return number if number == number else math.inf
+    """Return the first few names, quoted and shortened, for a message."""
+    shown = [repr(name[:24]) for name in names[:_MAX_EXCERPTS]]
+    if len(names) > _MAX_EXCERPTS:
+        shown.append("...")
+    return ", ".join(shown)

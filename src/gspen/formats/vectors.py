@@ -1,37 +1,29 @@
 """Word vectors in the text formats of GloVe, word2vec and fastText, read a line at a time."""
 
-import bz2
 import codecs
-import gzip
-import lzma
+import io
 import re
-import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gspen.errors import InputError, warn
+from gspen.formats.compression import decompressed
+from gspen.formats.notation import MAX_FLOAT32
 
-_OPENERS: dict[bytes, Callable[..., IO[Any]]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-}
-_HEAD = 4096
+_HEAD_SIZE = 4096
 _HEADER = re.compile(r" *([0-9]+) +([1-9][0-9]*)")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def read_vectors(
     path: Path, most: int, wanted: Collection[str] = ()
 ) -> tuple[list[str], NDArray[np.float32]]:
-    """The first `most` words and any `wanted` ones after them, each with its first vector."""
+    """Return the first `most` words and any `wanted` ones after them, and a vector for each."""
     lines = _lines(path)
     number, line = next(lines, (0, ""))
     if not line:
@@ -39,7 +31,8 @@ def read_vectors(
     if header := _HEADER.fullmatch(line):
         width = int(header[2])
     else:
-        width, lines = _width(line, f"{path}, line {number}"), chain([(number, line)], lines)
+        width = _width(line, f"{path}, line {number}")
+        lines = chain([(number, line)], lines)
 
     # Parsing numbers takes nearly all the time, so a line is first judged by how it starts.
     starts = {word.partition(" ")[0] for word in wanted}
@@ -72,22 +65,18 @@ def read_vectors(
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers."""
+    """Yield the lines that are not blank, with their numbers."""
     try:
-        with path.open("rb") as raw:
-            head = raw.read(_HEAD)
-        opener = next((opener for mark, opener in _OPENERS.items() if head.startswith(mark)), open)
-        with opener(path, "rb") as raw:
-            _check_text(raw.read(_HEAD), path)
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                # A word may hold any other kind of white space. DOS tools end a file with Ctrl-Z.
-                if content := line.replace("\t", " ").rstrip(" \n\x1a"):
-                    yield number, content
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        if cause := getattr(error, "strerror", None):
-            raise InputError(f"cannot read {path}: {cause}") from None
-        raise InputError(f"{path}: the compressed file is damaged or cut short") from None
+        with path.open("rb") as file, decompressed(file, path) as stream:
+            _check_text(stream.read(_HEAD_SIZE), path)
+            stream.seek(0)
+            with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
+                for number, line in enumerate(text, 1):
+                    # A word may hold any other white space. DOS tools end a file with Ctrl-Z.
+                    if content := line.replace("\t", " ").rstrip(" \n\x1a"):
+                        yield number, content
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def _check_text(head: bytes, path: Path) -> None:
@@ -104,7 +93,7 @@ def _check_text(head: bytes, path: Path) -> None:
 
 
 def _width(line: str, place: str) -> int:
-    """How many numbers end the line, after a word that may itself be a number."""
+    """Return how many numbers end the line, after a word that may itself be a number."""
     fields = _fields(line)
     width = 0
     while width < len(fields) - 1 and _is_number(fields[-1 - width]):
@@ -118,6 +107,7 @@ def _width(line: str, place: str) -> int:
 
 
 def _parse(line: str, width: int, place: str) -> tuple[str, NDArray[np.float32]]:
+    """Return a line's word and its vector."""
     fields = _fields(line)
     word, numbers = fields[:-width], fields[-width:]
     blank = line.startswith(" ") and len(fields) == width  # The vector of the space itself.
@@ -128,8 +118,9 @@ def _parse(line: str, width: int, place: str) -> tuple[str, NDArray[np.float32]]
     except ValueError:
         fault = next(field for field in numbers if not _is_number(field))
         raise InputError(f"{place}: {fault[:60]!r} is not a number") from None
-    if not (finite := np.abs(vector) <= _LARGEST).all():
-        raise InputError(f"{place}: {numbers[finite.argmin()]!r} is not a finite float32")
+    is_finite = np.abs(vector) <= MAX_FLOAT32
+    if not is_finite.all():
+        raise InputError(f"{place}: {numbers[is_finite.argmin()]!r} is not a finite float32")
     return " ".join(word), vector.astype(np.float32)
 
 

@@ -1,26 +1,30 @@
 """The preprocessors: one for each kind of X. Each reads a new X as that of training was read."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from gspen.base.inputs import as_features, column_names, in_order
-from gspen.encoders.columns import Columns, is_mixed
+from gspen.encoders.columns import Columns
 from gspen.encoders.images import Pictures, as_paths
 from gspen.encoders.text import TextEncoder, as_texts
 from gspen.errors import InputError
 from gspen.formats import Schema
-from gspen.formats.dataset import as_frame
-from gspen.formats.matrices import columns_of, without_gaps
+from gspen.formats.conversion import Converter
+from gspen.formats.feature_values import fill_missing
+from gspen.formats.frames import as_frame, frame_columns, is_frame, is_mixed, read_frame
 from gspen.formats.notation import Notation
 from gspen.matrices import Floats, Matrix
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_array, check_kind, check_names, require
 from gspen.storage.state import Saveable, State
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,7 @@ class RowPreprocessor(Saveable):
     num_columns: int | None = None
 
     @abstractmethod
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Matrix:
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
         """Return the features. `name` is what errors call X."""
 
     @property
@@ -55,16 +59,16 @@ class RowPreprocessor(Saveable):
         if self.names is not None:
             check_names("feature names", self.names, self.num_columns)
 
-    def _check_columns(self, table: Any, name: str) -> Any:
-        if table.shape[1] != self.num_columns:
+    def _check_num_columns(self, count: int, name: str) -> None:
+        if count != self.num_columns:
             raise InputError(
-                f"{name} has {table.shape[1]} features, but MultiLabelClassifier is expecting "
+                f"{name} has {count} features, but MultiLabelClassifier is expecting "
                 f"{self.num_columns} features as input"
             )
-        return table
 
-    def _texts(self, X: Any, name: str) -> list[str]:
-        texts = as_texts(fill_missing_texts(in_order(X, name, self.names, keep_others=False)), name)
+    def _texts(self, X: object, name: str) -> list[str]:
+        X = in_order(X, name, self.names, keep_others=False)
+        texts = as_texts(fill_missing_texts(X), name)
         if texts is None:
             raise InputError(f"{name} must be a list of texts, as in training")
         return texts
@@ -79,16 +83,18 @@ class MatrixPreprocessor(RowPreprocessor):
     means: Floats | None
     notation: Notation = field(default_factory=Notation)
 
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Matrix:
-        if self.means is None or not is_mixed(X):
-            return self._check_columns(as_features(X, name, self.names), name)
-        features = self._check_columns(as_features(X, name, self.names, gaps=True), name)
-        names = self.names or list(map(str, X.columns))
-        return without_gaps(features, self.means, names, lambda cause: f"{name}: {cause}")
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
+        may_have_gaps = self.means is not None and is_mixed(X)
+        features = as_features(X, name, self.names, gaps=may_have_gaps)
+        self._check_num_columns(features.shape[1], name)
+        if not may_have_gaps:
+            return features
+        table = read_frame(X, name)
+        return fill_missing(table, features, self.means, self.names or table.names)
 
     def schema(self, label_names: list[str], labels_are_named: bool) -> Schema:
-        shape = self.names, self.num_columns, label_names, labels_are_named
-        return Schema(*shape, usual=self.means, notation=self.notation)
+        schema = super().schema(label_names, labels_are_named)
+        return replace(schema, means=self.means, notation=self.notation)
 
     def get_state(self) -> State:
         return {
@@ -121,23 +127,27 @@ class TablePreprocessor(RowPreprocessor):
     encoder: Columns
     notation: Notation = field(default_factory=Notation)
 
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Matrix:
-        wanted = [column.name for column in self.encoder.columns]
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
+        wanted = self.encoder.names
         by_name = self.names or set(wanted) <= set(column_names(X) or ())
-        table = in_order(X, name, wanted if by_name else None, keep_others=False)
-        table = self._check_columns(as_table(table, name, object), name)
-        return self.encoder.transform(_as_data_frame(table), name, runtime)
+        X = in_order(X, name, wanted if by_name else None, keep_others=False)
+        frame = _as_data_frame(X, name)
+        self._check_num_columns(frame.shape[1], name)
+        table = read_frame(frame.set_axis(wanted, axis=1), name)
+        types = dict(zip(table.fields, self.encoder.types, strict=True))
+        return self.encoder.transform(table, Converter(table, types, self.notation), runtime)
 
     @property
     def num_features(self) -> int:
         return self.encoder.num_features
 
     def schema(self, label_names: list[str], labels_are_named: bool) -> Schema:
-        columns = self.encoder.columns
-        names = [column.name for column in columns]
-        kinds = ["text" if column.kind == "category" else column.kind for column in columns]
-        shape = names, self.num_columns, label_names, labels_are_named
-        return Schema(*shape, kinds=kinds, notation=self.notation)
+        return replace(
+            super().schema(label_names, labels_are_named),
+            feature_names=self.encoder.names,
+            types=self.encoder.types,
+            notation=self.notation,
+        )
 
     def to(self, device: torch.device) -> None:
         self.encoder.to(device)
@@ -158,11 +168,13 @@ class TablePreprocessor(RowPreprocessor):
 
 @dataclass(frozen=True, kw_only=True)
 class TextPreprocessor(RowPreprocessor):
+    """For a list of texts."""
+
     kind = "text-preprocessor"
 
     encoder: TextEncoder
 
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Matrix:
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
         return self.encoder.transform(self._texts(X, name), runtime)
 
     @property
@@ -182,11 +194,13 @@ class TextPreprocessor(RowPreprocessor):
 
 @dataclass(frozen=True, kw_only=True)
 class PicturePreprocessor(RowPreprocessor):
+    """For a list of pictures' paths."""
+
     kind = "picture-preprocessor"
 
     encoder: Pictures
 
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Matrix:
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
         X = in_order(X, name, self.names, keep_others=False)
         paths = as_paths(X, None) or as_texts(X, name)
         if paths is None:
@@ -217,11 +231,12 @@ class PassthroughPreprocessor(RowPreprocessor):
 
     kind = "passthrough-preprocessor"
 
-    def transform(self, X: Any, name: str, runtime: Runtime) -> Any:
+    def transform(self, X: object, name: str, runtime: Runtime) -> Any:
         if self.num_columns is None:
             return self._texts(X, name)
-        table = as_table(in_order(X, name, self.names, keep_others=False), name)
-        return self._check_columns(table, name)
+        ordered = as_two_dimensional(in_order(X, name, self.names, keep_others=False), name)
+        self._check_num_columns(ordered.shape[1], name)
+        return ordered
 
     def get_state(self) -> State:
         return {"names": self.names, "num_columns": self.num_columns}
@@ -230,29 +245,32 @@ class PassthroughPreprocessor(RowPreprocessor):
         require(False, "it is for a base classifier of your own, which no file holds")
 
 
-def fill_missing_texts(X: Any) -> Any:
+def fill_missing_texts(X: object) -> object:
     """Return a data frame of one column of texts with "" for each that is missing; or else X."""
     if is_mixed(X) and X.shape[1] == 1 and any(isinstance(cell, str) for cell in X.iloc[:, 0]):
         return X.astype(object).where(X.notna(), "")
     return X
 
 
-def as_table(X: Any, name: str, dtype: type | None = None) -> Any:
+def as_two_dimensional(X: Any, name: str, dtype: type | None = None) -> Any:
     """Return X as a data frame, a CSR matrix or an array, with its values as they are."""
-    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X, dtype)
-    if table.ndim != 2:
-        raise InputError(f"{name} must be a matrix, a row per example; got {table.ndim} axes")
-    return table
+    if sparse.issparse(X):
+        X = X.tocsr()
+    elif not hasattr(X, "iloc"):
+        X = np.asarray(X, dtype)
+    if X.ndim != 2:
+        raise InputError(f"{name} must be a matrix, a row per example; got {X.ndim} axes")
+    return X
 
 
-def _as_data_frame(table: Any) -> Any:
-    if hasattr(table, "iloc"):
-        return table
-    if sparse.issparse(table):
-        return as_frame({str(index): column for index, column in enumerate(columns_of(table))})
-    return as_frame({str(index): column for index, column in enumerate(table.T)}).infer_objects()
+def _as_data_frame(X: object, name: str) -> "DataFrame":
+    matrix = as_two_dimensional(X, name, object)
+    if is_frame(matrix):
+        return matrix
+    columns = {str(index): column for index, column in enumerate(frame_columns(matrix))}
+    return as_frame(columns).infer_objects()
 
 
 def _check_notation(notation: Notation) -> None:
-    is_text = all(isinstance(habit, str | None) for habit in notation)
+    is_text = all(isinstance(part, str | None) for part in notation)
     require(is_text, "its notation of numbers and dates is not text")

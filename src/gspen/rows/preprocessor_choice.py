@@ -1,19 +1,21 @@
 """Chooses the preprocessor that suits the X of training, and fits it."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from gspen.base.inputs import as_features, column_names, in_order
-from gspen.encoders.columns import Columns, is_mixed
+from gspen.encoders.columns import Columns
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
 from gspen.encoders.text import as_texts
 from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError, warn
-from gspen.formats.dataset import NOTATION
-from gspen.formats.notation import Notation
+from gspen.formats.column_types import infer_types
+from gspen.formats.conversion import Converter
+from gspen.formats.frames import check_scalar_cells, is_mixed, notation_of, read_frame
+from gspen.formats.roles import is_id_name
 from gspen.matrices import Floats, Matrix, is_sparse, take
 from gspen.rows.preprocessor import (
     MatrixPreprocessor,
@@ -22,11 +24,14 @@ from gspen.rows.preprocessor import (
     RowPreprocessor,
     TablePreprocessor,
     TextPreprocessor,
-    as_table,
+    as_two_dimensional,
     fill_missing_texts,
 )
 from gspen.runtime import Runtime
 from gspen.stacking.sklearn_base import reads_columns, reads_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def fit_preprocessor(
@@ -40,7 +45,8 @@ def fit_preprocessor(
 
     texts = as_texts(fill_missing_texts(X), "X")
     base_reads_text = base_reads_x and reads_text(base)
-    if encoder != "tfidf" and not base_reads_text and (paths := as_paths(X, texts)):
+    paths = None if encoder == "tfidf" or base_reads_text else as_paths(X, texts)
+    if paths:
         pictures = Pictures.named(os.fspath(encoder or DEFAULT_ENCODER), runtime.device)
         features = pictures.transform(paths, runtime, training=True)
         return PicturePreprocessor(names=names, encoder=pictures), features
@@ -49,26 +55,49 @@ def fit_preprocessor(
     if texts:
         text_encoder, features = fit_text_encoder(texts, encoder, runtime)
         return TextPreprocessor(names=names, encoder=text_encoder), features
-
-    notation = Notation(*getattr(X, "attrs", {}).get(NOTATION, ()))
     if is_mixed(X) and not base_reads_x:
-        names = [name for name in names or () if name.lower() != "id"] or names
-        frame = in_order(X, "X", names, keep_others=False)
-        columns, features = Columns.fit(frame, encoder, runtime)
-        shape = {"names": names, "num_columns": frame.shape[1]}
-        return TablePreprocessor(**shape, encoder=columns, notation=notation), features
+        return _fit_table(X, encoder, runtime)
+
     if encoder is not None:
         raise InputError(f"encoder={encoder!r} is for texts or pictures, but X has neither")
     if base is not None:
-        table = as_table(X, "X")
-        return PassthroughPreprocessor(names=names, num_columns=table.shape[1]), table
+        X = as_two_dimensional(X, "X")
+        return PassthroughPreprocessor(names=names, num_columns=X.shape[1]), X
+    return _fit_matrix(X)
+
+
+def _fit_table(
+    frame: "DataFrame", encoder: str | os.PathLike[str] | None, runtime: Runtime
+) -> tuple[TablePreprocessor, Matrix]:
+    names = column_names(frame)
+    if names is not None:
+        names = [name for name in names if not is_id_name(name)] or names
+    table = read_frame(in_order(frame, "X", names, keep_others=False), "X")
+    check_scalar_cells(table)
+    file_notation = notation_of(frame)
+    converter = Converter(table, infer_types(table), file_notation)
+    columns, features = Columns.fit(table, converter, encoder, runtime)
+    # A frame that was read from a CSV file has numbers already, and only the file had a notation.
+    notation = file_notation if file_notation.delimiter else converter.notation
+    preprocessor = TablePreprocessor(
+        names=names, num_columns=len(table.fields), encoder=columns, notation=notation
+    )
+    return preprocessor, features
+
+
+def _fit_matrix(X: object) -> tuple[MatrixPreprocessor, Matrix]:
     features = as_features(X, "X")
     _warn_of_lost_digits(X, features)
-    shape = {"names": names, "num_columns": features.shape[1]}
-    return MatrixPreprocessor(**shape, means=_means(features), notation=notation), features
+    preprocessor = MatrixPreprocessor(
+        names=column_names(X),
+        num_columns=features.shape[1],
+        means=_column_means(features),
+        notation=notation_of(X),
+    )
+    return preprocessor, features
 
 
-def _means(features: Matrix) -> Floats:
+def _column_means(features: Matrix) -> Floats:
     if is_sparse(features):
         sums = np.bincount(features.indices, features.data, features.shape[1])
     else:
@@ -77,11 +106,13 @@ def _means(features: Matrix) -> Floats:
 
 
 def _warn_of_lost_digits(X: object, features: Matrix) -> None:
+    """Warn of a column that varies in X, but is all but constant in float32."""
     if is_sparse(features) or len(features) < 2:
         return
     low, high = features.min(0), features.max(0)
-    for column in np.flatnonzero(high <= low + 4 * np.spacing(np.abs(low))):
-        given = np.asarray(take(as_table(X, "X"), column, axis=1), float)
+    is_constant = high <= low + 4 * np.spacing(np.abs(low))
+    for column in np.flatnonzero(is_constant):
+        given = np.asarray(take(as_two_dimensional(X, "X"), column, axis=1), float)
         if np.ptp(given):
             warn(
                 f"X's column {column} varies by {np.ptp(given):g} around {given[0]:g}, which "

@@ -13,48 +13,37 @@ from gspen.base.delimited import DELIMITERS, table_line
 from gspen.base.params import FitData
 from gspen.base.task import DataFile, Task, check_labelled, check_no_input_format
 from gspen.decisions.rules import Rules
-from gspen.encoders.columns import column_kinds
 from gspen.errors import InputError, warn
 from gspen.formats import Dataset, Schema, read_for_model, read_rules, stream_for_model
-from gspen.formats.dataset import NOTATION
-from gspen.formats.notation import Notation
+from gspen.formats.column_types import infer_types
+from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
+from gspen.formats.table import ColumnType
 from gspen.rows.metrics import label_set_metrics, pad_unseen
 from gspen.rows.params import LabelSetParams
 from gspen.rows.pipeline import LabelSetPipeline
 from gspen.runtime import Runtime
 
 _DECIMALS = 6
-_ROLES = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
+_MAX_LISTED = 6
+_PLURALS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 
 
 class LabelSetTask(Task[LabelSetPipeline, Dataset]):
+    """Label sets: each example is a row, and any of the labels may be on."""
+
     estimator = "MultiLabelClassifier"
     pipeline_type = LabelSetPipeline
     dataset_type = Dataset
 
     def describe(self, data: Dataset) -> str:
-        if isinstance(data.X, list):
-            features = [
-                f"{'pictures' if _has_pictures(data) else 'texts'}: {data.feature_columns[0]}"
-            ]
-        elif kinds := column_kinds(data.X):
-            features = [
-                f"{role}: {_some([name for name in kinds if kinds[name] == kind], 'columns')}"
-                for kind, role in _ROLES.items()
-                if kind in kinds.values()
-            ]
-        else:
-            features = [f"features: {_some(data.feature_columns, 'columns')}"]
         unit = "labels" if data.label_source.startswith(("column ", "the start")) else "columns"
         lines = [
             f"{len(data.y):,} examples",
-            f"labels, from {data.label_source}: {_some(data.label_names, unit)}",
-            *features,
-            *(
-                f"ignored: {name or 'the unnamed column'} ({reason})"
-                for name, reason in data.ignored.items()
-            ),
+            f"labels, from {data.label_source}: {_abridged(data.label_names, unit)}",
+            *_describe_features(data),
         ]
+        for name, reason in data.ignored.items():
+            lines.append(f"ignored: {name or 'the unnamed column'} ({reason})")
         return "\n  ".join(lines)
 
     def listed_files(self, data: Dataset) -> list[Path]:
@@ -74,16 +63,18 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
             print("  --all-columns would learn from strings and dates too", file=sys.stderr)
         if "scheme" in options:
             raise InputError(f"--scheme is for sequences, but {file.path} holds label sets")
-        has_texts = isinstance(data.X, list) or "text" in column_kinds(data.X).values()
-        if "encoder" in options and not has_texts:
+        if "encoder" in options and not _has_texts_or_pictures(data):
             raise InputError(f"--encoder is for texts or pictures, but {file.path} holds neither")
-        params = LabelSetParams(**{**options, "rules": _rules(data, options.get("rules")) or None})
-        usable = ~np.isnan(data.y).all(1) & (True if data.weights is None else data.weights > 0)
-        check_labelled(file.path, int(usable.sum()), to_split=valid is None)
+        rules = _collect_rules(data, options.get("rules"))
+        params = LabelSetParams(**{**options, "rules": rules or None})
+        is_usable = ~np.isnan(data.y).all(1)
+        if data.weights is not None:
+            is_usable &= data.weights > 0
+        check_labelled(file.path, int(is_usable.sum()), to_split=valid is None)
 
         X_val = y_val = None
         if valid is not None:
-            schema = _schema_like(data)
+            schema = _expected_schema(data)
             held_out = read_for_model(valid, schema, labels=file.labels, separator=file.separator)
             _check_scorable(held_out, valid)
             if unseen := held_out.label_names[len(data.label_names) :]:
@@ -134,82 +125,107 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         return LabelSetReport(pipeline, data).html(title)
 
 
+def _describe_features(data: Dataset) -> list[str]:
+    """Return a line for each type of feature that the data has."""
+    if isinstance(data.X, list):
+        content = "pictures" if _has_pictures(data) else "texts"
+        return [f"{content}: {data.feature_columns[0]}"]
+    types = _column_types(data)
+    if not types:
+        return [f"features: {_abridged(data.feature_columns, 'columns')}"]
+    lines = []
+    for column_type, plural in _PLURALS.items():
+        if names := [name for name in types if types[name] == column_type]:
+            lines.append(f"{plural}: {_abridged(names, 'columns')}")
+    return lines
+
+
+def _column_types(data: Dataset) -> dict[str, ColumnType]:
+    """Return what fitting will take each column for, or nothing if X is no mixed data frame."""
+    if not is_mixed(data.X):
+        return {}
+    types = infer_types(read_frame(data.X, "X"))
+    return {field.name: column_type for field, column_type in types.items()}
+
+
 def _predicted_lines(
-    pipeline: LabelSetPipeline, path: Path, form: str, top: int | None
+    pipeline: LabelSetPipeline, path: Path, output_format: str, top: int | None
 ) -> Iterator[str]:
     schema = pipeline.schema()
     runtime = Runtime(verbose=schema.pictures)
+    names = np.array(schema.label_names, dtype=object)
+    is_table = output_format in DELIMITERS
     for batch, data in enumerate(stream_for_model(path, schema)):
-        probabilities, chosen = pipeline.predict(data.X, runtime=runtime)
-        if form in DELIMITERS and not batch:
+        probabilities, labels = pipeline.predict(data.X, runtime=runtime)
+        if is_table and batch == 0:
             # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
-            headings = (f"p({name})" for name in schema.label_names)
-            yield table_line([*(["id"] if data.ids else []), "labels", *headings], form)
-        yield from _lines(data.ids, schema.label_names, probabilities, chosen, form, top)
+            headings = ["labels", *(f"p({name})" for name in names)]
+            yield table_line(["id", *headings] if data.ids else headings, output_format)
+        for row, is_on in enumerate(labels == 1):
+            key = {"id": data.ids[row]} if data.ids else {}
+            chosen = names[is_on].tolist()
+            if is_table:
+                figures = (f"{probability:.{_DECIMALS}f}" for probability in probabilities[row])
+                cells = [*key.values(), json.dumps(chosen, ensure_ascii=False), *figures]
+                yield table_line(cells, output_format)
+            else:
+                shown = _top_probabilities(names, probabilities[row], top)
+                record = {**key, "labels": chosen, "probabilities": shown}
+                yield json.dumps(record, ensure_ascii=False) + "\n"
 
 
-def _lines(
-    ids: list[str] | None,
-    label_names: list[str],
-    probabilities: np.ndarray,
-    chosen: np.ndarray,
-    form: str,
-    top: int | None,
-) -> Iterator[str]:
-    names = np.array(label_names, dtype=object)
-    for index, (on, row) in enumerate(zip(chosen == 1, probabilities, strict=True)):
-        key = {"id": ids[index]} if ids else {}
-        if form in DELIMITERS:
-            labels = json.dumps(names[on].tolist(), ensure_ascii=False)
-            figures = (f"{belief:.{_DECIMALS}f}" for belief in row)
-            yield table_line([*key.values(), labels, *figures], form)
-        else:
-            shown = slice(None) if top is None else np.argsort(-row, kind="stable")[:top]
-            beliefs = dict(zip(names[shown], row[shown].round(_DECIMALS).tolist(), strict=True))
-            record = {**key, "labels": names[on].tolist(), "probabilities": beliefs}
-            yield json.dumps(record, ensure_ascii=False) + "\n"
+def _top_probabilities(
+    names: np.ndarray, probabilities: np.ndarray, top: int | None
+) -> dict[str, float]:
+    """Return all the labels' probabilities in their order, or the `top` ones from the highest."""
+    shown = slice(None) if top is None else np.argsort(-probabilities, kind="stable")[:top]
+    return dict(zip(names[shown], probabilities[shown].round(_DECIMALS).tolist(), strict=True))
 
 
-def _rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
-    """Those of the data's hierarchy and of the rules file, checked while the file can be named."""
+def _collect_rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
+    """Return the rules of the data's hierarchy and of the file, checked while it can be named."""
     sources = {data.label_source: data.rules, str(file): read_rules(file) if file else []}
     rules: list[tuple[str, str, str]] = []
     for source, listed in sources.items():
-        if listed:
-            rules = list(dict.fromkeys([*rules, *listed]))
-            try:
-                Rules(rules, data.label_names)
-            except InputError as error:
-                raise InputError(f"{source}: {error}") from None
-            kinds = Counter(kind for kind, _, _ in dict.fromkeys(listed))
-            counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
-            print(f"  rules, from {source}: {counts}", file=sys.stderr)
+        if not listed:
+            continue
+        rules = list(dict.fromkeys([*rules, *listed]))
+        try:
+            Rules(rules, data.label_names)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        kinds = Counter(kind for kind, _, _ in dict.fromkeys(listed))
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+        print(f"  rules, from {source}: {counts}", file=sys.stderr)
     return rules
 
 
-def _schema_like(data: Dataset) -> Schema:
-    """What a model will expect, once it is trained on this."""
+def _expected_schema(data: Dataset) -> Schema:
+    """Return what a model will ask of a file, once it is trained on this data."""
     names, labels = data.feature_names, data.label_names
     if isinstance(data.X, list):
         return Schema(names, None, labels, pictures=_has_pictures(data))
-    if not hasattr(data.X, "iloc"):
-        return Schema(names, len(names), labels, usual=np.ravel(data.X.mean(0)))
-    kinds = [{"O": "text", "M": "date"}.get(each.kind, "number") for each in data.X.dtypes]
-    notation = Notation(*data.X.attrs.get(NOTATION, ()))
-    return Schema(names, len(names), labels, kinds=kinds, notation=notation)
+    if not is_frame(data.X):
+        return Schema(names, len(names), labels, means=np.ravel(data.X.mean(0)))
+    types = list(infer_types(read_frame(data.X, "X")).values())
+    return Schema(names, len(names), labels, types=types, notation=notation_of(data.X))
 
 
 def _check_scorable(data: Dataset, path: Path) -> None:
     check_labelled(path, int((~np.isnan(data.y)).any(1).sum()))
     if data.weights is not None:
-        message = f"{path}: row weights count only in training, so all rows are scored alike"
-        warn(message)
+        warn(f"{path}: row weights count only in training, so all rows are scored alike")
+
+
+def _has_texts_or_pictures(data: Dataset) -> bool:
+    return isinstance(data.X, list) or "text" in _column_types(data).values()
 
 
 def _has_pictures(data: Dataset) -> bool:
     return isinstance(data.X, list) and isinstance(data.X[0], Path)
 
 
-def _some(names: list[str], unit: str) -> str:
-    shown = names if len(names) <= 6 else [*names[:3], "...", *names[-2:]]
+def _abridged(names: list[str], unit: str) -> str:
+    """Return the names, or the first and last few of them, and their count."""
+    shown = names if len(names) <= _MAX_LISTED else [*names[:3], "...", *names[-2:]]
     return f"{', '.join(shown)} ({len(names):,} {unit})"

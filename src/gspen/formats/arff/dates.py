@@ -1,4 +1,4 @@
-"""ARFF's dates, whose patterns are those of Java's SimpleDateFormat."""
+"""ARFF's dates, whose declared patterns are those of Java's SimpleDateFormat."""
 
 import math
 import re
@@ -6,46 +6,49 @@ from datetime import datetime
 
 import numpy as np
 
-from gspen.formats.notation import dates_in, seconds
-from gspen.formats.table import Table
-from gspen.formats.values import as_dates
+from gspen.formats.dates import as_datetimes, date_readings, seconds
+from gspen.formats.table import Field, Table
 
-_PART = re.compile(r"'([^']*)'|([A-Za-z])\2*|.")
-_LETTERS = dict(zip("yMdHhmsSaEDZXz", "YmdHIMSfpajzzz", strict=True))
-_RUNS = {"yy": "y", "MMM": "b", "MMMM": "B", "EEEE": "A"}
+_DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss"
+_PART = re.compile(r"'(?P<quoted>[^']*)'|(?P<letter>[A-Za-z])(?P=letter)*|.")
+_CODES_BY_LETTER = dict(zip("yMdHhmsSaEDZXz", "YmdHIMSfpajzzz", strict=True))
+_CODES_BY_RUN = {"yy": "y", "MMM": "b", "MMMM": "B", "EEEE": "A"}
 
 
-def python_pattern(pattern: str) -> str | None:
-    """The same for `strptime`, or None if that has nothing like it."""
+def python_pattern(java_pattern: str) -> str | None:
+    """Return the same pattern for `strptime`, or None if that has nothing like it."""
     parts = []
-    for part in _PART.finditer(pattern):
-        if not part[2]:
-            parts.append((part[0] if part[1] is None else part[1] or "'").replace("%", "%%"))
-        elif (code := _RUNS.get(part[0], _LETTERS.get(part[2]))) and f"%{code}" not in parts:
-            parts.append(f"%{code}")
-        else:
+    for part in _PART.finditer(java_pattern):
+        if part["letter"] is None:
+            literal = part[0] if part["quoted"] is None else part["quoted"] or "'"
+            parts.append(literal.replace("%", "%%"))
+            continue
+        code = _CODES_BY_RUN.get(part[0], _CODES_BY_LETTER.get(part["letter"]))
+        if code is None or f"%{code}" in parts:
             return None
+        parts.append(f"%{code}")
     return "".join(parts)
 
 
-def _with_offset(text: str, pattern: str) -> str:
-    return re.sub(r"(?:UTC|GMT)([-+]?)", lambda m: m[1] or "Z", text) if "%z" in pattern else text
-
-
-def date_column(table: Table, name: str) -> np.ndarray:
-    declared = table.columns[table.positions[name]].pattern
-    pattern, moments = python_pattern(declared), []
-    for row, text in enumerate(table.strings(name)):
+def date_column(table: Table, field: Field) -> np.ndarray:
+    """Return an attribute as NumPy's dates in UTC, with NaT where one is missing."""
+    pattern = python_pattern(field.date_pattern)
+    moments = []
+    for row, text in enumerate(table.texts(field)):
         try:
-            if text is None:
-                moments.append(math.nan)
-            elif pattern:
-                moments.append(seconds(datetime.strptime(_with_offset(text, pattern), pattern)))
-            else:
-                (moment,) = set(dates_in(text).values())
-                moments.append(moment)
+            moments.append(_parse_date(text, pattern) if text else math.nan)
         except (ValueError, OverflowError):
-            form = declared or "yyyy-MM-dd'T'HH:mm:ss"
-            cause = f"{(text or '')[:40]!r} in column {name!r} is not a date of the form {form}"
+            expected = field.date_pattern or _DEFAULT_PATTERN
+            cause = f"{text[:40]!r} in column {field.name!r} is not a date of the form {expected}"
             raise table.error(cause, row) from None
-    return as_dates(np.array(moments))
+    return as_datetimes(np.array(moments))
+
+
+def _parse_date(text: str, pattern: str | None) -> float:
+    """Return the seconds since 1970. Without a pattern, the text must have just one reading."""
+    if not pattern:
+        (moment,) = set(date_readings(text).values())
+        return moment
+    if "%z" in pattern:  # Java writes UTC and GMT+01:00, where Python reads Z and +01:00.
+        text = re.sub(r"(?:UTC|GMT)([-+]?)", lambda zone: zone[1] or "Z", text)
+    return seconds(datetime.strptime(text, pattern))

@@ -7,12 +7,12 @@ from pathlib import Path
 from gspen.errors import InputError
 from gspen.formats.arff.syntax import QUOTED, Lines, excerpt, split_values, unquote
 from gspen.formats.limits import MAX_COLUMNS
-from gspen.formats.table import Column, located_error
+from gspen.formats.table import Field, StoredType, located_error
 
 _DECLARATION = re.compile(r"(@[a-zA-Z]+\b|)\s*(.*)")
 _NAME_AND_TYPE = re.compile(rf"({QUOTED}|[^\s{{]++)\s*(.+)")
-_KINDS = {
-    "numeric": re.compile(r"(numeric|real|integer)\s*([\[(].*[\])])?"),  # Old files add a range.
+_TYPES: dict[StoredType, re.Pattern[str]] = {
+    "number": re.compile(r"(numeric|real|integer)\s*([\[(].*[\])])?"),  # Old files add a range.
     "string": re.compile("string"),
     # A date's format is no type: `birth date numeric` is a name that lacks its quotes.
     "date": re.compile(r"date(?!.*(\s(numeric|real|integer|string)|\})$)(\s.*)?"),
@@ -20,10 +20,10 @@ _KINDS = {
 }
 
 
-def read_header(path: Path, lines: Lines) -> tuple[str, list[Column]]:
-    """The relation's name and the attributes. Consumes the lines up to and including `@data`."""
+def read_header(path: Path, lines: Lines) -> tuple[str, list[Field]]:
+    """Return the relation's name and the attributes. Consume the lines up to `@data`, and that."""
     relation = ""
-    columns: dict[str, Column] = {}
+    fields: dict[str, Field] = {}
     number = None
     for number, line in lines:
         keyword, rest = _split_keyword(line)
@@ -31,18 +31,18 @@ def read_header(path: Path, lines: Lines) -> tuple[str, list[Column]]:
             if keyword == "@relation":
                 relation = rest
             elif keyword == "@attribute":
-                column = _parse_attribute(rest)
-                if column.name in columns:
-                    raise InputError(f"attribute {column.name!r} is declared twice")
-                columns[column.name] = column
-                if len(columns) > MAX_COLUMNS:
+                field = _parse_attribute(rest, len(fields))
+                if field.name in fields:
+                    raise InputError(f"attribute {field.name!r} is declared twice")
+                fields[field.name] = field
+                if len(fields) > MAX_COLUMNS:
                     raise InputError(f"the limit is {MAX_COLUMNS:,} attributes")
-                if column.kind == "relational":
+                if field.stored_type == "relational":
                     _skip_nested_attributes(lines)
             elif keyword == "@data" and not rest:
-                if not columns:
+                if not fields:
                     raise InputError("no @attribute comes before @data")
-                return relation, list(columns.values())
+                return relation, list(fields.values())
             else:
                 raise InputError(
                     f"expected ARFF's @relation, @attribute or @data; found {excerpt(line)}"
@@ -58,25 +58,24 @@ def _split_keyword(line: str) -> tuple[str, str]:
     return keyword.lower(), rest
 
 
-def _parse_attribute(text: str) -> Column:
+def _parse_attribute(text: str, position: int) -> Field:
     parts = _NAME_AND_TYPE.fullmatch(text)
     if not parts:
         raise InputError(f"@attribute needs a name and a type; found {excerpt(text)}")
     name, declared = unquote(parts[1]), parts[2]
     if declared.startswith("{"):
-        return Column(name, "nominal", _parse_values(name, declared))
-    for kind, pattern in _KINDS.items():
-        if pattern.fullmatch(declared.lower()):
-            return Column(
-                name, kind, pattern=unquote(declared[4:].strip()) if kind == "date" else ""
-            )
+        return Field(name, position, "category", _parse_categories(name, declared))
+    for stored_type, syntax in _TYPES.items():
+        if syntax.fullmatch(declared.lower()):
+            pattern = unquote(declared[len("date") :].strip()) if stored_type == "date" else ""
+            return Field(name, position, stored_type, date_pattern=pattern)
     raise InputError(
         f"attribute {name!r} has the unknown type {excerpt(declared)}; use numeric, string, date "
         "or a list such as {0,1}, and quote a name that holds spaces"
     )
 
 
-def _parse_values(name: str, declared: str) -> tuple[str, ...]:
+def _parse_categories(name: str, declared: str) -> tuple[str, ...]:
     if not declared.endswith("}"):
         raise InputError(f"the values of attribute {name!r} do not end with }}")
     values = tuple(unquote(word) for word in split_values(declared[1:-1]) if word)

@@ -3,15 +3,16 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
 from gspen.errors import InputError
+from gspen.formats.arff.codes import Numbers, category_code, dense
 from gspen.formats.arff.syntax import (
-    Lines,
     excerpt,
     has_quotes,
     split_cells,
@@ -19,68 +20,100 @@ from gspen.formats.arff.syntax import (
     split_words,
     unquote,
 )
-from gspen.formats.table import Column, Table, located_error, parse_number
+from gspen.formats.notation import parse_number
+from gspen.formats.table import Cells, Field, Table, located_error
 
 
-class _Cells(dict[str, float]):
-    """A column's cells by their spelling. Only nominal ones are kept: numbers seldom repeat."""
+class _Codes(dict[str, float]):
+    """Maps the words of one attribute to what the table's matrix holds for them.
 
-    def __init__(self, column: Column, texts: list[str]) -> None:
+    That is a number, a category's position, or a string's position in `strings`, to which it is
+    added. Only categories are remembered, since the others seldom repeat.
+    """
+
+    def __init__(self, field: Field, strings: list[str]) -> None:
         super().__init__({"?": math.nan})
-        self.column, self.texts = column, texts
+        self._field = field
+        self._strings = strings
 
     def __missing__(self, word: str) -> float:
-        column, value = self.column, unquote(word)
-        if column.kind == "numeric":
-            if (number := parse_number(value)) is None:
-                raise InputError(f"{excerpt(value)} in column {column.name!r} is not a number")
+        field, value = self._field, unquote(word)
+        if field.stored_type == "number":
+            number = parse_number(value)
+            if number is None:
+                raise InputError(f"{excerpt(value)} in column {field.name!r} is not a number")
             return number
-        if column.kind == "relational":
+        if field.stored_type == "relational":
             return 0
-        if column.kind != "nominal":
-            self.texts.append(value)
-            return len(self.texts) - 1
-        if (code := column.code(value)) is None:
+        if field.stored_type != "category":
+            self._strings.append(value)
+            return len(self._strings) - 1
+        code = category_code(field, value)
+        if code is None:
             raise InputError(
-                f"{excerpt(value)} is not a value of column {column.name!r}; "
-                f"the header declares {excerpt(','.join(column.values))}"
+                f"{excerpt(value)} is not a value of column {field.name!r}; "
+                f"the header declares {excerpt(','.join(field.categories))}"
             )
-        return self.setdefault(word, code)
+        self[word] = code
+        return code
 
 
-def read_rows(path: Path, lines: Lines, relation: str, columns: list[Column]) -> Table:
-    """A cell that a sparse row omits is 0, which in a nominal column is the first value."""
-    texts = [""]
-    readers = [_Cells(column, texts) for column in columns]
-    values, indices, ends = array("d"), array("i"), [0]
-    numbers, weights = [], []
-    any_sparse = False
+def read_rows(
+    path: Path, lines: Iterable[tuple[int, str]], relation: str, fields: list[Field]
+) -> Table:
+    """Return the rows as a table, whose matrix is sparse if any row is.
+
+    A cell that a sparse row omits is 0, which in a nominal column is the first value.
+    """
+    strings = [""]
+    codes = [_Codes(field, strings) for field in fields]
+    values, indices, row_ends = array("d"), array("i"), array("i", [0])
+    line_numbers, weights = [], []
+    has_sparse_rows = False
     for number, line in lines:
         try:
             row, weight = _split_weight(line)
             is_sparse = row.startswith("{")
-            places, words = (_split_sparse if is_sparse else _split_dense)(row, len(columns))
-            values.extend([readers[place][word] for place, word in zip(places, words, strict=True)])
+            split = _split_sparse if is_sparse else _split_dense
+            columns, words = split(row, len(fields))
+            pairs = zip(columns, words, strict=True)
+            values.extend([codes[column][word] for column, word in pairs])
         except InputError as error:
             raise located_error(path, number, error) from None
-        any_sparse |= is_sparse
-        indices.extend(places)
-        ends.append(len(values))
-        numbers.append(number)
+        has_sparse_rows |= is_sparse
+        indices.extend(columns)
+        row_ends.append(len(values))
+        line_numbers.append(number)
         weights.append(weight)
-    if not numbers:
+    if not line_numbers:
         raise located_error(path, None, "there are no rows after @data")
 
-    shape = (len(numbers), len(columns))
-    if any_sparse:
-        cells = sparse.csr_array((values, indices, array("i", ends)), shape=shape).tocsc()
+    shape = (len(line_numbers), len(fields))
+    if has_sparse_rows:
+        matrix = sparse.csr_array((values, indices, row_ends), shape=shape).tocsc()
     else:
-        cells = np.frombuffer(values).reshape(shape)
-    return Table(path, columns, cells, numbers, _fill_weights(weights), relation, texts)
+        matrix = np.frombuffer(values).reshape(shape)
+    return Table(
+        source=path,
+        fields=fields,
+        lines=line_numbers,
+        cells=partial(_cells, matrix, strings),
+        matrix=matrix,
+        weights=_fill_weights(weights),
+        relation=relation,
+    )
+
+
+def _cells(matrix: Numbers, strings: list[str], field: Field) -> Cells:
+    values = dense(matrix[:, [field.position]]).ravel()
+    if field.stored_type == "number":
+        return values
+    words = field.categories or strings
+    return [None if math.isnan(code) else words[int(code)] for code in values.tolist()]
 
 
 def _split_weight(line: str) -> tuple[str, float | None]:
-    """A row may end with its weight, as in `1,0,{2.5}`."""
+    """Split off the weight with which a row may end, as in `1,0,{2.5}`."""
     row, _, last = line.rpartition("{")
     if not row or not last.endswith("}") or has_quotes(last):
         return line, None
@@ -97,6 +130,7 @@ def _fill_weights(weights: list[float | None]) -> np.ndarray | None:
 
 
 def _split_dense(row: str, width: int) -> tuple[Sequence[int], list[str]]:
+    """Return a dense row's columns, and the word in each."""
     words = split_values(row)
     if words[width:] == [""]:  # A comma at the end.
         words.pop()
@@ -106,18 +140,21 @@ def _split_dense(row: str, width: int) -> tuple[Sequence[int], list[str]]:
 
 
 def _split_sparse(row: str, width: int) -> tuple[Sequence[int], list[str]]:
+    """Return the columns that a sparse row fills, and the word in each."""
     if not row.endswith("}"):
         raise InputError("this sparse row does not end with }; is the file cut short?")
-    places, words = [], []
+    columns, words = [], []
     split = split_words if has_quotes(row) else str.split
-    for entry in split_cells(row[1:-1]) if row[1:-1].strip() else []:
+    entries = split_cells(row[1:-1]) if row[1:-1].strip() else []
+    for entry in entries:
         pair = split(entry)
         if len(pair) != 2 or not pair[0].isdecimal() or len(pair[0]) > 30:
             raise InputError(f"expected an attribute's index and its value; found {excerpt(entry)}")
-        places.append(int(pair[0]))
+        columns.append(int(pair[0]))
         words.append(pair[1])
-    if (last := max(places, default=0)) >= width:
+    last = max(columns, default=0)
+    if last >= width:
         raise InputError(f"attribute {last} does not exist; the header declares 0 to {width - 1}")
-    if len(set(places)) < len(places):
-        raise InputError(f"attribute {Counter(places).most_common(1)[0][0]} is given twice")
-    return places, words
+    if len(set(columns)) < len(columns):
+        raise InputError(f"attribute {Counter(columns).most_common(1)[0][0]} is given twice")
+    return columns, words

@@ -20,7 +20,7 @@ _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def content_lines(lines: Iterable[str]) -> Lines:
-    """The lines that hold more than a comment, with their numbers."""
+    """Yield the lines that hold more than a comment, with their numbers."""
     for number, line in enumerate(lines, start=1):
         if "%" in line and (content := _CONTENT.match(line)):
             line = content[0]
@@ -49,6 +49,7 @@ def split_values(text: str) -> list[str]:
 
 
 def unquote(word: str) -> str:
+    """Return a word without its quotes, and with its escapes resolved."""
     if not word.startswith(("'", '"')):
         return word
     if not _WHOLLY_QUOTED.fullmatch(word):
@@ -60,6 +61,7 @@ def unquote(word: str) -> str:
 
 
 def excerpt(text: str) -> str:
+    """Return the start of a text, quoted, for a message."""
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 

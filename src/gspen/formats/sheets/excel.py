@@ -1,23 +1,32 @@
-"""The first visible worksheet of an Excel workbook."""
+"""The first visible worksheet of an Excel workbook. Each cell has a type of its own."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gspen.errors import InputError, warn
-from gspen.formats.delimited import Record
 from gspen.formats.limits import check_archive, check_size
-from gspen.formats.sheets.sheet import as_cells
+from gspen.formats.sheets.grid import IsExpected, open_grid
+from gspen.formats.sheets.sheet import Record, Sheet
 from gspen.formats.table import located_error
+
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
 
 _MAX_ROWS = 2**20  # Excel's own limit.
 # What openpyxl says about styles, print areas and properties, none of which is read here.
 _HARMLESS = "Workbook contains no|Print area cannot|Defined names for sheet|Unknown type for"
 
 
-def records(path: Path) -> Iterator[Record]:
+def open_workbook(path: Path, is_expected: IsExpected) -> Sheet:
+    """Return the reader of a workbook."""
+    return open_grid(path, partial(_checked_records, path), is_expected, delimiter=None)
+
+
+def _checked_records(path: Path) -> Iterator[Record]:
     try:
         check_archive(path)
         yield from _records(path)
@@ -31,23 +40,26 @@ def records(path: Path) -> Iterator[Record]:
 
 
 def _records(path: Path) -> Iterator[Record]:
+    """Yield each row up to its last filled cell, with a formula's stored result in its place."""
     # openpyxl gives formulas or their results, and shows one that has no result as an empty cell.
-    results = _rows(path, results=True)
+    result_rows = _rows(path, results=True)
     for line, row in _rows(path, results=False):
         values = [cell.value for cell in row]
-        if formulas := [at for at, cell in enumerate(row) if cell.data_type == "f"]:
-            computed = next(cells for number, cells in results if number == line)
-            for at in formulas:
-                if computed[at].value is None and computed[at].data_type == "n":
-                    cause = f"the formula in {row[at].coordinate} has no stored result"
+        formulas = [index for index, cell in enumerate(row) if cell.data_type == "f"]
+        if formulas:
+            results = next(cells for number, cells in result_rows if number == line)
+            for index in formulas:
+                if results[index].value is None and results[index].data_type == "n":
+                    cause = f"the formula in {row[index].coordinate} has no stored result"
                     raise located_error(path, line, f"{cause}; open and save the file in Excel")
-                values[at] = computed[at].value
+                values[index] = results[index].value
         while values and values[-1] is None:
             values.pop()
-        yield Record(line, as_cells(values))
+        yield Record(line, values)
 
 
-def _rows(path: Path, *, results: bool) -> Iterator[tuple[int, Any]]:
+def _rows(path: Path, *, results: bool) -> Iterator[tuple[int, tuple["ReadOnlyCell", ...]]]:
+    """Yield each row with its number. A formula's cell holds its result, or else its text."""
     from openpyxl import load_workbook
 
     with path.open("rb") as file:
@@ -55,10 +67,10 @@ def _rows(path: Path, *, results: bool) -> Iterator[tuple[int, Any]]:
         warnings.filterwarnings("ignore", _HARMLESS, UserWarning, r"openpyxl\.")
         book = load_workbook(file, read_only=True, data_only=results, keep_links=False)
         with closing(book):
-            sheet, *others = (each for each in book.worksheets if each.sheet_state == "visible")
+            first, *others = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
             if others:
-                warn(f"{path}: only the first sheet, {sheet.title!r}, is read")
-            sheet.reset_dimensions()  # Some programs declare too few rows, or far too many.
-            for line, row in enumerate(sheet.iter_rows(), 1):
+                warn(f"{path}: only the first sheet, {first.title!r}, is read")
+            first.reset_dimensions()  # Some programs declare too few rows, or far too many.
+            for line, row in enumerate(first.iter_rows(), 1):
                 check_size(path, line, _MAX_ROWS, "rows")
                 yield line, row

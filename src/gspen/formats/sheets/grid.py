@@ -1,112 +1,138 @@
-"""From a grid of cells, as a CSV file or a worksheet is, to its header and the rows below."""
+"""Finds the header in a grid of cells, as a CSV file or a worksheet is, and the rows below it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gspen.errors import warn
-from gspen.formats.delimited import Record
-from gspen.formats.sheets.sheet import Sheet
-from gspen.formats.table import located_error
+from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
+from gspen.formats.table import Cell, cell_text, located_error
 
-Known: TypeAlias = Callable[[str], bool]
-"""Whether a heading is one that the caller looks for."""
+IsExpected: TypeAlias = Callable[[str], bool]
+"""Says whether a heading is one that the caller looks for."""
 
-SAMPLE = 30
+_SAMPLE_SIZE = 30
 
 
 class Header(NamedTuple):
-    """Ordered by how well it fits."""
+    """A row that may be the header.
 
-    known: int
-    is_as_wide: bool  # as most rows, and of more than one column
-    earliness: int
-    width: int
+    Attributes:
+        record: The row.
+        num_expected: How many of its headings the caller looks for.
+        has_usual_width: Whether it has several cells, and as many as most rows.
+        num_rows_above: How many rows of the sample come before it.
+    """
+
     record: Record
+    num_expected: int
+    has_usual_width: bool
+    num_rows_above: int
 
 
 def sample(records: Iterator[Record]) -> Iterator[Record]:
-    return islice(dropwhile(lambda record: record.is_empty, records), SAMPLE)
+    """Yield the first rows, among which the header must be."""
+    return islice(dropwhile(lambda record: record.is_empty, records), _SAMPLE_SIZE)
 
 
-def find_header(records: list[Record], known: Known) -> Header:
-    """The first row, unless it and others are a title, which has fewer cells than the header."""
-    usual = Counter(len(each.cells) for each in records if not each.is_empty).most_common(1)[0][0]
-    found, fullest = [], 0
-    untitled: list[Header] = []
-    for at, record in enumerate(records):
-        names = [name for name in map(str.strip, record.cells) if name]
-        width = len(record.cells)
-        if names and (len(names) > fullest or fullest == 1 or not untitled):
-            found.append(Header(sum(map(known, names)), width == usual > 1, -at, width, record))
-            is_title = len(names) == 1 and record.cells[0].strip() and usual > 1
-            if not is_title and 2 * len(names) >= usual and width >= usual:
-                untitled.append(found[-1])
-        fullest = max(fullest, len(names))
-    best = max(found, key=lambda header: (header.known, header.earliness))
-    return best if best.known else (untitled or found)[0]
+def find_header(records: list[Record], is_expected: IsExpected) -> Header:
+    """Return the row with the most expected headings, or else the first that is no title."""
+    widths = Counter(len(record.cells) for record in records if not record.is_empty)
+    usual_width = widths.most_common(1)[0][0]
+    candidates: list[Header] = []
+    full_rows: list[Header] = []
+    most_headings = 0
+    for index, record in enumerate(records):
+        texts = [cell_text(cell).strip() for cell in record.cells]
+        headings = list(filter(None, texts))
+        # Below a full row, a row that is no fuller is data, whatever words it holds.
+        if headings and (len(headings) > most_headings or most_headings == 1 or not full_rows):
+            num_expected = sum(map(is_expected, headings))
+            header = Header(record, num_expected, len(texts) == usual_width > 1, index)
+            candidates.append(header)
+            is_title = len(headings) == 1 and texts[0] != "" and usual_width > 1
+            if not is_title and 2 * len(headings) >= usual_width and len(texts) >= usual_width:
+                full_rows.append(header)
+        most_headings = max(most_headings, len(headings))
+    best = max(candidates, key=lambda header: header.num_expected)
+    return best if best.num_expected else (full_rows or candidates)[0]
 
 
-def below_header(
-    path: Path, records: Callable[[], Iterator[Record]], known: Known, delimiter: str | None
+def open_grid(
+    path: Path,
+    records: Callable[[], Iterator[Record]],
+    is_expected: IsExpected,
+    delimiter: str | None,
 ) -> Sheet:
-    """Without a `delimiter` it is a worksheet, whose rows end at their last filled cell."""
-    if not (first := list(sample(records()))):
+    """Return the reader of the rows below the header.
+
+    Without a `delimiter` the grid is a worksheet, whose rows end at their last filled cell.
+    """
+    is_ragged = delimiter is None
+    first_rows = list(sample(records()))
+    if not first_rows:
         raise located_error(path, None, "the file is empty")
-    if delimiter is None:
-        widest = max(len(record.cells) for record in first)
-        first = [Record(line, _padded(cells, widest)) for line, cells in first]
-    header = find_header(first, known).record
-    if header.line != first[0].line:
-        message = f"{path}: line {header.line} is the header, and what is above it is skipped"
-        warn(message)
-    names = [str(name).strip() for name in header.cells]
+    if is_ragged:
+        width = max(len(record.cells) for record in first_rows)
+        first_rows = [Record(line, _padded(cells, width)) for line, cells in first_rows]
+    header = find_header(first_rows, is_expected).record
+    if header.line != first_rows[0].line:
+        warn(f"{path}: line {header.line} is the header, and what is above it is skipped")
+    names = [cell_text(cell).strip() for cell in header.cells]
 
     def rows() -> Iterator[Record]:
-        return _rows(path, records(), header, delimiter is None)
+        return _rows_below(path, records(), header, is_ragged)
 
-    unnamed = [at for at, name in enumerate(names) if not name]
-    filled = {at for row in (rows() if unnamed else ()) for at in unnamed if row.cells[at].strip()}
+    if all(names):
+        return Sheet(path, untyped_fields(names), rows, header.line, delimiter)
+
+    # A column with neither a name nor a value is a margin.
+    unnamed = [index for index, name in enumerate(names) if not name]
+    filled = {index for row in rows() for index in unnamed if cell_text(row.cells[index]).strip()}
     if len(filled) > 1:
         raise located_error(path, header.line, f"{len(filled)} columns have no name in the header")
-    kept = [at for at, name in enumerate(names) if name or at in filled]
+    kept = [index for index, name in enumerate(names) if name or index in filled]
 
-    def narrowed() -> Iterator[Record]:
-        return (Record(line, [cells[at] for at in kept]) for line, cells in rows())
+    def rows_without_margins() -> Iterator[Record]:
+        return (Record(line, [cells[index] for index in kept]) for line, cells in rows())
 
-    chosen = narrowed if unnamed else rows
-    return Sheet(path, [names[at] for at in kept], chosen, header.line, delimiter)
+    fields = untyped_fields(names[index] for index in kept)
+    return Sheet(path, fields, rows_without_margins, header.line, delimiter)
 
 
-def _rows(path: Path, records: Iterator[Record], header: Record, ragged: bool) -> Iterator[Record]:
-    width, blank = len(header.cells), range(0)
+def _rows_below(
+    path: Path, records: Iterator[Record], header: Record, is_ragged: bool
+) -> Iterator[Record]:
+    """Yield the rows below the header, each with as many cells as it has."""
+    width = len(header.cells)
+    blank_lines = range(0)
     for record in records:
         line, cells = record
         if line <= header.line:
             continue
         if not cells:
-            blank = range(blank.start if blank else line, line + 1)
+            blank_lines = range(blank_lines.start if blank_lines else line, line + 1)
             continue
         if width == 1:  # A blank line is then how a spreadsheet writes an empty text.
-            yield from (Record(each, [""]) for each in blank)
-        blank = range(0)
-        if ragged:
+            yield from (Record(blank_line, [""]) for blank_line in blank_lines)
+        blank_lines = range(0)
+        if is_ragged:
             cells = _padded(cells, width)
         if len(cells) != width and not record.is_empty:
-            hint = "; put quotes around a cell that holds the delimiter"
-            raise located_error(
-                path,
-                line,
+            cause = (
                 f"the row has {len(cells)} cell(s), but the header on line {header.line} has "
-                f"{width}{hint * (len(cells) > width and not ragged)}",
+                f"{width}"
             )
+            if len(cells) > width and not is_ragged:
+                cause += "; put quotes around a cell that holds the delimiter"
+            raise located_error(path, line, cause)
         if width > 1 and cells == header.cells:
             warn(f"{path}, line {line}: skipped a repeat of the header")
         elif len(cells) == width:
             yield Record(line, cells)
 
 
-def _padded(cells: list[str], width: int) -> list[str]:
-    return cells + [""] * (width - len(cells))
+def _padded(cells: Sequence[Cell], width: int) -> list[Cell]:
+    return [*cells, *[None] * (width - len(cells))]

@@ -1,55 +1,65 @@
-"""JSON Lines, with an object per example. A key that a record lacks is a missing value."""
+"""JSON Lines, with an object per example. A key that an object lacks is a missing value."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from gspen.errors import InputError
-from gspen.formats.delimited import Record
 from gspen.formats.limits import MAX_CELLS, check_size
-from gspen.formats.sheets.sheet import Sheet, as_cells
-from gspen.formats.table import located_error
+from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
+from gspen.formats.table import Cell, located_error
 from gspen.formats.text import TextFile
 
 _MAX_KEYS = 100_000
+_SPARE_DEPTH = 20  # A cell is turned into text further down the stack than it is parsed.
 
 
 def open_jsonl(source: TextFile) -> Sheet:
+    """Return the reader. The columns are the keys of all objects, so this reads the whole file."""
     keys: dict[str, None] = {}
-    count = given = 0
-    for line, record in _objects(source):
-        keys |= dict.fromkeys(record)
-        count, given = count + 1, given + len(record)
+    num_filled = 0
+    for num_rows, (line, row) in enumerate(_objects(source), 1):
+        keys |= dict.fromkeys(row)
+        num_filled += len(row)
         check_size(source.path, len(keys), _MAX_KEYS, "keys", line)
-        check_size(source.path, count * len(keys) - given, MAX_CELLS, "empty cells", line)
+        check_size(source.path, num_rows * len(keys) - num_filled, MAX_CELLS, "empty cells", line)
     if not keys:
         raise located_error(source.path, None, "the file is empty")
 
     def records() -> Iterator[Record]:
-        return (Record(line, as_cells(map(each.get, keys))) for line, each in _objects(source))
+        return (Record(line, list(map(row.get, keys))) for line, row in _objects(source))
 
-    return Sheet(source.path, [key.strip() for key in keys], records)
+    return Sheet(source.path, untyped_fields(keys), records)
 
 
-def _objects(source: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(source.lines(), 1):
-        if not line.strip():
+def _objects(source: TextFile) -> Iterator[tuple[int, dict[str, Cell]]]:
+    for line, text in enumerate(source.lines(), 1):
+        if not text.strip():
             continue
         try:
-            record = json.loads(line, object_pairs_hook=_without_repeats)
-            if "\\u" in line or line.count("[") > 100:
-                json.dumps([[[record]]], ensure_ascii=False).encode()
-            if not isinstance(record, dict):
-                raise InputError('it is not an object, such as {"text": "...", "labels": []}')
+            row = _parse_object(text)
         except (ValueError, RecursionError) as error:
             cause = f"expected one whole JSON object per line ({getattr(error, 'msg', error)})"
-            raise located_error(source.path, number, cause) from None
-        yield number, record
+            raise located_error(source.path, line, cause) from None
+        yield line, row
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
+def _parse_object(text: str) -> dict[str, Cell]:
+    row = json.loads(text, object_pairs_hook=_without_repeats)
+    if "\\u" in text or text.count("[") > 100:
+        # Half a surrogate pair, or very deep nesting, would fail later, where no line is known.
+        nested: object = row
+        for _ in range(_SPARE_DEPTH):
+            nested = [nested]
+        json.dumps(nested, ensure_ascii=False).encode()
+    if not isinstance(row, dict):
+        raise InputError('it is not an object, such as {"text": "...", "labels": []}')
+    return row
+
+
+def _without_repeats(pairs: list[tuple[str, Cell]]) -> dict[str, Cell]:
+    row = dict(pairs)
+    if len(row) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise InputError(f"the key {repeated[:40]!r} is given twice")
-    return record
+    return row

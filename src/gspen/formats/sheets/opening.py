@@ -1,57 +1,48 @@
-"""Which reader a file of named columns needs."""
+"""Chooses the reader of a table by its name, or else by its first line."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from gspen.errors import InputError
-from gspen.formats import delimited
-from gspen.formats.sheets import excel, grid, jsonl, parquet
+from gspen.formats.compression import has_suffix
+from gspen.formats.sheets.csv import open_csv
+from gspen.formats.sheets.excel import open_workbook
+from gspen.formats.sheets.grid import IsExpected
+from gspen.formats.sheets.jsonl import open_jsonl
+from gspen.formats.sheets.parquet import open_parquet
 from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.text import TextFile
 
-_CSV = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$", re.IGNORECASE)
-_JSON = re.compile(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _PARQUET = re.compile(r"\.(parquet(\.(gzip|gz|snappy))?|pq)$", re.IGNORECASE)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 
 def is_csv(path: Path) -> bool:
-    return bool(_CSV.search(path.name))
+    """Return whether the name is that of a CSV or TSV file."""
+    return has_suffix(path, ".csv", ".tsv")
 
 
 def is_binary(path: Path) -> bool:
+    """Return whether the name is that of a Parquet file or a workbook."""
     return bool(_PARQUET.search(path.name) or _WORKBOOK.search(path.name))
 
 
 def is_json(source: TextFile) -> bool:
+    """Return whether the name or the first line is that of JSON Lines."""
     if is_csv(source.path):
         return False
-    first = next(filter(str.strip, source.lines()), "")
-    return bool(_JSON.search(source.path.name) or re.match(r'\s*\{\s*"', first))
+    if has_suffix(source.path, ".jsonl", ".ndjson", ".json"):
+        return True
+    first_line = next(filter(str.strip, source.lines()), "")
+    return _JSON_OBJECT.match(first_line) is not None
 
 
-def open_sheet(source: TextFile, known: grid.Known) -> Sheet:
-    path = source.path
-    if _PARQUET.search(path.name):
-        return parquet.open_parquet(path)
-    if _WORKBOOK.search(path.name):
-        return grid.below_header(path, lambda: excel.records(path), known, None)
+def open_sheet(source: TextFile, is_expected: IsExpected) -> Sheet:
+    """Return a table's reader. `is_expected` helps to find a header that is below a title."""
+    if _PARQUET.search(source.path.name):
+        return open_parquet(source.path)
+    if _WORKBOOK.search(source.path.name):
+        return open_workbook(source.path, is_expected)
     if is_json(source):
-        return jsonl.open_jsonl(source)
-    delimiter = delimited.declared_delimiter(source) or _likeliest_delimiter(source, known)
-    return grid.below_header(path, lambda: delimited.split(source, delimiter), known, delimiter)
-
-
-def _likeliest_delimiter(source: TextFile, known: grid.Known) -> str:
-    def merit(delimiter: str) -> tuple[int, ...]:
-        records = []
-        with suppress(InputError):  # The wrong delimiter can leave quotes in the middle of a cell.
-            for record in grid.sample(delimited.split(source, delimiter)):
-                records.append(record)
-        if not records:
-            return ()
-        header = grid.find_header(records, known)
-        return header.known, header.is_as_wide, header.width > 1, header.earliness, header.width
-
-    return max(delimited.DELIMITERS + "|", key=merit)
+        return open_jsonl(source)
+    return open_csv(source, is_expected)

@@ -2,46 +2,78 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gspen.errors import InputError
-from gspen.formats.delimited import Record
 from gspen.formats.limits import check_expansion
-from gspen.formats.sheets.sheet import Sheet, as_cells
-from gspen.formats.table import located_error
+from gspen.formats.sheets.sheet import Record, Sheet
+from gspen.formats.table import Cell, Field, StoredType, located_error
+
+if TYPE_CHECKING:
+    from pyarrow import Array, DataType
+    from pyarrow.parquet import ParquetFile
 
 _BATCH_CELLS = 2**15
-_BUFFER = 2**16
+_BUFFER_SIZE = 2**16
 
 
 def open_parquet(path: Path) -> Sheet:
+    """Return the reader of a Parquet file."""
     with _opened(path) as file:
-        names, about = file.schema_arrow.names, file.metadata
-        groups = [about.row_group(at) for at in range(about.num_row_groups)]
+        fields = [
+            Field(column.name.strip(), position, _stored_type(column.type))
+            for position, column in enumerate(file.schema_arrow)
+        ]
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         # A run of equal values takes no room even when unpacked, so cells are counted too.
-        sizes = (max(each.total_byte_size, each.num_rows * len(names)) for each in groups)
+        sizes = (max(group.total_byte_size, group.num_rows * len(fields)) for group in groups)
         check_expansion(path, path.stat().st_size, sum(sizes))
-    if not names:
+    if not fields:
         raise located_error(path, None, "the file is empty")
+    return Sheet(path, fields, partial(_records, path, len(fields)))
 
-    def records() -> Iterator[Record]:
-        with _opened(path) as file:
-            parts = file.iter_batches(max(1, _BATCH_CELLS // len(names)), use_threads=False)
-            columns = ([as_cells(each.to_pylist()) for each in part.columns] for part in parts)
-            rows = (row for part in columns for row in zip(*part, strict=True))
-            yield from (Record(line, list(row)) for line, row in enumerate(rows, 1))
 
-    return Sheet(path, [name.strip() for name in names], records)
+def _stored_type(arrow_type: "DataType") -> StoredType | None:
+    from pyarrow import types
+
+    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    if any(test(arrow_type) for test in numeric):
+        return "number"
+    return "date" if types.is_timestamp(arrow_type) or types.is_date(arrow_type) else None
+
+
+def _records(path: Path, num_columns: int) -> Iterator[Record]:
+    with _opened(path) as file:
+        line = 0
+        for batch in file.iter_batches(max(1, _BATCH_CELLS // num_columns), use_threads=False):
+            for cells in zip(*map(_cells, batch.columns), strict=True):
+                line += 1
+                yield Record(line, cells)
+
+
+def _cells(column: "Array") -> list[Cell]:
+    cells = column.to_pylist()
+    return list(map(_decode_bytes, cells)) if "binary" in str(column.type) else cells
+
+
+def _decode_bytes(cell: Cell) -> Cell:
+    """Return a cell with all its bytes as text, since some programs store strings as bytes."""
+    if isinstance(cell, list | tuple):
+        return list(map(_decode_bytes, cell))
+    if isinstance(cell, dict):
+        return {key: _decode_bytes(value) for key, value in cell.items()}
+    return cell.decode() if isinstance(cell, bytes) else cell
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator["ParquetFile"]:
     from pyarrow import ArrowException, parquet
 
     try:
-        with path.open("rb") as raw:
-            yield parquet.ParquetFile(raw, buffer_size=_BUFFER, pre_buffer=False)
+        with path.open("rb") as file:
+            yield parquet.ParquetFile(file, buffer_size=_BUFFER_SIZE, pre_buffer=False)
     except InputError:
         raise
     except (ArrowException, OSError, ValueError, OverflowError, KeyError) as error:

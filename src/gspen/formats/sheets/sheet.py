@@ -1,87 +1,83 @@
-"""What every format of named columns comes to: a header, and rows of cells as text."""
+"""Turns the rows that a format gives into tables."""
 
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from gspen.errors import InputError, warn
-from gspen.formats.delimited import Record
+from gspen.errors import warn
 from gspen.formats.limits import MAX_COLUMNS, batches, check_size
-from gspen.formats.notation import Exact
-from gspen.formats.table import located_error
+from gspen.formats.table import Cell, Field, Table, cell_text, located_error
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some of a sheet's rows, by column."""
+class Record(NamedTuple):
+    """A row, and the line on which it starts."""
 
-    path: Path
-    lines: list[int]
-    columns: dict[str, list[str]]
+    line: int
+    cells: Sequence[Cell]
 
-    def error(self, cause: str, row: int | None = None) -> InputError:
-        return located_error(self.path, None if row is None else self.lines[row], cause)
+    @property
+    def is_empty(self) -> bool:
+        return not any(map(str.strip, map(cell_text, self.cells)))
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """`records` goes through the rows anew at each call, and gives a cell for each name."""
+    """The `TableReader` of a format that gives a row at a time.
+
+    Attributes:
+        path: The file.
+        fields: One for each column.
+        records: Goes through the rows anew at each call. Each has a cell per field.
+        header_line: Where the header is, if the format has lines.
+        delimiter: That of a CSV file.
+    """
 
     path: Path
-    names: list[str]
+    fields: list[Field]
     records: Callable[[], Iterator[Record]]
     header_line: int | None = None
     delimiter: str | None = None
 
     def __post_init__(self) -> None:
-        check_size(self.path, len(self.names), MAX_COLUMNS, "columns", self.header_line)
-        for name, count in Counter(self.names).items():
+        check_size(self.path, len(self.fields), MAX_COLUMNS, "columns", self.header_line)
+        for name, count in Counter(field.name for field in self.fields).items():
             if count > 1:
                 cause = f"{count} columns are named {name!r}"
                 raise located_error(self.path, self.header_line, cause)
 
-    def whole(self) -> Rows:
-        """For labelled data, in which a row with nothing in it is no example."""
-        records = list(self.records())
-        if empty := [record.line for record in records if record.is_empty]:
-            message = (
-                f"{self.path}: skipped {len(empty)} empty row(s), the first on line {empty[0]}"
+    def read(self) -> Table:
+        """Return all the examples. A row with nothing in it is none, and is skipped."""
+        records, empty_lines = [], []
+        for record in self.records():
+            if record.is_empty:
+                empty_lines.append(record.line)
+            else:
+                records.append(record)
+        if empty_lines:
+            warn(
+                f"{self.path}: skipped {len(empty_lines)} empty row(s), the first on line "
+                f"{empty_lines[0]}"
             )
-            warn(message)
-        return self._rows([record for record in records if not record.is_empty])
+        return self._table(records)
 
-    def batches(self) -> Iterator[Rows]:
-        parts = batches(self.records(), len(self.names))
-        yield self._rows(next(parts, []))
-        yield from map(self._rows, parts)
+    def batches(self) -> Iterator[Table]:
+        """Yield every row, in tables of a bounded size."""
+        record_batches = batches(self.records(), len(self.fields))
+        yield self._table(next(record_batches, []))
+        yield from map(self._table, record_batches)
 
-    def _rows(self, records: list[Record]) -> Rows:
+    def _table(self, records: list[Record]) -> Table:
         if not records:
             raise located_error(self.path, self.header_line, "no row follows the header")
-        columns = map(list, zip(*(record.cells for record in records), strict=True))
+        columns = list(zip(*(record.cells for record in records), strict=True))
         lines = [record.line for record in records]
-        return Rows(self.path, lines, dict(zip(self.names, columns, strict=True)))
+        return Table(
+            self.path, self.fields, lines, lambda field: columns[field.position], self.delimiter
+        )
 
 
-def as_cells(values: Iterable[Any]) -> list[str]:
-    """The values of a format that has types, as a CSV would hold them."""
-    return [value if isinstance(value, str) else _as_cell(value) for value in values]
-
-
-def _as_cell(value: Any) -> str:
-    if value is None or value != value:
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float | Decimal):
-        return Exact(str(value).removesuffix(".0"))
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_as_cell)
-    return value.decode() if isinstance(value, bytes) else str(value)
+def untyped_fields(names: Iterable[str]) -> list[Field]:
+    """Return the fields of a format that declares no type for a column."""
+    return [Field(name.strip(), position) for position, name in enumerate(names)]

@@ -1,0 +1,169 @@
+"""Which columns of a table hold its labels."""
+
+import math
+from collections.abc import Collection
+
+from gspen.errors import InputError
+from gspen.formats.label_cells import parse_flag
+from gspen.formats.labels import (
+    LabelColumns,
+    LabelSpec,
+    check_not_empty,
+    declared_labels,
+    requested_labels,
+)
+from gspen.formats.roles.keys import free_fields
+from gspen.formats.schema import Schema
+from gspen.formats.table import Field, Table, excerpts
+
+LABEL_HEADINGS = ("labels", "tags")
+
+_OPTION = "labels= (--labels on the command line)"
+
+
+def training_labels(table: Table, spec: LabelSpec | None) -> LabelColumns:
+    """Return the label columns of a training file."""
+    labels = _named_labels(table, spec, taken=())
+    if labels is None:
+        raise no_labels_error(table)
+    check_not_empty(table, labels)
+    _check_present(table, labels, taken=())
+    if len(labels.names) == 1 and not table.is_arff:
+        return _listed_in(labels.names[0])
+    return labels
+
+
+def reserved_for_labels(
+    table: Table, schema: Schema, spec: LabelSpec | None, *, labelled: bool
+) -> set[str]:
+    """Return the columns that a model must not take as features, if those go by position."""
+    if not table.is_arff:
+        if schema.feature_names is not None:
+            return set()
+        if spec is not None:
+            return set(requested_labels(table, spec).names)
+        names = schema.label_names if schema.labels_are_named else []
+        headings = [name for name in table.names if name.lower() in LABEL_HEADINGS]
+        return {*headings, *(field.name for field in map(table.find, names) if field)}
+
+    if labelled:
+        names = _arff_model_labels(table, schema, spec)
+    elif schema.labels_are_named:
+        names = schema.label_names
+    else:
+        names = _declared_attributes(table, None) or schema.label_names
+    if schema.feature_names is not None or schema.takes_list:
+        return set()
+    declared = set(_declared_attributes(table, None))
+    # A model fitted on bare arrays numbers its labels, and a feature may well be named "1".
+    if len(declared) == len(names) and not all(name in table.by_name for name in names):
+        return declared
+    return {*declared, *names}
+
+
+def model_labels(
+    table: Table, schema: Schema, spec: LabelSpec | None, features: Collection[str]
+) -> LabelColumns:
+    """Return the columns of the model's labels, and then those of the file's other labels."""
+    if table.is_arff:
+        names = _arff_model_labels(table, schema, spec)
+        used = {*names, *features}
+        others = [name for name in _declared_attributes(table, spec) if name not in used]
+        labels = LabelColumns([*names, *others], "the model")
+        _check_present(table, labels, taken=())
+        return labels
+
+    free = [field.name for field in free_fields(table, features)]
+    taken = set(table.names).difference(free)
+    named = _named_labels(table, spec, taken)
+    if named is not None:
+        _check_present(table, named, taken)
+    fields = {label: table.find(label) for label in schema.label_names}
+    columns = {label: field.name for label, field in fields.items() if field}
+    columns = {label: name for label, name in columns.items() if name not in taken}
+    matched = list(columns.values())
+
+    if named and len(named.names) == 1 and named.names != matched:
+        return _listed_in(named.names[0])
+    if len(matched) == len(schema.label_names):
+        others = [name for name in named.names if name not in matched] if named else []
+        return LabelColumns([*matched, *others], "the model")
+    if named and not schema.labels_are_named and len(named.names) == len(schema.label_names):
+        return named
+    if named or matched:
+        absent = next(label for label in schema.label_names if label not in columns)
+        raise table.error(f"there is no column for label {absent!r} of the model")
+    if len(free) == 1:  # Training may have been told another heading.
+        return _listed_in(free[0], is_guess=True)
+    raise no_labels_error(table)
+
+
+def no_labels_error(table: Table) -> InputError:
+    """Return the error for a table in which nothing says where the labels are."""
+    if table.is_arff:
+        return table.error(
+            f"cannot tell which columns are labels. Give them with {_OPTION} as names, numbers "
+            "such as 1-6, a pattern such as 'TAG_*' or a Mulan XML file, or put MEKA's '-C n' in "
+            "the relation name"
+        )
+    candidates = [field.name for field in table.fields if _holds_flags(table, field)]
+    hint = f", perhaps {excerpts(candidates)}" if len(candidates) > 1 else ""
+    return table.error(
+        f"the header has no column named labels or tags, only {excerpts(table.names)}; name the "
+        f"labels' columns with {_OPTION}{hint}"
+    )
+
+
+def _named_labels(
+    table: Table, spec: LabelSpec | None, taken: Collection[str]
+) -> LabelColumns | None:
+    """Return the columns that the option names, or else a heading, an XML file or MEKA's `-C`."""
+    if spec is not None:
+        return requested_labels(table, spec)
+    names = [] if table.is_arff else table.names
+    headings = [name for name in names if name.lower() in LABEL_HEADINGS and name not in taken]
+    if len(headings) > 1:
+        raise table.error(
+            f"any of {excerpts(headings)} could hold the labels; choose with {_OPTION}"
+        )
+    return LabelColumns(headings, "the header") if headings else declared_labels(table)
+
+
+def _listed_in(name: str, *, is_guess: bool = False) -> LabelColumns:
+    return LabelColumns([name], f"column {name!r}", are_listed=True, is_guess=is_guess)
+
+
+def _check_present(table: Table, labels: LabelColumns, taken: Collection[str]) -> None:
+    absent = [name for name in labels.names if name not in table.by_name or name in taken]
+    if not absent:
+        return
+    if not table.is_arff:
+        raise table.error(f"there is no column of labels named {absent[0]!r}")
+    others = f" (nor for {len(absent) - 1} more)" if len(absent) > 1 else ""
+    raise table.error(f"there is no column for label {absent[0]!r} of {labels.source}{others}")
+
+
+def _arff_model_labels(table: Table, schema: Schema, spec: LabelSpec | None) -> list[str]:
+    """Return the attributes of the model's labels: by name, or else the declared ones in order."""
+    declared = _declared_attributes(table, spec)
+    names = declared if declared and not schema.labels_are_named else schema.label_names
+    if len(names) != len(schema.label_names):
+        raise table.error(
+            f"the model takes {len(schema.label_names)} labels by position, as it has no names for "
+            f"them, but the file declares {len(declared)}"
+        )
+    _check_present(table, LabelColumns(names, "the model"), taken=())
+    return names
+
+
+def _declared_attributes(table: Table, spec: LabelSpec | None) -> list[str]:
+    """Return the labels that the option names, or else the declared ones that the file has."""
+    if spec is not None:
+        return requested_labels(table, spec).names
+    labels = declared_labels(table)
+    return [name for name in labels.names if name in table.by_name] if labels else []
+
+
+def _holds_flags(table: Table, field: Field) -> bool:
+    flags = set(map(parse_flag, set(table.texts(field))))
+    return {0, 1} <= flags and math.inf not in flags

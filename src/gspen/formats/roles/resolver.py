@@ -1,0 +1,108 @@
+"""Gives every column of a table a role, so that none is dropped unnoticed."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from gspen.formats.arff.codes import is_coded
+from gspen.formats.column_types import is_blank
+from gspen.formats.images import are_image_names
+from gspen.formats.labels import LabelColumns, LabelSpec
+from gspen.formats.roles.features import Feature, model_features, training_features
+from gspen.formats.roles.keys import find_id, is_row_numbers
+from gspen.formats.roles.labels import model_labels, reserved_for_labels, training_labels
+from gspen.formats.schema import Schema
+from gspen.formats.table import Field, Table
+
+Content: TypeAlias = Literal["columns", "texts", "pictures"]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column of a table is for.
+
+    Attributes:
+        labels: The columns of y.
+        features: The columns of X.
+        content: Whether X has columns, or is a list of the one feature's texts or pictures.
+        id: The column that is copied to predictions, if there is one.
+        ignored: The names of the columns that are not learned from, each with the reason.
+    """
+
+    labels: LabelColumns
+    features: list[Feature]
+    content: Content
+    id: Field | None
+    ignored: dict[str, str]
+
+
+def roles_for_training(
+    table: Table, spec: LabelSpec | None, *, pictures: bool, all_columns: bool
+) -> Roles:
+    """Return the roles that the table itself, and the `labels` option, give its columns.
+
+    Args:
+        table: The whole training file.
+        spec: The `labels` option.
+        pictures: Whether a column of pictures' names stands for the pictures, or is text.
+        all_columns: Whether an ARFF file's strings and dates are features beside its others.
+    """
+    labels = training_labels(table, spec)
+    features = training_features(table, set(labels.names), all_columns)
+    content = _content(table, features, pictures)
+    return _with_other_columns(table, labels, features, content)
+
+
+def roles_for_model(
+    table: Table, schema: Schema, spec: LabelSpec | None, *, labelled: bool
+) -> Roles:
+    """Return the roles that a model's schema gives the columns of a table or of its first batch.
+
+    Unless `labelled`, the labels are neither needed nor read.
+    """
+    reserved = reserved_for_labels(table, schema, spec, labelled=labelled)
+    features = model_features(table, schema, reserved)
+    labels = LabelColumns([], "the model")
+    if labelled:
+        labels = model_labels(table, schema, spec, {feature.field.name for feature in features})
+    content: Content = "columns"
+    if schema.takes_list:
+        content = "pictures" if schema.pictures else "texts"
+    return _with_other_columns(table, labels, features, content)
+
+
+def _content(table: Table, features: list[Feature], pictures: bool) -> Content:
+    strings = [feature.field for feature in features if feature.type in ("category", "text")]
+    candidates = strings if pictures and not table.is_arff else []
+    images = [field for field in candidates if are_image_names(table.texts(field))]
+    if len(features) == len(strings) == 1:
+        return "pictures" if images else "texts"
+    if images:
+        raise table.error(
+            f"column {images[0].name!r} names pictures, which must be the only feature; remove it "
+            "or the others, or use --encoder tfidf to read it as text"
+        )
+    return "columns"
+
+
+def _with_other_columns(
+    table: Table, labels: LabelColumns, features: list[Feature], content: Content
+) -> Roles:
+    """Return the roles, where a column that is neither label nor feature is the id or ignored."""
+    used = {*labels.names, *(feature.field.name for feature in features)}
+    id_field = find_id(table, used)
+    ignored = {} if id_field is None else {id_field.name: "copied to predictions"}
+    for field in table.fields:
+        if field.name not in used and field is not id_field:
+            ignored[field.name] = _reason_to_ignore(table, field)
+    return Roles(labels, features, content, id_field, ignored)
+
+
+def _reason_to_ignore(table: Table, field: Field) -> str:
+    if table.is_arff:
+        if not is_coded(field):
+            return f"{field.stored_type} column"
+    elif is_row_numbers(table, field):
+        return "row numbers"
+    elif is_blank(table, field):
+        return "empty"
+    return "not a feature of the model"

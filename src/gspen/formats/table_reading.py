@@ -1,0 +1,81 @@
+"""From the reader of a table to a data set: the roles of the columns, and then X and y."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from gspen.formats.conversion import Converter
+from gspen.formats.dataset import Dataset
+from gspen.formats.feature_values import feature_values
+from gspen.formats.label_values import label_values
+from gspen.formats.labels import LabelSpec
+from gspen.formats.notation import Notation
+from gspen.formats.roles import Roles, roles_for_model, roles_for_training
+from gspen.formats.schema import Schema
+from gspen.formats.table import Table, TableReader
+
+
+def read_table(
+    reader: TableReader,
+    spec: LabelSpec | None,
+    separator: str | None,
+    *,
+    pictures: bool,
+    all_columns: bool,
+) -> Dataset:
+    """Read a training file."""
+    table = reader.read()
+    roles = roles_for_training(table, spec, pictures=pictures, all_columns=all_columns)
+    converter = _converter(table, roles, Notation())
+    return _dataset(table, roles, converter, None, separator)
+
+
+def read_table_for_model(
+    reader: TableReader, schema: Schema, spec: LabelSpec | None, separator: str | None
+) -> Dataset:
+    """Read a model's features, its labels, and then any other labels of the file."""
+    table = reader.read()
+    roles = roles_for_model(table, schema, spec, labelled=True)
+    converter = _converter(table, roles, schema.notation)
+    return _dataset(table, roles, converter, schema, separator)
+
+
+def stream_table(reader: TableReader, schema: Schema) -> Iterator[Dataset]:
+    """Yield a model's features, a batch of rows at a time."""
+    tables = reader.batches()
+    first = next(tables)
+    roles = roles_for_model(first, schema, None, labelled=False)
+    converter = _converter(first, roles, schema.notation, reader.batches)
+    for table in chain([first], tables):
+        yield _dataset(table, roles, converter, schema, None)
+
+
+def _converter(
+    table: Table,
+    roles: Roles,
+    trained: Notation,
+    batches: Callable[[], Iterable[Table]] | None = None,
+) -> Converter:
+    types = {feature.field: feature.type for feature in roles.features if feature.category is None}
+    return Converter(table, types, trained, batches)
+
+
+def _dataset(
+    table: Table, roles: Roles, converter: Converter, schema: Schema | None, separator: str | None
+) -> Dataset:
+    known_labels = [] if schema is None else schema.label_names
+    y, label_names = label_values(table, roles.labels, separator, known_labels)
+    id_field = roles.id
+    if id_field is None and roles.content == "pictures":
+        id_field = roles.features[0].field
+    return Dataset(
+        X=feature_values(table, roles, converter, schema),
+        y=y,
+        label_names=label_names,
+        feature_names=[feature.name for feature in roles.features],
+        weights=table.weights,
+        label_source=roles.labels.source,
+        feature_columns=list(dict.fromkeys(feature.field.name for feature in roles.features)),
+        ignored=roles.ignored,
+        rules=list(roles.labels.rules),
+        ids=None if id_field is None else table.texts(id_field),
+    )
