@@ -27,11 +27,11 @@ def related(states=2, unknown=0.0, rows=400):
 
 
 def by_pair(labels):
-    found = {}
+    actual = {}
     for pair in itertools.combinations(range(labels.shape[1]), 2):
         both = labels[:, pair]
-        found[pair] = mutual_info_score(*both[~np.isnan(both).any(1)].astype(int).T)
-    return found
+        actual[pair] = mutual_info_score(*both[~np.isnan(both).any(1)].astype(int).T)
+    return actual
 
 
 @pytest.mark.parametrize(
@@ -39,8 +39,8 @@ def by_pair(labels):
 )
 def test_learned_graphs_follow_the_mutual_information_of_known_labels(states, unknown, rows):
     labels = related(states, unknown, rows)
-    expected, found = by_pair(labels), mutual_information(labels)
-    assert {pair: found[pair] for pair in expected} == pytest.approx(expected)
+    expected, actual = by_pair(labels), mutual_information(labels)
+    assert {pair: actual[pair] for pair in expected} == pytest.approx(expected)
     tree = nx.maximum_spanning_tree(nx.Graph([(*p, {"weight": w}) for p, w in expected.items()]))
     assert Graph.chow_liu(labels).edges.tolist() == sorted(map(sorted, tree.edges))
     ranked = [list(pair) for pair in sorted(expected, key=expected.get, reverse=True)]

@@ -27,14 +27,14 @@ def on_gpu(case):
     ids=str,
 )
 def test_inference_and_its_gradients(graph, with_energy, options):
-    case, found = random_case(graph, masks=True, forbid=True), []
+    case, actual = random_case(graph, masks=True, forbid=True), []
     for given in (case.tracked(), on_gpu(case).tracked()):
         energy = randomised(MLP(5, 3, hidden=8)).to(given.unary.device) if with_energy else None
         result = given.infer(energy=energy, max_iter=5 if with_energy else None, **options)
         fields = result.unary, result.labels, result.score, result.value
         assert {field.device for field in fields} == {given.unary.device}
-        found.append([x.cpu() for x in (*fields, *gradients(result.value, given.scores))])
-    assert_close(*found, 1e-5)
+        actual.append([x.cpu() for x in (*fields, *gradients(result.value, given.scores))])
+    assert_close(*actual, 1e-5)
 
 
 @pytest.mark.parametrize("with_energy", [False, True])
@@ -42,14 +42,14 @@ def test_a_crf(with_energy):
     energy = Convolutional(3, hidden=8) if with_energy else None
     crf = randomised(gspen.CRF(3, True, tag_names=["O", "B-X", "I-X"], scheme="BIO", energy=energy))
     tags, mask = torch.tensor([[1, 2, 0], [0, -100, 0]]), torch.tensor([[1, 1, 1], [1, 1, 0]])
-    emissions, found, decoded = torch.randn(2, 3, 3).double(), [], []
+    emissions, actual, decoded = torch.randn(2, 3, 3).double(), [], []
     for device in ("cpu", "cuda"):
         scores, present = emissions.to(device).requires_grad_(), mask.to(device)
         likelihood = crf.to(device)(scores, tags.to(device), present)
         outputs = likelihood, *gradients(likelihood, [scores]), crf.marginals(scores, present)
-        found.append([output.cpu() for output in outputs])
+        actual.append([output.cpu() for output in outputs])
         decoded.append(crf.decode(scores, present))
-    assert_close(*found, 1e-6)
+    assert_close(*actual, 1e-6)
     assert decoded[0] == decoded[1]
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import xlogy
@@ -15,25 +15,31 @@ from gspen.limits import MAX_COMPARED_LABELS, MAX_PAIR_COUNTS
 _UNKNOWN = -100
 
 
-def mutual_information(labels: Any) -> NDArray[np.float64]:
-    """`[L, L]`, from whole numbers `[n, L]`. Each pair counts the rows in which both are known."""
+def mutual_information(labels: ArrayLike | sparse.sparray) -> NDArray[np.float64]:
+    """Return the mutual information `[L, L]` of the columns of whole numbers `[n, L]`.
+
+    Each pair counts the rows in which both are known.
+    """
     if len(shape := getattr(labels, "shape", ())) == 2:  # Before a sparse matrix is made dense.
         _check_size(*map(int, shape), states=1)
     values = _checked(labels)
-    states, count = np.unique(values[values >= 0]), values.shape[1]
+    states = np.unique(values[values >= 0])
+    count = values.shape[1]
     _check_size(len(values), count, states=max(len(states), 1))
     counts = np.zeros((len(states), len(states), count, count))
     for start in range(0, len(values), 1 << 14):  # Counts this small are exact in float32.
         flags = (values[start : start + (1 << 14)] == states[:, None, None]).astype(np.float32)
         counts += flags.transpose(0, 2, 1)[:, None] @ flags
     joint = counts / np.maximum(counts.sum((0, 1)), 1)
-    first, second = joint.sum(1), joint.sum(0)
+    first = joint.sum(1)
+    second = joint.sum(0)
     return xlogy(joint, joint).sum((0, 1)) - (xlogy(first, first) + xlogy(second, second)).sum(0)
 
 
 def spanning_tree(information: NDArray[np.float64]) -> NDArray[np.int64]:
     """The pairs of the spanning tree with the most information, in order."""
-    pairs, ranks = _ranked(information), np.zeros_like(information)
+    pairs = _ranked(information)
+    ranks = np.zeros_like(information)
     ranks[tuple(pairs.T)] = np.arange(len(pairs)) + 1  # SciPy reads 0 as no edge.
     return np.argwhere(minimum_spanning_tree(ranks).toarray())
 
@@ -44,10 +50,10 @@ def strongest(information: NDArray[np.float64], count: int) -> NDArray[np.int64]
 
 
 def _check_size(examples: int, labels: int, *, states: int) -> None:
-    if labels * states > (most := math.isqrt(MAX_PAIR_COUNTS)):
-        found = f"{labels:,} labels" + f" of {states:,} states" * (states > 1)
+    if labels * states > (limit := math.isqrt(MAX_PAIR_COUNTS)):
+        size = f"{labels:,} labels" + f" of {states:,} states" * (states > 1)
         raise InputError(
-            f"{found} are too many to compare; the limit on labels × states is {most:,}"
+            f"{size} are too many to compare; the limit on labels × states is {limit:,}"
         )
     if examples * labels > MAX_COMPARED_LABELS:
         raise InputError(
@@ -57,6 +63,7 @@ def _check_size(examples: int, labels: int, *, states: int) -> None:
 
 
 def _ranked(information: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return all pairs, strongest first. Rounding error does not break ties."""
     pairs = np.column_stack(np.triu_indices(len(information), k=1))
     return pairs[np.argsort(-information[tuple(pairs.T)].round(12), kind="stable")]
 

@@ -20,8 +20,22 @@ _MAX_DRAWN = 144
 class Graph:
     """An immutable, undirected graph over the nodes `0 .. num_nodes - 1`.
 
-    `edges` lists pairs of nodes. Their order, and the order within a pair, are kept: entry
-    `[e, a, b]` of a pairwise table scores edge e's first node in state a with its second in b.
+    Args:
+        num_nodes: How many nodes there are.
+        edges: Pairs of nodes. Their order, and the order within a pair, are kept: entry
+            `[e, a, b]` of a pairwise table scores edge e's first node in state a with its second
+            in state b.
+
+    Raises:
+        InputError: For a self-loop, a repeated edge or a node that does not exist.
+
+    Examples:
+        >>> import gspen
+        >>> graph = gspen.Graph(3, [(0, 1), (2, 1)])
+        >>> graph
+        <Graph of 3 nodes and 2 edges>
+        >>> graph.edges.tolist()
+        [[0, 1], [2, 1]]
     """
 
     def __init__(self, num_nodes: int, edges: ArrayLike = ()) -> None:
@@ -32,14 +46,33 @@ class Graph:
 
     @classmethod
     def chain(cls, n: int) -> Self:
-        """The edges (0, 1), (1, 2), ..., (n - 2, n - 1)."""
+        """Build the chain with the edges (0, 1), (1, 2), ..., (n - 2, n - 1).
+
+        Args:
+            n: The number of nodes.
+
+        Examples:
+            >>> import gspen
+            >>> gspen.Graph.chain(3).edges.tolist()
+            [[0, 1], [1, 2]]
+        """
         check_count("n", n)
         _check_size(int(n), int(n) - 1)
         return cls(n, np.column_stack([np.arange(n - 1), np.arange(1, n)]))
 
     @classmethod
     def star(cls, n: int, hub: int = 0) -> Self:
-        """An edge (hub, node) for each other node, in order."""
+        """Build the star with an edge (hub, node) for each other node, in order.
+
+        Args:
+            n: The number of nodes.
+            hub: The node at the centre.
+
+        Examples:
+            >>> import gspen
+            >>> gspen.Graph.star(3, hub=1).edges.tolist()
+            [[1, 0], [1, 2]]
+        """
         check_count("n", n)
         check_count("hub", hub, least=0)
         if hub >= n:
@@ -50,7 +83,19 @@ class Graph:
 
     @classmethod
     def grid(cls, h: int, w: int) -> Self:
-        """Nodes numbered row by row; all edges to the right, then all edges downward."""
+        """Build the grid that joins each node to its right and lower neighbours.
+
+        Nodes are numbered row by row. All edges to the right come first, then all edges downward.
+
+        Args:
+            h: The number of rows.
+            w: The number of columns.
+
+        Examples:
+            >>> import gspen
+            >>> gspen.Graph.grid(2, 2).edges.tolist()
+            [[0, 1], [2, 3], [0, 2], [1, 3]]
+        """
         check_count("h", h)
         check_count("w", w)
         h, w = int(h), int(w)  # A product of NumPy's integers could overflow.
@@ -62,16 +107,32 @@ class Graph:
 
     @classmethod
     def complete(cls, n: int) -> Self:
-        """Every pair (i, j) with i < j, in lexicographic order."""
+        """Build the graph with every edge (i, j) for i < j, in lexicographic order.
+
+        Args:
+            n: The number of nodes.
+
+        Examples:
+            >>> import gspen
+            >>> gspen.Graph.complete(3).edges.tolist()
+            [[0, 1], [0, 2], [1, 2]]
+        """
         check_count("n", n)
         _check_size(int(n), int(n) * (int(n) - 1) // 2)
         return cls(n, np.column_stack(np.triu_indices(n, k=1)))
 
     @classmethod
-    def from_adjacency(cls, matrix: Any) -> Self:
-        """An edge (i, j), with i < j, wherever `matrix[i, j]` or `matrix[j, i]` is not 0.
+    def from_adjacency(cls, matrix: ArrayLike | sparse.sparray) -> Self:
+        """Build the graph that an adjacency matrix describes.
 
-        `matrix` is square, and dense or sparse. The edges are in lexicographic order.
+        Args:
+            matrix: Square, and dense or sparse. It gives an edge (i, j), with i < j, wherever
+                `matrix[i, j]` or `matrix[j, i]` is not 0. The edges are in lexicographic order.
+
+        Examples:
+            >>> import gspen
+            >>> gspen.Graph.from_adjacency([[0, 0, 1], [0, 0, 0], [1, 1, 0]]).edges.tolist()
+            [[0, 2], [1, 2]]
         """
         try:
             values = matrix if sparse.issparse(matrix) else np.asarray(_numpy(matrix), float)
@@ -87,16 +148,26 @@ class Graph:
         }
         for cause, faulty in faults.items():
             if faulty.any():
-                row, column = entries.row[faulty.argmax()], entries.col[faulty.argmax()]
+                row = entries.row[faulty.argmax()]
+                column = entries.col[faulty.argmax()]
                 raise InputError(f"entry [{row}, {column}] of the adjacency matrix {cause}")
         pairs = np.sort(np.column_stack(entries.nonzero()), axis=1)
         return cls(entries.shape[0], np.unique(pairs, axis=0))
 
     @classmethod
     def from_networkx(cls, graph: Any, nodes: Sequence[Hashable] | None = None) -> Self:
-        """The edges of a networkx graph, in its order. Node i is `nodes[i]`.
+        """Build a graph with the edges of a networkx graph, in its order.
 
-        By default nodes 0 to n − 1 keep their numbers, and others count as in `graph.nodes`.
+        Args:
+            graph: The networkx graph.
+            nodes: Its nodes, such that `nodes[i]` becomes node i. By default nodes 0 to n − 1 keep
+                their numbers, and others count as in `graph.nodes`.
+
+        Examples:
+            >>> import gspen, networkx
+            >>> roads = networkx.Graph([("Oslo", "Bergen")])
+            >>> gspen.Graph.from_networkx(roads, nodes=["Bergen", "Oslo"]).edges.tolist()
+            [[1, 0]]
         """
         if not (hasattr(graph, "nodes") and callable(getattr(graph, "edges", None))):
             raise InputError(f"graph must be a networkx graph; got {type(graph).__name__}")
@@ -111,32 +182,56 @@ class Graph:
         return cls(len(nodes), [(number[first], number[second]) for first, second in graph.edges()])
 
     @classmethod
-    def chow_liu(cls, labels: Any) -> Self:
-        """The spanning tree with the most mutual information (Chow and Liu 1968).
+    def chow_liu(cls, labels: ArrayLike | sparse.sparray) -> Self:
+        """Build the spanning tree with the most mutual information between labels.
 
-        `labels` is `[examples, nodes]`: whole numbers, with NaN or -100 where unknown.
+        Args:
+            labels: `[examples, nodes]` whole numbers, with NaN or -100 where unknown.
+
+        References:
+            Chow and Liu, "Approximating discrete probability distributions with dependence
+            trees", IEEE Transactions on Information Theory, 1968.
+
+        Examples:
+            >>> import gspen
+            >>> labels = [[0, 0, 0], [0, 1, 0], [1, 1, 1], [1, 1, 1], [0, 0, 1], [0, 0, 0]]
+            >>> gspen.Graph.chow_liu(labels).edges.tolist()
+            [[0, 1], [0, 2]]
         """
         information = dependence.mutual_information(_numpy(labels))
         return cls(len(information), dependence.spanning_tree(information))
 
     @classmethod
-    def strongest_pairs(cls, labels: Any, k: int) -> Self:
-        """Up to `k` pairs with the most mutual information, strongest first. See `chow_liu`."""
+    def strongest_pairs(cls, labels: ArrayLike | sparse.sparray, k: int) -> Self:
+        """Build the graph of the pairs with the most mutual information, strongest first.
+
+        Args:
+            labels: `[examples, nodes]` whole numbers, with NaN or -100 where unknown.
+            k: The most edges that the graph may have.
+
+        Examples:
+            >>> import gspen
+            >>> labels = [[0, 0, 0], [0, 1, 0], [1, 0, 1], [1, 1, 1]]
+            >>> gspen.Graph.strongest_pairs(labels, k=1).edges.tolist()
+            [[0, 2]]
+        """
         check_count("k", k, least=0)
         information = dependence.mutual_information(_numpy(labels))
         return cls(len(information), dependence.strongest(information, k))
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, N."""
         return self._num_nodes
 
     @property
     def num_edges(self) -> int:
+        """The number of edges, E."""
         return len(self._pairs)
 
     @property
     def edges(self) -> torch.Tensor:
-        """`[E, 2]` node numbers, in the order given. A copy."""
+        """A copy of the edges' node numbers, `[E, 2]`, in the order given."""
         return torch.from_numpy(self._pairs.copy())
 
     def __eq__(self, other: object) -> bool:
@@ -151,7 +246,7 @@ class Graph:
     def _hash(self) -> int:
         return hash((self.num_nodes, self._pairs.tobytes()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[int, NDArray[np.int64]]]:
         # The cached hash differs between processes, so it must not travel.
         return type(self), (self.num_nodes, self._pairs)
 
@@ -159,19 +254,21 @@ class Graph:
         return f"<Graph of {self.num_nodes} nodes and {self.num_edges} edges>"
 
     def _repr_html_(self) -> str:
-        from gspen.drawing import element, graph_svg
+        from gspen.drawing import draw_graph
+        from gspen.markup import render  # Inference needs no Jinja.
 
-        count, edges = min(self.num_nodes, _MAX_DRAWN), self.edges.numpy()
-        among = edges[(edges < count).all(1)][: 10 * _MAX_DRAWN]
-        whole = count == self.num_nodes and len(among) == len(edges)
-        cut = (
-            "" if whole else f" Drawn: the first {count} nodes, and {len(among):,} of their edges."
+        num_drawn = min(self.num_nodes, _MAX_DRAWN)
+        edges = self.edges.numpy()
+        edges = edges[(edges < num_drawn).all(1)][: 10 * _MAX_DRAWN]
+        drawing = draw_graph([str(node) for node in range(num_drawn)], edges)
+        is_whole = num_drawn == self.num_nodes and len(edges) == self.num_edges
+        return render(
+            "templates/graph.html", summary=repr(self), drawing=drawing, is_whole=is_whole
         )
-        picture = graph_svg(list(map(str, range(count))), among)
-        return element("div", element("div", element("code", repr(self)), cut), picture)
 
 
 def _numpy(values: Any) -> Any:
+    """Return a tensor as an array, and anything else as it is."""
     if not isinstance(values, torch.Tensor):
         return values
     values = values.to_dense()
@@ -179,9 +276,9 @@ def _numpy(values: Any) -> Any:
 
 
 def _check_size(nodes: int, edges: int) -> None:
-    for name, count, most in (("nodes", nodes, MAX_NODES), ("edges", edges, MAX_EDGES)):
-        if count > most:
-            raise InputError(f"the graph would have {count:,} {name}; the limit is {most:,}")
+    for name, count, limit in (("nodes", nodes, MAX_NODES), ("edges", edges, MAX_EDGES)):
+        if count > limit:
+            raise InputError(f"the graph would have {count:,} {name}; the limit is {limit:,}")
 
 
 def _as_array(edges: Any) -> NDArray[Any]:
@@ -192,7 +289,7 @@ def _as_array(edges: Any) -> NDArray[Any]:
     return np.array(edges if isinstance(edges, np.ndarray) else list(edges))
 
 
-def _checked_pairs(edges: Any, num_nodes: int) -> NDArray[np.int64]:
+def _checked_pairs(edges: ArrayLike, num_nodes: int) -> NDArray[np.int64]:
     try:
         pairs = _as_array(edges)
     except InputError:

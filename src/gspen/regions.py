@@ -92,6 +92,7 @@ class Scores:
         return self.map(lambda table: table * factor)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Scores":
+        """Apply `function` to the node scores and to the edge scores."""
         pairwise = None if self.pairwise is None else function(self.pairwise)
         return Scores(function(self.unary), pairwise)
 
@@ -117,12 +118,14 @@ class Scores:
         )
 
     def _zip(self, other: "Scores", function: Callable[[Tensor, Tensor], Tensor]) -> "Scores":
+        """Combine two scores table by table. Missing edge scores count as zeros."""
         unary = function(self.unary, other.unary)
         if self.pairwise is None and other.pairwise is None:
             return Scores(unary)
         zero = unary.new_zeros(1, 1, 1, 1)
-        mine, theirs = (zero if t is None else t for t in (self.pairwise, other.pairwise))
-        return Scores(unary, function(mine, theirs))
+        left = zero if self.pairwise is None else self.pairwise
+        right = zero if other.pairwise is None else other.pairwise
+        return Scores(unary, function(left, right))
 
 
 def per_example(values: Tensor, like: Tensor) -> Tensor:
@@ -136,7 +139,7 @@ def choose(keep: Tensor, kept: Tensor, other: Tensor) -> Tensor:
 
 
 def check_table_size(examples: int, edges: int, states: int) -> None:
-    """Call this before a table is built for each edge of each example."""
+    """Refuse a table for each edge of each example, if they would be too large to build."""
     if (entries := examples * edges * states**2) > MAX_TABLE_ENTRIES:
         raise InputError(
             f"tables for {examples:,} examples of {edges:,} edges and {states:,} states would have "
@@ -145,5 +148,5 @@ def check_table_size(examples: int, edges: int, states: int) -> None:
 
 
 def first_index(flags: Tensor) -> list[int]:
-    """Where the first True is."""
+    """Return the index of the first True."""
     return flags.nonzero()[0].tolist()

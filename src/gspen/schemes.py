@@ -21,8 +21,10 @@ class Moves(NamedTuple):
 
 
 def legal_moves(tags: Sequence[str], scheme: str) -> Moves:
+    """Return which of these tags may come first, follow each other and come last."""
     check_choice("scheme", scheme, SCHEMES)
-    parsed, outside = [_parse(tag, scheme) for tag in tags], ("O", "")
+    parsed = [_parse(tag, scheme) for tag in tags]
+    outside = ("O", "")
     # In every scheme the ends of a sequence behave as an O would.
     return Moves(
         np.array([_may_follow(outside, tag, scheme) for tag in parsed]),
@@ -35,7 +37,7 @@ def _parse(tag: str, scheme: str) -> tuple[str, str]:
     """The prefix, and the kind of span."""
     prefix, _, kind = tag.partition("-")
     if tag != "O" and prefix not in tuple(SCHEMES[scheme]):
-        forms = ", ".join(f"{each}-kind" for each in SCHEMES[scheme])
+        forms = ", ".join(f"{letter}-kind" for letter in SCHEMES[scheme])
         raise InputError(
             f"tag {tag!r} does not belong to scheme {scheme}, whose tags are O, {forms}"
         )

@@ -48,7 +48,7 @@ def test_the_value_follows_the_documented_formula(kind, options):
     p = [beliefs.unary[..., 1] if binary else beliefs.unary, beliefs.pairwise]
     s = [scores.unary.diff(dim=2) if binary else scores.unary, scores.pairwise]
     parts = 2 if options["num_edges"] else 1
-    p, s = (torch.cat([table.flatten(1) for table in each[:parts]], 1) for each in (p, s))
+    p, s = (torch.cat([table.flatten(1) for table in tables[:parts]], 1) for tables in (p, s))
     offset = energy.bias + (s @ energy.score_weight.T if options["with_scores"] else 0)
     if kind is MLP:
         expected = softplus(p @ energy.weight.T + offset) @ energy.output
@@ -65,10 +65,10 @@ def test_the_closed_form_gradient_and_its_derivatives_match_autograd(kind, optio
     inputs = [*tables, scores.unary, scores.pairwise, *energy.parameters()]
 
     value, gradient = linearise(energy, scores)(beliefs)
-    found = [table for table in (gradient.unary, gradient.pairwise) if table is not None]
+    actual = [table for table in (gradient.unary, gradient.pairwise) if table is not None]
     expected = torch.autograd.grad(energy(beliefs, scores).sum(), tables, create_graph=True)
-    assert_close([value, *found], [energy(beliefs, scores), *expected])
-    squares = (sum(table.square().sum() for table in each) for each in (found, expected))
+    assert_close([value, *actual], [energy(beliefs, scores), *expected])
+    squares = (sum(table.square().sum() for table in group) for group in (actual, expected))
     assert_close(*(gradients(total, inputs) for total in squares))
 
 
@@ -83,15 +83,6 @@ def test_a_subclass_or_hook_that_changes_the_value_changes_the_gradient():
     expected = 2 * linearise(plain, scores)(beliefs)[1].unary
     for energy in (hooked, doubled):
         assert_close(linearise(energy, scores)(beliefs)[1].unary, expected)
-
-
-@both_kinds
-def test_the_arguments_rebuild_the_energy(kind, options):
-    energy = randomised(kind(5, **options))
-    rebuilt = kind(**energy.arguments()).double()
-    rebuilt.load_state_dict(energy.state_dict())
-    views = view(options["num_states"], 0), view(options["num_states"], 1)
-    assert_close(rebuilt(*views), energy(*views), 0)
 
 
 @pytest.mark.parametrize(

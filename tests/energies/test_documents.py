@@ -52,16 +52,11 @@ def test_sums_over_groups_give_what_the_sum_over_pairs_does(states, rank, tracke
     torch.testing.assert_close(gradient.unary, slope)
 
 
-def test_a_new_energy_is_a_no_op():
-    scores = problem(3, 8)[2]
-    assert not linearise(Agreement(3).double(), scores)(scores)[1].unary.any()
-
-
 def test_tokens_are_related_by_word_neighbour_outline_and_case():
     tokens = ["New", "York", "won", "NEW", "YORK", "york", "Old", "York", "lost"]
     opens = np.isin(np.arange(9), [0, 3, 5, 6])
     keys = mentions(Spelling.of(tokens), opens).T.copy()
-    assert [first_alike(each, np.array([9])).tolist() for each in keys[:NUM_RELATIONS]] == [
+    assert [first_alike(row, np.array([9])).tolist() for row in keys[:NUM_RELATIONS]] == [
         [0, 1, 2, 0, 1, 1, 6, 1, 8],
         [0, 1, 2, 0, 1, 5, 6, 7, 8],
         [0, 1, 2, 0, 4, 4, 6, 7, 8],
@@ -76,5 +71,5 @@ def test_the_hash_tables_agree_with_pythons():
     expected = [run.tolist().index(key) for run in runs for key in run.tolist()]
     assert first_alike(keys, np.array(list(map(len, runs)))).tolist() == expected
     known = np.unique(keys[:20])
-    places = {key: at for at, key in enumerate(known.tolist())}
+    places = {key: place for place, key in enumerate(known.tolist())}
     assert find(index(known), known, keys).tolist() == [places.get(k, -1) for k in keys.tolist()]

@@ -16,7 +16,9 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=[(kind, each) for kind in KINDS for each in (False, True)], ids=str)
+@pytest.fixture(
+    params=[(kind, with_scores) for kind in KINDS for with_scores in (False, True)], ids=str
+)
 def energy(request):
     kind, with_scores = request.param
     return randomised(KINDS[kind](with_scores=with_scores))
@@ -31,9 +33,9 @@ def views(lengths=(6, 2, 1)):
 
 def test_the_closed_form_gradient_is_autograd_s(energy):
     beliefs, scores = views()
-    value, pull = linearise(energy, scores)(beliefs)
+    value, gradient = linearise(energy, scores)(beliefs)
     assert_close(value, energy(beliefs, scores))
-    assert_close(pull.unary, gradients(energy(beliefs, scores), [beliefs.unary])[0])
+    assert_close(gradient.unary, gradients(energy(beliefs, scores), [beliefs.unary])[0])
 
 
 @pytest.mark.parametrize("padding", [(0, 5), (3, 0), (2, 7)])
@@ -41,10 +43,10 @@ def test_padding_changes_nothing(energy, padding):
     unary, pairwise = views((6,))[1].unary, noise_like(torch.empty(3, 3).double())
     mask = functional.pad(torch.ones(1, 6, dtype=torch.bool), padding)
     padded = functional.pad(unary, (0, 0, *padding), value=torch.nan)
-    found = infer(Graph.chain(mask.shape[1]), padded, pairwise, mask=mask, energy=energy)
+    actual = infer(Graph.chain(mask.shape[1]), padded, pairwise, mask=mask, energy=energy)
     expected = infer(Graph.chain(6), unary, pairwise, energy=energy)
-    assert_close(found.value, expected.value)
-    assert_close(found.unary[mask], expected.unary[0])
+    assert_close(actual.value, expected.value)
+    assert_close(actual.unary[mask], expected.unary[0])
 
 
 def test_convolutional_is_a_convolution():

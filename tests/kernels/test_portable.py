@@ -17,11 +17,11 @@ assert LANES == 8
 for nodes, states in (9, 2), (3, 9):
     case = random_case(random_forest(nodes, 0), states, batch=11, masks=True, forbid=True)
     case = case.to(torch.float32).tracked()
-    found, expected = (
-        [each.value, each.unary, each.pairwise, *gradients(each.pairwise**2, case.scores)]
-        for each in (case.infer(), enumeration.exact(case))
+    actual, expected = (
+        [answer.value, answer.unary, answer.pairwise, *gradients(answer.pairwise**2, case.scores)]
+        for answer in (case.infer(), enumeration.exact(case))
     )
-    assert_close(found, expected, 1e-5)
+    assert_close(actual, expected, 1e-5)
     assert_close(case.infer(temperature=0).unary, enumeration.exact(case, 0).unary, 0)
 """
 

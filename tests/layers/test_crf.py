@@ -63,22 +63,22 @@ def test_it_agrees_with_pytorch_crf(batch_first, dtype, tags, scale):
     crf.to(dtype).load_state_dict(peer.state_dict())
     emissions, labels, mask = batch(7, 70, tags, seed=tags, scale=scale)
     if not batch_first:
-        emissions, labels, mask = (each.transpose(0, 1) for each in (emissions, labels, mask))
-    own = emissions.to(dtype).requires_grad_()
+        emissions, labels, mask = (tensor.transpose(0, 1) for tensor in (emissions, labels, mask))
+    converted = emissions.to(dtype).requires_grad_()
     emissions.requires_grad_()
     tol = (500 + 20 * scale) * (1e-6 if dtype == torch.float32 else 1e-13)  # Sums of 500 terms.
 
-    assert crf.decode(own, mask) == peer.decode(emissions, mask)
+    assert crf.decode(converted, mask) == peer.decode(emissions, mask)
     for reduction in ("sum", "mean", "token_mean", "none"):
-        found, expected = (
-            crf(own, labels, mask, reduction),
+        actual, expected = (
+            crf(converted, labels, mask, reduction),
             peer(emissions, labels, mask, reduction),
         )
-        assert found.dtype == dtype
-        assert_close(found, expected, tol)
+        assert actual.dtype == dtype
+        assert_close(actual, expected, tol)
     seed = noise_like(expected)
     assert_close(
-        gradients(found * seed, [own, *crf.parameters()]),
+        gradients(actual * seed, [converted, *crf.parameters()]),
         gradients(expected * seed, [emissions, *peer.parameters()]),
         tol,
     )
@@ -140,7 +140,9 @@ def test_nothing_to_tag_gives_empty_results(shape, with_energy):
     for reduction in ("sum", "mean", "token_mean"):
         value = crf(emissions, tags, mask, reduction)
         assert value == 0
-        assert not any(each.any() for each in gradients(value, [emissions, *crf.parameters()]))
+        assert not any(
+            gradient.any() for gradient in gradients(value, [emissions, *crf.parameters()])
+        )
     assert crf.decode(emissions, mask) == [[]] * shape[0]
     assert crf.topk(emissions, 2, mask) == [[([], 0.0)]] * shape[0]
     assert crf.sample(emissions, 2, mask) == [[[], []]] * shape[0]
@@ -151,12 +153,12 @@ def test_nothing_to_tag_gives_empty_results(shape, with_energy):
 def test_marginals_and_the_best_paths_match_enumeration(k):
     crf, (emissions, _, mask) = layer(3), batch(6, 4, 3)
     emissions[::2, 0, 1] = -math.inf
-    found, marginals = crf.topk(emissions, k, mask), crf.marginals(emissions, mask)
+    actual, marginals = crf.topk(emissions, k, mask), crf.marginals(emissions, mask)
     for row, length in enumerate(mask.sum(1)):
         every = paths(crf, emissions[row, :length])
         best = sorted(every, key=every.get, reverse=True)[:k]
-        assert [tuple(tags) for tags, _ in found[row]] == best
-        assert [log for _, log in found[row]] == pytest.approx([every[p].item() for p in best])
+        assert [tuple(tags) for tags, _ in actual[row]] == best
+        assert [log for _, log in actual[row]] == pytest.approx([every[p].item() for p in best])
         assert_close(marginals[row, :length], marginals_of(every, 3))
 
 
@@ -190,7 +192,7 @@ def test_an_unreachable_tag_has_no_belief_and_finite_gradients():
     marginals = crf.marginals(emissions, mask)
     assert not marginals[..., 3].any()
     for output in (marginals * noise_like(marginals), crf(emissions, tags % 3, mask)):
-        assert all(each.isfinite().all() for each in gradients(output, inputs))
+        assert all(gradient.isfinite().all() for gradient in gradients(output, inputs))
     assert 3 not in itertools.chain(*crf.decode(emissions, mask))
 
 
@@ -202,7 +204,7 @@ def test_half_precision_is_computed_in_single(half, half_layer):
     emissions, single = emissions.to(half).requires_grad_(), copy.deepcopy(crf).float()
     value = crf(emissions, tags, mask)
     assert_close(value, single(emissions.float(), tags, mask), 0)
-    assert [each.dtype for each in gradients(value, [emissions, crf.transitions])] == [
+    assert [gradient.dtype for gradient in gradients(value, [emissions, crf.transitions])] == [
         half,
         crf.transitions.dtype,
     ]
@@ -252,10 +254,10 @@ def test_partly_known_tags_are_marginalised_and_completed(as_sets):
     known, sets = torch.tensor([[-100, 2, -100, 0]]), [{0, 1, 2}, {2}, {0, 1, 2}, {0}]
     if as_sets:
         sets[2] = {0, 1}
-        known = torch.tensor([[[tag in each for tag in range(3)] for each in sets]])
+        known = torch.tensor([[[tag in allowed for tag in range(3)] for allowed in sets]])
 
     def agrees(path):
-        return all(tag in each for tag, each in zip(path, sets, strict=True))
+        return all(tag in allowed for tag, allowed in zip(path, sets, strict=True))
 
     every, given = paths(crf, emissions[0]), paths(crf, emissions[0], agrees)
     assert_close(crf(emissions, known), torch.stack([every[p] for p in given]).logsumexp(0))
@@ -264,14 +266,14 @@ def test_partly_known_tags_are_marginalised_and_completed(as_sets):
     assert {tuple(tags) for tags, _ in crf.topk(emissions, 99, known=known)[0]} == set(given)
     assert all(map(agrees, crf.sample(emissions, 50, known=known)[0]))
     beliefs = marginals_of(every, 3)
-    expected = sum(beliefs[step, list(each)].sum().log() for step, each in enumerate(sets))
+    expected = sum(beliefs[step, list(allowed)].sum().log() for step, allowed in enumerate(sets))
     assert_close(layer(3, loss="marginal")(emissions, known), expected)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "token_mean"])
 def test_a_weight_counts_a_sequence_that_many_times(reduction):
     crf, data = layer(), batch(3)
-    repeated = (each[[0, 0, 2]] for each in data)
+    repeated = (tensor[[0, 0, 2]] for tensor in data)
     assert_close(crf(*data, reduction, weights=[2, 0, 1]), crf(*repeated, reduction))
 
 

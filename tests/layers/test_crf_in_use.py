@@ -90,8 +90,8 @@ def test_it_decodes_in_loader_workers_after_the_parent_used_threads(start, threa
 def test_python_threads_can_share_one_layer(with_energy):
     model, batches = Tagger(with_energy), [data(seed=seed) for seed in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda batch: step(model, *batch), batches))
-    assert_close(found, [step(model, *batch) for batch in batches], 0)
+        actual = list(pool.map(lambda batch: step(model, *batch), batches))
+    assert_close(actual, [step(model, *batch) for batch in batches], 0)
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ def test_the_layer_infers_with_its_settings(options):
     case = random_case(masks=True)
     context = noise_like(case.unary)
     layer = GSPEN(TREE, energy=energy, **options)
-    found = layer(*case.scores, case.mask, edge_mask=case.edge_mask, context=context)
+    actual = layer(*case.scores, case.mask, edge_mask=case.edge_mask, context=context)
     expected = case.infer(energy=energy, context=context, **options)
-    assert_close((found.value, found.pairwise), (expected.value, expected.pairwise), 0)
+    assert_close((actual.value, actual.pairwise), (expected.value, expected.pairwise), 0)
 
 
 def test_the_only_state_is_the_energys():

@@ -27,24 +27,24 @@ def crf_hessian(crf, emissions, tags, mask):
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_crfs_hessian_is_pytorch_crfs(batch_first, masked):
-    ours, theirs = (randomised(kind(3, batch_first), 1.0) for kind in (gspen.CRF, torchcrf.CRF))
-    theirs.load_state_dict(ours.state_dict())
+    ours, peer = (randomised(kind(3, batch_first), 1.0) for kind in (gspen.CRF, torchcrf.CRF))
+    peer.load_state_dict(ours.state_dict())
     tags = torch.tensor([[0, 2, 1, 1], [1, 0, 0, 2]])
     inputs = (
         noise_like(torch.zeros(2, 4, 3).double()),
         tags,
         torch.arange(4) < torch.tensor([[4], [2]]),
     )
-    emissions, tags, mask = (each if batch_first else each.transpose(0, 1) for each in inputs)
-    found, expected = (
-        crf_hessian(crf, emissions, tags, mask if masked else None) for crf in (ours, theirs)
+    emissions, tags, mask = (tensor if batch_first else tensor.transpose(0, 1) for tensor in inputs)
+    actual, expected = (
+        crf_hessian(crf, emissions, tags, mask if masked else None) for crf in (ours, peer)
     )
     assert expected[0][0].abs().max() > 0.1
-    assert_close(found, expected)
+    assert_close(actual, expected)
 
 
 def test_a_gradient_penalty_trains_a_crf_as_it_does_pytorch_crf():
-    tags, found = torch.tensor([[0, 1], [2, 1], [1, 0]]), []
+    tags, actual = torch.tensor([[0, 1], [2, 1], [1, 0]]), []
     for kind in (gspen.CRF, torchcrf.CRF):
         torch.manual_seed(0)
         crf, network, inputs = kind(3), torch.nn.Linear(4, 3), torch.randn(3, 2, 4)
@@ -52,8 +52,8 @@ def test_a_gradient_penalty_trains_a_crf_as_it_does_pytorch_crf():
         loss = -crf(network(inputs.requires_grad_()), tags)
         (slope,) = torch.autograd.grad(loss, inputs, create_graph=True)
         slope.square().sum().backward()
-        found.append((network.weight.grad, crf.transitions.grad))
-    assert_close(*found, 1e-5)
+        actual.append((network.weight.grad, crf.transitions.grad))
+    assert_close(*actual, 1e-5)
 
 
 @pytest.mark.parametrize("unknown", [False, True])
@@ -83,8 +83,8 @@ def test_on_a_forest_they_are_those_of_enumeration(states, field):
 
         return hessian(total, case.scores)
 
-    found = second(lambda case: case.infer(temperature=0.7))
-    assert_close(found, second(lambda case: exact(case, 0.7)))
+    actual = second(lambda case: case.infer(temperature=0.7))
+    assert_close(actual, second(lambda case: exact(case, 0.7)))
 
 
 def test_they_pass_through_a_solvers_steps_on_a_forest():

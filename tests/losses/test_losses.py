@@ -40,10 +40,10 @@ def agreement(case, labels):
     return (labellings(case) == labels[:, None]) | free[:, None]
 
 
-def assert_same_with_gradients(found, expected, inputs, tol=1e-9):
-    assert_close(found, expected, tol)
-    weights = torch.arange(1, len(found) + 1)
-    assert_close(gradients(found * weights, inputs), gradients(expected * weights, inputs), tol)
+def assert_same_with_gradients(actual, expected, inputs, tol=1e-9):
+    assert_close(actual, expected, tol)
+    weights = torch.arange(1, len(actual) + 1)
+    assert_close(gradients(actual * weights, inputs), gradients(expected * weights, inputs), tol)
 
 
 @both_layouts
@@ -54,8 +54,8 @@ def test_ssvm_is_the_crfs_negative_log_likelihood(states, sharing, unknown, ener
     case = random_case(states=states, sharing=sharing, masks=True, forbid=True).tracked()
     labels, scores = legal_labels(case, unknown), all_scores(case)
     agreeing = scores.where(agreement(case, labels).all(2), -math.inf)
-    found = case.loss(labels, energy=MLP(5, states) if energy else None)
-    assert_same_with_gradients(found, scores.logsumexp(1) - agreeing.logsumexp(1), case.scores)
+    actual = case.loss(labels, energy=MLP(5, states) if energy else None)
+    assert_same_with_gradients(actual, scores.logsumexp(1) - agreeing.logsumexp(1), case.scores)
 
 
 @both_layouts
@@ -69,8 +69,8 @@ def test_the_margin_adds_the_hamming_loss_of_known_labels(states, unknown, tempe
     labels, scores = legal_labels(case, unknown), all_scores(case)
     wrong = (~agreement(case, labels)).sum(2).double()
     expected = top(scores + 1.5 * wrong) - top(scores.where(wrong == 0, -math.inf))
-    found = case.loss(labels, temperature=temperature, margin=1.5)
-    assert_same_with_gradients(found, expected, case.scores)
+    actual = case.loss(labels, temperature=temperature, margin=1.5)
+    assert_same_with_gradients(actual, expected, case.scores)
 
 
 @pytest.mark.parametrize("edges", [0, 4])
@@ -102,8 +102,8 @@ def test_the_ssvm_gradient_holds_the_maximiser_fixed(edges, margin, options):
         - enumeration.score(case, labels)
         - energy(truth, scores)
     )
-    found = case.loss(labels, energy=energy, margin=margin, **options)
-    assert_same_with_gradients(found, expected, [*case.scores, *energy.parameters()], 1e-8)
+    actual = case.loss(labels, energy=energy, margin=margin, **options)
+    assert_same_with_gradients(actual, expected, [*case.scores, *energy.parameters()], 1e-8)
 
 
 def test_a_truth_above_the_solvers_answer_costs_nothing_but_keeps_its_gradient():
@@ -116,14 +116,14 @@ def test_a_truth_above_the_solvers_answer_costs_nothing_but_keeps_its_gradient()
 
 def test_an_infinite_slope_at_states_that_known_labels_rule_out_does_no_harm():
     case = random_case()
-    found, expected = (
+    actual, expected = (
         case.loss(
             legal_labels(case, unknown=True),
             energy=lambda p, _, floor=floor: 0.1 * (p.unary + floor).sqrt().sum((1, 2)),
         )
         for floor in (0, 1e-24)
     )
-    assert_close(found, expected, 1e-5)
+    assert_close(actual, expected, 1e-5)
 
 
 @both_layouts
@@ -136,8 +136,8 @@ def test_marginal_loss_is_cross_entropy_however_wrong_the_scores(states, scale, 
     labels, log_weights = legal_labels(case, unknown=True), (all_scores(case) / 0.5).log_softmax(1)
     expected = -log_weights[..., None].where(agreement(case, labels), -math.inf).logsumexp(1).sum(1)
     energy = MLP(5, states) if energy else None
-    found = case.loss(labels, loss="marginal", temperature=0.5, energy=energy)
-    assert_same_with_gradients(found, expected, case.scores, tol)
+    actual = case.loss(labels, loss="marginal", temperature=0.5, energy=energy)
+    assert_same_with_gradients(actual, expected, case.scores, tol)
 
 
 @pytest.mark.parametrize(("entropy", "scale"), [("tree", 1), ("tree", 100), ("regions", 1)])
@@ -175,9 +175,9 @@ def test_examples_with_nothing_known_cost_nothing(loss):
 def test_reductions_are_over_examples(loss):
     case = random_case()
     labels = legal_labels(case)
-    each = case.loss(labels, "none", loss=loss)
-    assert_close(case.loss(labels, "sum", loss=loss), each.sum())
-    assert_close(case.loss(labels, "mean", loss=loss), each.mean())
+    by_example = case.loss(labels, "none", loss=loss)
+    assert_close(case.loss(labels, "sum", loss=loss), by_example.sum())
+    assert_close(case.loss(labels, "mean", loss=loss), by_example.mean())
     assert case[:0].loss(labels[:0], "mean", loss=loss) == 0
 
 

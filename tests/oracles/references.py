@@ -38,13 +38,13 @@ def linear_optimum(case, *_):
 def _interior(matrix, target):
     """A solution p ≥ 0 that is positive wherever any is: maximise Σ min(q, 1) with A·q = s·b."""
     count, matrix = matrix.shape[1], sparse.csr_array(matrix)
-    found = optimize.linprog(
+    solution = optimize.linprog(
         np.r_[-np.ones(count), np.zeros(count + 1)],
         A_eq=sparse.hstack([matrix, matrix, sparse.csr_array(-target[:, None])]),
         b_eq=0 * target,
         bounds=[(0, 1)] * count + [(0, None)] * (count + 1),
     ).x
-    return np.where(found[:count] > 0.5, found[:count] + found[count:-1], 0) / found[-1]
+    return np.where(solution[:count] > 0.5, solution[:count] + solution[count:-1], 0) / solution[-1]
 
 
 def counts(case, entropy):

@@ -33,7 +33,9 @@ class Subject:
         return f"{self.name}-{'compiled' if self.compiled else 'torch'}"
 
     def __call__(self, case):
-        scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+        scores, polytope = check_inputs(
+            case.graph, case.unary, case.pairwise, case.mask, case.edge_mask
+        )
         oracle = Oracle(polytope, self.entropy, compiled=self.compiled, method=self.method)
         if self.temperature:
             return Answer(*oracle.marginals(scores, self.temperature, edges=True)[:3])

@@ -69,7 +69,7 @@ def assert_consistent(case, answer, tol):
 
 @pytest.mark.parametrize(
     ("subject", "states"),
-    [(each, k) for each in SUBJECTS for k in ([1, 2, 3, 17] if each.cyclic else NODES)],
+    [(subject, k) for subject in SUBJECTS for k in ([1, 2, 3, 17] if subject.cyclic else NODES)],
     ids=str,
 )
 def test_value_and_beliefs_match_the_definition(subject, states):
@@ -150,9 +150,9 @@ def test_no_finite_score_outweighs_a_prohibition(subject, states, dtype):
 def test_large_scores_lose_only_their_own_rounding(subject, dtype, states, scale):
     tol = subject.tol(dtype) + 8 * scale * torch.finfo(dtype).eps
     for case in varied_cases(subject, states, 4, scale=scale):
-        found = with_gradients(subject, case.to(dtype))
-        assert all(table.isfinite().all() for table in found)
-        answer = Answer(*(table.detach().double() for table in found[:3]))
+        actual = with_gradients(subject, case.to(dtype))
+        assert all(table.isfinite().all() for table in actual)
+        answer = Answer(*(table.detach().double() for table in actual[:3]))
         assert_consistent(case, answer, min(tol, 1e-3))
         # The value is both attained by the beliefs and, up to the entropy, the best score.
         entropy = subject.temperature * references.entropy_of(case, answer, subject.entropy)
@@ -193,9 +193,9 @@ def test_gradients_match_finite_differences(subject, states, output):
     step = 1e-4
     for case in varied_cases(subject, states, 6 if states < 8 else 3, batch=2):
         tracked, single = case.tracked(), case.to(torch.float32).tracked()
-        found = gradients(measure(tracked), tracked.scores)
-        assert_close(gradients(measure(single), single.scores), found, 1e-4)
-        for name, gradient in zip(("unary", "pairwise"), found, strict=True):
+        actual = gradients(measure(tracked), tracked.scores)
+        assert_close(gradients(measure(single), single.scores), actual, 1e-4)
+        for name, gradient in zip(("unary", "pairwise"), actual, strict=True):
             table = getattr(case, name)
             assert not gradient[~table.isfinite()].any()
             direction = noise_like(table, seed=1)
@@ -250,9 +250,9 @@ def test_a_shared_table_gets_the_sum_of_its_gradients(subject, states, sharing):
 @pytest.mark.parametrize("sharing", SHARINGS)
 def test_an_empty_batch_gives_empty_results(subject, states, sharing):
     case = random_case(subject.graph, states, batch=0, sharing=sharing, masks=True)
-    found = with_gradients(subject, case)
-    assert [table.shape for table in found[:3]] == [(0,), case.unary.shape, case.tables.shape]
-    assert not any(table.any() for table in found[3:])
+    actual = with_gradients(subject, case)
+    assert [table.shape for table in actual[:3]] == [(0,), case.unary.shape, case.tables.shape]
+    assert not any(table.any() for table in actual[3:])
 
 
 @every_compiled_oracle
@@ -278,8 +278,10 @@ def test_conditionals_too_many_to_keep_are_recomputed(sharing):
     case = random_case(
         random_forest(nodes, 0), states, batch=2, sharing=sharing, masks=True, forbid=True
     )
-    found, expected = (with_gradients(Subject("", each, 0.7), case) for each in (True, False))
-    assert_close(found, expected, 1e-11)
+    actual, expected = (
+        with_gradients(Subject("", compiled, 0.7), case) for compiled in (True, False)
+    )
+    assert_close(actual, expected, 1e-11)
 
 
 @every(lambda subject: subject.exact and not subject.cyclic)

@@ -21,7 +21,9 @@ SIZES = {2: 8, 3: 5, 17: 3}
 
 
 def best(case, messages=None, **options):
-    scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+    scores, polytope = check_inputs(
+        case.graph, case.unary, case.pairwise, case.mask, case.edge_mask
+    )
     return Oracle(polytope, **options).best(scores, messages)
 
 
@@ -131,7 +133,7 @@ def test_more_sweeps_never_raise_the_bound(compiled, states):
 @pytest.mark.parametrize("limits", [Limits(3), Limits(None, 1e-4)])
 def test_the_kernel_equals_its_twin(states, limits):
     for case in frustrated(states):
-        kernel, twin = (best(case, compiled=each, limits=limits) for each in (True, False))
+        kernel, twin = (best(case, compiled=compiled, limits=limits) for compiled in (True, False))
         assert_close((kernel.value, kernel.bound), (twin.value, twin.bound))
         assert_close(kernel.progress.sweeps, twin.progress.sweeps, 0)
 

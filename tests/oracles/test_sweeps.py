@@ -29,7 +29,9 @@ from tests.problems import (
 
 
 def marginals(case, entropy, **options):
-    scores, polytope = check_inputs(case.graph, case.unary, case.pairwise, case.mask, case.edge_mask)
+    scores, polytope = check_inputs(
+        case.graph, case.unary, case.pairwise, case.mask, case.edge_mask
+    )
     return Oracle(polytope, entropy, **options).marginals(scores, 1.0, edges=True)
 
 
@@ -84,13 +86,13 @@ def test_the_tree_entropy_bounds_log_z_and_solves_its_convex_problem(states, mas
 
 @pytest.mark.parametrize("entropy", ["tree", "bethe", "regions"])
 def test_the_kernel_equals_its_twin_in_beliefs_and_gradients(entropy):
-    case, found = random_case(Graph.grid(3, 4), 3, masks=True, scale=0.5).tracked(), []
+    case, actual = random_case(Graph.grid(3, 4), 3, masks=True, scale=0.5).tracked(), []
     for compiled in (True, False):
         answer = marginals(case, entropy, compiled=compiled)[:3]
-        found.append(
+        actual.append(
             (*answer, *gradients(sum((t * noise_like(t)).sum() for t in answer), case.scores))
         )
-    assert_close(*found, 1e-7)
+    assert_close(*actual, 1e-7)
 
 
 def test_belief_propagation_is_exact_once_a_mask_cuts_the_cycle():
@@ -112,8 +114,8 @@ def test_gradients_are_finite_when_belief_propagation_does_not_converge(compiled
     case = spin_glass().to(dtype).tracked()
     answer = marginals(case, "bethe", compiled=compiled, limits=Limits(1000 if compiled else 45))
     assert answer.progress.gap.max() > 0.01
-    found = gradients(answer.unary * noise_like(answer.unary), case.scores)
-    assert all(table.abs().max() < 1e4 for table in found)
+    actual = gradients(answer.unary * noise_like(answer.unary), case.scores)
+    assert all(table.abs().max() < 1e4 for table in actual)
 
 
 def test_sweeps_that_run_out_warn_unless_the_caller_set_the_limit():

@@ -45,8 +45,8 @@ def test_parts_cover_the_batch_in_whole_blocks(over_batch, batch, threads):
 
 @pytest.mark.parametrize(("work", "threads"), [(MUCH, 1), (1000, 8)])
 def test_one_thread_or_little_work_stays_with_the_caller(over_batch, work, threads):
-    found = over_batch(lambda *_: threading.get_ident(), 1000, work, threads)
-    assert found == [threading.get_ident()]
+    actual = over_batch(lambda *_: threading.get_ident(), 1000, work, threads)
+    assert actual == [threading.get_ident()]
 
 
 def test_an_error_in_another_thread_reaches_the_caller(over_batch):

@@ -69,7 +69,7 @@ def test_a_built_in_energy_gives_the_same_behind_a_plain_function(mode, entropy)
         case = random_case(masks=True)
         energy = randomised(MLP(5, 3, num_edges=4, with_scores=True))
         direct, wrapped = (
-            case.infer(energy=each, entropy=entropy) for each in (energy, lambda *a: energy(*a))
+            case.infer(energy=form, entropy=entropy) for form in (energy, lambda *a: energy(*a))
         )
     assert_close((wrapped.value, wrapped.pairwise), (direct.value, direct.pairwise), 1e-8)
 
@@ -90,8 +90,8 @@ def test_an_autograd_function_may_save_scores_made_in_inference_mode():
 
     with torch.inference_mode():
         case = random_case()
-        found = case.infer(energy=energy, context=case.unary).unary
-    assert_close(found, exact(case.scored(3 * case.unary, case.pairwise)).unary)
+        actual = case.infer(energy=energy, context=case.unary).unary
+    assert_close(actual, exact(case.scored(3 * case.unary, case.pairwise)).unary)
 
 
 def test_masked_and_forbidden_entries_read_as_zero():
@@ -110,12 +110,12 @@ def test_masked_and_forbidden_entries_read_as_zero():
 def test_gradients_reach_what_only_the_energy_reads(source):
     case = random_case()
     bonus = noise_like(case.unary).requires_grad_()
-    found = case.infer(
+    actual = case.infer(
         energy=lambda p, s: total(p.unary * (bonus if s.context is None else s.context)),
         context=bonus if source == "context" else None,
     )
     expected = exact(case.scored(case.unary + bonus, case.pairwise))
-    assert_close(*(gradients(each.unary.square(), [bonus]) for each in (found, expected)))
+    assert_close(*(gradients(answer.unary.square(), [bonus]) for answer in (actual, expected)))
 
 
 @pytest.mark.parametrize("states", [2, 3])
@@ -148,10 +148,10 @@ def test_autocast_leaves_results_in_single_precision(built_in):
 
     expected = outcome()
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        found = outcome()
-    assert {each.dtype for each in found} == {torch.float32}
-    found, expected = ((*o, *gradients(o[2], [module.weight])) for o in (found, expected))
-    assert_close(found, expected, 0 if built_in else 2e-2)
+        actual = outcome()
+    assert {tensor.dtype for tensor in actual} == {torch.float32}
+    actual, expected = ((*o, *gradients(o[2], [module.weight])) for o in (actual, expected))
+    assert_close(actual, expected, 0 if built_in else 2e-2)
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,8 @@ def test_value_and_gap_belong_to_the_returned_beliefs(options, energy):
 
 
 @every(
-    [{**each, "loss": "marginal"} for each in SMOOTH]
-    + [{**each, "loss": "ssvm", "margin": 1.0} for each in SMOOTH + COLD]
+    [{**settings, "loss": "marginal"} for settings in SMOOTH]
+    + [{**settings, "loss": "ssvm", "margin": 1.0} for settings in SMOOTH + COLD]
 )
 @pytest.mark.parametrize("with_energy", [False, True])
 def test_a_gradient_step_lowers_every_loss(options, with_energy):
@@ -148,8 +148,8 @@ def test_gradients_are_finite_when_belief_propagation_oscillates(solver, loss):
     options = {"energy": energy.float(), "entropy": "bethe", "solver": solver, "max_iter": 10}
     assert case.infer(**options).gap.max() > 0.01
     losses = case.loss(torch.zeros(4, 8, dtype=torch.long), loss=loss, **options)
-    found = gradients(losses, [*case.scores, *energy.parameters()])
-    assert all(table.isfinite().all() for table in (losses, *found))
+    actual = gradients(losses, [*case.scores, *energy.parameters()])
+    assert all(table.isfinite().all() for table in (losses, *actual))
 
 
 def test_the_hinge_has_the_gradient_of_the_beliefs_that_the_solver_returned():

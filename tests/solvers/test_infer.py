@@ -34,9 +34,10 @@ def test_on_a_forest_results_and_gradients_are_exact(states, sharing, temperatur
     assert_close(result.labels, exact(case, 0).unary.argmax(2), 0)
     assert not result.gap.any()
     totals = (
-        each.value + each.unary[:, 0, 0] * each.pairwise[:, 1, 0, 1] for each in (result, expected)
+        answer.value + answer.unary[:, 0, 0] * answer.pairwise[:, 1, 0, 1]
+        for answer in (result, expected)
     )
-    assert_close(*(gradients(each, case.scores) for each in totals))
+    assert_close(*(gradients(total, case.scores) for total in totals))
 
 
 def test_with_no_energy_the_limits_govern_the_sweeps():
@@ -125,15 +126,15 @@ def test_edge_beliefs_first_read_without_gradients_still_have_them(mode):
     result = case.infer()
     with mode():
         _ = result.pairwise
-    assert_close(*(gradients(each.pairwise**2, case.scores) for each in (result, exact(case))))
+    assert_close(*(gradients(answer.pairwise**2, case.scores) for answer in (result, exact(case))))
 
 
 @pytest.mark.parametrize("entropy", ["tree", "regions"])
 def test_the_default_device_does_not_matter(entropy):
     case = random_case(masks=True)
     with torch.device("meta"):
-        found = answer(case.infer(entropy=entropy))
-    assert_close(found, answer(case.infer(entropy=entropy)), 0)
+        actual = answer(case.infer(entropy=entropy))
+    assert_close(actual, answer(case.infer(entropy=entropy)), 0)
 
 
 def spoiled(shape, place, value):

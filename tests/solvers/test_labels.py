@@ -58,8 +58,10 @@ def score_of(case, energy, labels):
 
 def best_score(case, energy):
     every = enumeration.labellings(case)
-    heights = [energy_of(case, energy, each.expand(len(case.unary), -1)) for each in every]
-    return (enumeration.all_scores(case) + torch.stack(heights, 1)).amax(1)
+    energy_values = [
+        energy_of(case, energy, labelling.expand(len(case.unary), -1)) for labelling in every
+    ]
+    return (enumeration.all_scores(case) + torch.stack(energy_values, 1)).amax(1)
 
 
 def test_a_tie_between_all_on_and_all_off_is_rounded_to_the_count():

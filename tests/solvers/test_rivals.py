@@ -50,9 +50,9 @@ def test_the_saddle_finds_the_best_labelling_of_a_concave_top_by_enumeration():
     edges = pairwise[:, range(2), paths[:, :2], paths[:, 1:]].sum(2)
     values = ((1 + weights[range(3), paths]) * nodes - 0.1 * nodes**2).sum(2) + 1.5 * edges
     expected = paths[values.argmax(1)]
-    found = Result(objective("saddle-point", unary, pairwise, energy, max_iter=400)).labels
+    actual = Result(objective("saddle-point", unary, pairwise, energy, max_iter=400)).labels
     plain = gspen.infer(CHAIN, unary, pairwise, temperature=0).labels
-    assert (found == expected).all(1).sum() >= 18 > (plain == expected).all(1).sum()
+    assert (actual == expected).all(1).sum() >= 18 > (plain == expected).all(1).sum()
 
 
 def test_dvn_takes_twenty_clipped_steps_up_its_value():
@@ -77,9 +77,9 @@ def test_the_relaxed_f1_skips_unknown_labels_and_is_1_for_two_empty_sets():
 
 @pytest.mark.parametrize("model", ["nlstruct", "dvn"])
 def test_one_word_changes_the_model_which_keeps_known_labels_and_is_saved(model, tmp_path):
-    (X, y), own = signs(), recipe(energy={"learning_rate": 0.01})
+    (X, y), custom = signs(), recipe(energy={"learning_rate": 0.01})
     partly = np.where(np.random.default_rng(0).random(y.shape) < 0.1, np.nan, y)
-    fitted = MultiLabelClassifier(model=model, recipe=own, random_state=0).fit(X, partly)
+    fitted = MultiLabelClassifier(model=model, recipe=custom, random_state=0).fit(X, partly)
     assert fitted.history_[-1]["model"] == model
     assert fitted.score(*signs(seed=1)) > 0.85
     known = np.where([1, 0, 0], 1 - y, np.nan)
@@ -99,8 +99,10 @@ def test_the_default_recipe_learns(model):
 
 def test_nlstruct_tags_arrays_and_dvn_says_that_it_does_not():
     X, y = sentences(40)
-    own = chain_recipe(energy={"learning_rate": 0.001})
-    assert SequenceTagger(model="nlstruct", recipe=own, random_state=0).fit(X, y).score(X, y) > 0.9
+    custom = chain_recipe(energy={"learning_rate": 0.001})
+    assert (
+        SequenceTagger(model="nlstruct", recipe=custom, random_state=0).fit(X, y).score(X, y) > 0.9
+    )
     with pytest.raises(InputError, match="'dvn' is for label sets"):
         SequenceTagger(model="dvn").fit(X, y)
 

@@ -58,8 +58,12 @@ def blend(first, a, second, b):
 
 
 def objective(case, energy, beliefs, temperature, entropy="tree", **_):
-    height = energy(beliefs) * case.present[0].any(1)
-    return expected_score(case, beliefs) + height + temperature * entropy_of(case, beliefs, entropy)
+    energy_value = energy(beliefs) * case.present[0].any(1)
+    return (
+        expected_score(case, beliefs)
+        + energy_value
+        + temperature * entropy_of(case, beliefs, entropy)
+    )
 
 
 def fields(result):
@@ -143,7 +147,7 @@ def scipy_maximum(case, energy, temperature, entropy="tree", **_):
         value = objective(case, energy, beliefs, temperature, entropy)
         return -value.item(), -gradients(value, [entries])[0][0].numpy()
 
-    found = optimize.minimize(
+    actual = optimize.minimize(
         cost,
         np.linalg.lstsq(matrix, target, rcond=None)[0],
         jac=True,
@@ -152,8 +156,8 @@ def scipy_maximum(case, energy, temperature, entropy="tree", **_):
         constraints=optimize.LinearConstraint(matrix, target, target),
         options={"ftol": 1e-12, "maxiter": 500},
     )
-    assert found.success
-    return -found.fun
+    assert actual.success
+    return -actual.fun
 
 
 @every_solver
@@ -273,7 +277,7 @@ def test_huge_scores_in_single_precision_give_the_best_labelling(options, states
     case = random_case(states=states, scale=1e6, forbid=True).to(torch.float32).tracked()
     result = case.infer(energy=of_all, **options)
     assert_close(result.unary, exact(case, 0).unary, 1e-6)
-    assert all(each.isfinite().all() for each in gradients(result.value, case.scores))
+    assert all(gradient.isfinite().all() for gradient in gradients(result.value, case.scores))
 
 
 @every_solver

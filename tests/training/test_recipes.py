@@ -6,7 +6,8 @@ import pytest
 
 from gspen import Recipe, Stage
 from gspen.errors import InputError
-from gspen.rows.recipes import LABEL_SET_RECIPES, SEQUENCE_RECIPES
+from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.sequence.recipes import SEQUENCE_RECIPES
 from gspen.training.recipes import stages_for
 
 SCORES = Stage(part="scores")
@@ -25,8 +26,8 @@ def test_every_named_recipe_builds_every_model(model):
 
 
 def test_a_stage_may_serve_only_some_models():
-    own, other = Stage(part="edges", models=("struct",)), Stage(part="edges", models=("gspen",))
-    assert stages_for(Recipe(stages=(SCORES, other, own)), "struct") == [SCORES, own]
+    wanted, other = Stage(part="edges", models=("struct",)), Stage(part="edges", models=("gspen",))
+    assert stages_for(Recipe(stages=(SCORES, other, wanted)), "struct") == [SCORES, wanted]
 
 
 @pytest.mark.parametrize("parts", [["scores"], ["edges", "scores"], ["scores", "edges", "edges"]])

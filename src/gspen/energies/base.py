@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import ClassVar, Literal
 
 import torch
@@ -14,8 +13,11 @@ from torch import Tensor, nn
 
 from gspen.regions import Scores, View
 
-Bound = Callable[[View], tuple[Tensor, Callable[[], Scores]]]
-"""From beliefs to the energy `[B]`, and a function that computes its gradient."""
+ValueAndGrad = tuple[Tensor, Callable[[], Scores]]
+"""The energy `[B]`, and a function that computes its gradient in the beliefs."""
+
+Bound = Callable[[View], ValueAndGrad]
+"""An energy that is bound to one batch's scores, and so is a function of the beliefs alone."""
 
 
 class BuiltInEnergy(nn.Module):
@@ -63,12 +65,14 @@ class BuiltInEnergy(nn.Module):
 @cache
 def built_in_energies() -> dict[str, type[BuiltInEnergy]]:
     """Return the energies that the modules of this package define, by name."""
-    energies = {}
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        for member in vars(import_module(f"{__package__}.{module.name}")).values():
+    package = import_module("gspen.energies")
+    energies: dict[str, type[BuiltInEnergy]] = {}
+    for module in pkgutil.iter_modules(package.__path__, prefix=f"{package.__name__}."):
+        for member in vars(import_module(module.name)).values():
             is_energy = isinstance(member, type) and issubclass(member, BuiltInEnergy)
             if is_energy and "name" in vars(member):
-                energies[member.name] = member
+                known = energies.setdefault(member.name, member)
+                assert known is member, f"{known} and {member} are both named {member.name!r}"
     return dict(sorted(energies.items()))
 
 

@@ -1,12 +1,10 @@
 """Energies that read a fixed number of nodes as one vector."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.energies.base import Bound, BuiltInEnergy
+from gspen.energies.base import Bound, BuiltInEnergy, ValueAndGrad
 from gspen.errors import InputError, check_count
 from gspen.regions import Scores, View
 
@@ -22,17 +20,20 @@ class _Dense(BuiltInEnergy):
         check_count("num_nodes", num_nodes)
         check_count("num_states", num_states)
         check_count("num_edges", num_edges, least=0)
-        self.num_nodes, self.num_states = int(num_nodes), int(num_states)
-        self.num_edges, self.with_scores = int(num_edges), bool(with_scores)
+        self.num_nodes = int(num_nodes)
+        self.num_states = int(num_states)
+        self.num_edges = int(num_edges)
+        self.with_scores = bool(with_scores)
         self._node_size = self.num_nodes * (1 if num_states == 2 else self.num_states)
         self._size = self._node_size + self.num_edges * self.num_states**2
 
     def _vector(self, view: View, *, of_scores: bool = False) -> Tensor:
+        """Return the beliefs or the scores as `[B, size]`."""
         unary = view.unary
-        found = (*unary.shape[1:], view.pairwise.shape[1] if self.num_edges else 0)
-        if found != (self.num_nodes, self.num_states, self.num_edges):
-            edges = f" and {found[2]} edges" if self.num_edges else ""
-            raise InputError(f"{self} was given {found[0]} nodes of {found[1]} states{edges}")
+        sizes = (*unary.shape[1:], view.pairwise.shape[1] if self.num_edges else 0)
+        if sizes != (self.num_nodes, self.num_states, self.num_edges):
+            edges = f" and {sizes[2]} edges" if self.num_edges else ""
+            raise InputError(f"{self} was given {sizes[0]} nodes of {sizes[1]} states{edges}")
         if self.num_states == 2:
             unary = unary[..., 1] - unary[..., 0] if of_scores else unary[..., 1]
         if not self.num_edges:
@@ -40,8 +41,11 @@ class _Dense(BuiltInEnergy):
         return torch.cat([unary.flatten(1), view.pairwise.flatten(1)], 1)
 
     def _tables(self, gradient: Tensor) -> Scores:
-        batch, states = len(gradient), self.num_states
-        nodes, edges = gradient[:, : self._node_size], gradient[:, self._node_size :]
+        """Return a gradient `[B, size]` as tables."""
+        batch = len(gradient)
+        states = self.num_states
+        nodes = gradient[:, : self._node_size]
+        edges = gradient[:, self._node_size :]
         if states == 2:
             nodes = torch.stack([torch.zeros_like(nodes), nodes], 2)
         return Scores(
@@ -50,6 +54,7 @@ class _Dense(BuiltInEnergy):
         )
 
     def _offset(self, scores: View, bias: Tensor, weight: Tensor | None) -> Tensor:
+        """Return V·scores + b, which does not depend on the beliefs."""
         dtype = scores.unary.dtype
         if weight is None:
             return bias.to(dtype)
@@ -57,10 +62,26 @@ class _Dense(BuiltInEnergy):
 
 
 class MLP(_Dense):
-    """T = w · softplus(W·beliefs + V·scores + b), with `hidden` units.
+    """An energy that reads all the beliefs of a graph through one hidden layer.
 
-    It reads the node beliefs and, given the graph's `num_edges`, the edge beliefs too. The term in
-    the scores is there only `with_scores`.
+    T = w · softplus(W·beliefs + V·scores + b). It starts as a no-op, with w = 0.
+
+    Args:
+        num_nodes: The graph's number of nodes.
+        num_states: The number of states of a node.
+        num_edges: The graph's number of edges, to read the edge beliefs too; or 0.
+        with_scores: Whether there is the term V·scores.
+        hidden: The number of hidden units.
+
+    References:
+        Belanger and McCallum, "Structured Prediction Energy Networks", ICML 2016.
+
+    Examples:
+        >>> import gspen, torch
+        >>> graph = gspen.Graph.chain(4)
+        >>> energy = gspen.energies.MLP(4, num_edges=graph.num_edges, hidden=16)
+        >>> gspen.infer(graph, torch.zeros(1, 4, 2), energy=energy).unary[0, :, 1].tolist()
+        [0.5, 0.5, 0.5, 0.5]
     """
 
     name = "mlp"
@@ -83,6 +104,7 @@ class MLP(_Dense):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Initialise the parameters anew, which makes the energy a no-op again."""
         # A region's beliefs sum to 1, so the fan-in is the number of regions, not of entries.
         nn.init.normal_(self.weight, std=(self.num_nodes + self.num_edges) ** -0.5)
         for parameter in (self.score_weight, self.bias, self.output):
@@ -91,24 +113,44 @@ class MLP(_Dense):
 
     @property
     def hidden(self) -> int:
+        """The number of hidden units."""
         return len(self.bias)
 
     def bind(self, scores: View) -> Bound:
-        weight, output = self.weight.to(scores.unary.dtype), self.output.to(scores.unary.dtype)
+        weight = self.weight.to(scores.unary.dtype)
+        output = self.output.to(scores.unary.dtype)
         offset = self._offset(scores, self.bias, self.score_weight)
 
-        def bound(beliefs: View) -> Any:
+        def value_and_grad(beliefs: View) -> ValueAndGrad:
             hidden = torch.addmm(offset, self._vector(beliefs), weight.T)
             value = functional.softplus(hidden) @ output
             return value, lambda: self._tables((hidden.sigmoid() * output) @ weight)
 
-        return bound
+        return value_and_grad
 
 
 class Quadratic(_Dense):
-    """T = ½ beliefs·W·beliefs + beliefs·(V·scores + b), where W is `weight`, made symmetric.
+    """An energy that scores every pair of beliefs, whether or not an edge joins them.
 
-    `num_edges` and `with_scores` are as in `MLP`.
+    T = ½ beliefs·W·beliefs + beliefs·(V·scores + b), where W is `weight`, made symmetric. It starts
+    as a no-op, with every parameter 0.
+
+    Args:
+        num_nodes: The graph's number of nodes.
+        num_states: The number of states of a node.
+        num_edges: The graph's number of edges, to read the edge beliefs too; or 0.
+        with_scores: Whether there is the term V·scores.
+
+    Examples:
+        Labels 0 and 2 share no edge, but here the energy keeps them from both being on:
+
+        >>> import gspen, torch
+        >>> energy = gspen.energies.Quadratic(3)
+        >>> with torch.no_grad():
+        ...     energy.weight[0, 2] = energy.weight[2, 0] = -5
+        >>> unary = torch.tensor([[[0.0, 2.0], [0.0, 1.0], [0.0, 1.0]]])
+        >>> gspen.infer(gspen.Graph.chain(3), unary, energy=energy, temperature=0).labels
+        tensor([[1, 1, 0]])
     """
 
     name = "quadratic"
@@ -124,6 +166,7 @@ class Quadratic(_Dense):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Initialise the parameters anew, which makes the energy a no-op again."""
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
@@ -131,9 +174,9 @@ class Quadratic(_Dense):
         weight = ((self.weight + self.weight.T) / 2).to(scores.unary.dtype)
         offset = self._offset(scores, self.bias, self.score_weight)
 
-        def bound(beliefs: View) -> Any:
+        def value_and_grad(beliefs: View) -> ValueAndGrad:
             vector = self._vector(beliefs)
-            pull = vector @ weight
-            return (vector * (pull / 2 + offset)).sum(1), lambda: self._tables(pull + offset)
+            product = vector @ weight
+            return (vector * (product / 2 + offset)).sum(1), lambda: self._tables(product + offset)
 
-        return bound
+        return value_and_grad

@@ -14,7 +14,7 @@ from gspen.regions import Energy, Scores, View
 
 
 def linearise(energy: Energy, scores: View) -> Callable[[View], tuple[Tensor, Scores]]:
-    """A function from beliefs to T `[B]` and ∇T. Both are differentiable if gradients are on."""
+    """Return a function from beliefs to T `[B]` and ∇T. With gradients on, both have them."""
     if not (isinstance(energy, BuiltInEnergy) and energy.has_closed_form()):
         return lambda beliefs: _by_autograd(energy, beliefs, scores)
     with full_precision(scores.unary.device):
@@ -32,16 +32,17 @@ def evaluate(energy: Energy, beliefs: View, scores: View) -> Tensor:
     """Call any energy, and check the shape of what it returns."""
     value = energy(beliefs, scores)
     if not isinstance(value, Tensor) or value.shape != beliefs.unary.shape[:1]:
-        found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+        got = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
         raise InputError(
             f"the energy must return one number per example, shape [{len(beliefs.unary)}]; "
-            f"got {found}"
+            f"got {got}"
         )
     return value.to(beliefs.unary.dtype)
 
 
 def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, Scores]:
-    differentiable, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    differentiable = torch.is_grad_enabled()
+    inference = torch.is_inference_mode_enabled()
     inputs: list[Tensor] = []
 
     def watch(table: Tensor) -> Tensor:
@@ -73,21 +74,27 @@ def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, S
 
 
 def _ordinary(item: Any) -> Any:
-    """`item`, with copies of the tensors made in inference mode, which autograd refuses."""
+    """Return `item`, with copies of the tensors made in inference mode, which autograd refuses."""
     if type(item) in (list, tuple):
         return type(item)(map(_ordinary, item))
     return item.clone() if isinstance(item, Tensor) and item.is_inference() else item
 
 
 def _ordinary_view(view: View) -> View:
-    """For an energy's own `autograd.Function`, which a function mode does not see."""
+    """Apply `_ordinary` to a view. A function mode does not see an `autograd.Function`'s inputs."""
     unary, mask, context = _ordinary((view.unary, view.mask, view.context))
     return View(unary, lambda: _ordinary(view.pairwise), mask, context)
 
 
 class _CopyInferenceTensors(TorchFunctionMode):
-    """An energy may close over any tensor, even one made in inference mode."""
+    """Applies `_ordinary` to the arguments of torch, as an energy may close over any tensor."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         named = {name: _ordinary(item) for name, item in (kwargs or {}).items()}
         return func(*_ordinary(args), **named)

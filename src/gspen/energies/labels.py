@@ -1,11 +1,9 @@
 """The default energy for label sets, whose scores are calibrated log-odds."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
-from gspen.energies.base import Bound, BuiltInEnergy
+from gspen.energies.base import Bound, BuiltInEnergy, ValueAndGrad
 from gspen.regions import Scores, View
 
 # Under one ridge penalty, this holds `mixing` about six times as tightly as `coupling`.
@@ -35,32 +33,34 @@ class Cooccurrence(BuiltInEnergy):
         return len(self.mixing)
 
     def bind(self, scores: View) -> Bound:
-        odds = scores.unary[..., 1] - scores.unary[..., 0]
-        alone = odds.sigmoid()
-        total, likeliest = alone.sum(1, keepdim=True), alone.amax(1, keepdim=True)
-        clues = (
-            odds.clamp(-15, 15) / 4 + 1,
-            alone,
-            ((total - alone).clamp_min(0) + 0.05).log(),
-            alone / (total + 1e-3),
+        log_odds = scores.unary[..., 1] - scores.unary[..., 0]
+        probabilities = log_odds.sigmoid()
+        total = probabilities.sum(1, keepdim=True)
+        likeliest = probabilities.amax(1, keepdim=True)
+        features = (
+            log_odds.clamp(-15, 15) / 4 + 1,
+            probabilities,
+            ((total - probabilities).clamp_min(0) + 0.05).log(),
+            probabilities / (total + 1e-3),
             likeliest,
             torch.ones_like(total),
         )
-        shift = (alone * _MIXING_SCALE) @ self.mixing
-        for weight, clue in zip(self.shared.unbind(), clues, strict=True):
-            shift = torch.addcmul(shift, weight, clue)
-        centre, less_own = (odds + shift).sigmoid(), -self.coupling.diagonal()
+        shift = (probabilities * _MIXING_SCALE) @ self.mixing
+        for weight, feature in zip(self.shared.unbind(), features, strict=True):
+            shift = torch.addcmul(shift, weight, feature)
+        centre = (log_odds + shift).sigmoid()
+        minus_diagonal = -self.coupling.diagonal()
         halves = [self.coupling, self.coupling.T]
-        if len(odds) > _FEW_ROWS:
+        if len(log_odds) > _FEW_ROWS:
             halves = [self.coupling + self.coupling.T]
 
-        def bound(beliefs: View) -> Any:
+        def value_and_grad(beliefs: View) -> ValueAndGrad:
             on = beliefs.unary[..., 1]
-            surprise = on - centre
-            pull = surprise * less_own
+            residual = on - centre
+            coupled = residual * minus_diagonal
             for half in halves:
-                pull = torch.addmm(pull, surprise, half, alpha=0.5)
-            value = torch.addcmul(on * shift, surprise, pull, value=0.5).sum(1)
-            return value, lambda: Scores(torch.stack([torch.zeros_like(on), shift + pull], 2))
+                coupled = torch.addmm(coupled, residual, half, alpha=0.5)
+            value = torch.addcmul(on * shift, residual, coupled, value=0.5).sum(1)
+            return value, lambda: Scores(torch.stack([torch.zeros_like(on), shift + coupled], 2))
 
-        return bound
+        return value_and_grad

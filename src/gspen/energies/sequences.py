@@ -1,12 +1,10 @@
 """Energies for sequences of any length. Padding does not change them, as it reads as 0."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.energies.base import Bound, BuiltInEnergy
+from gspen.energies.base import Bound, BuiltInEnergy, ValueAndGrad
 from gspen.errors import InputError, check_count
 from gspen.regions import Scores, View
 
@@ -18,7 +16,8 @@ class _Sequential(BuiltInEnergy):
         super().__init__()
         check_count("num_states", num_states)
         check_count("hidden", hidden)
-        self.num_states, self.with_scores = int(num_states), bool(with_scores)
+        self.num_states = int(num_states)
+        self.with_scores = bool(with_scores)
         shape = hidden, span * num_states
         self.weight = nn.Parameter(torch.empty(shape))
         self.score_weight = nn.Parameter(torch.empty(shape)) if with_scores else None
@@ -27,6 +26,7 @@ class _Sequential(BuiltInEnergy):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Initialise the parameters anew, which makes the energy a no-op again."""
         nn.init.normal_(self.weight, std=(self.weight.shape[1] / self.num_states) ** -0.5)
         for parameter in (self.score_weight, self.bias, self.output):
             if parameter is not None:
@@ -34,6 +34,7 @@ class _Sequential(BuiltInEnergy):
 
     @property
     def hidden(self) -> int:
+        """The number of hidden units."""
         return len(self.bias)
 
     def _layer(self, scores: View) -> tuple[Tensor, Tensor, Tensor]:
@@ -44,8 +45,8 @@ class _Sequential(BuiltInEnergy):
         offset = self.bias.to(dtype)
         if self.score_weight is not None:
             # As probabilities: raw scores have no fixed scale, and no fixed zero.
-            alone = scores.unary.softmax(2) * scores.mask[..., None]
-            offset = offset + self._read(alone, scores.mask) @ self.score_weight.to(dtype).T
+            probabilities = scores.unary.softmax(2) * scores.mask[..., None]
+            offset = offset + self._read(probabilities, scores.mask) @ self.score_weight.to(dtype).T
         return self.weight.to(dtype), self.output.to(dtype), offset
 
     def _read(self, unary: Tensor, mask: Tensor) -> Tensor:
@@ -54,10 +55,23 @@ class _Sequential(BuiltInEnergy):
 
 
 class Convolutional(_Sequential):
-    """T = Σₜ w · softplus(W·(the beliefs at the `width` positions around t) + b).
+    """An energy that learns patterns of nearby tags, in sequences of any length.
 
-    It learns patterns of tags, such as the pieces of a lexicon's words. `with_scores`, the hidden
-    layer also reads the softmax of the scores in the window.
+    T = Σₜ w · softplus(W·(the beliefs at the `width` positions around t) + b). It can learn the
+    pieces of a lexicon's words, for example. It starts as a no-op, with w = 0.
+
+    Args:
+        num_states: The number of tags.
+        width: The number of positions in a window.
+        hidden: The number of hidden units.
+        with_scores: Whether the hidden layer also reads the softmax of the scores in the window.
+
+    Examples:
+        >>> import gspen, torch
+        >>> energy = gspen.energies.Convolutional(3, width=3, hidden=8)
+        >>> crf = gspen.CRF(3, batch_first=True, energy=energy)
+        >>> crf.decode(5 * torch.eye(3)[None])
+        [[0, 1, 2]]
     """
 
     name = "convolutional"
@@ -76,11 +90,12 @@ class Convolutional(_Sequential):
 
     def bind(self, scores: View) -> Bound:
         weight, output, offset = self._layer(scores)
-        (batch, length, states), present = scores.unary.shape, scores.mask.flatten()[:, None]
-        backward = weight * output[:, None]
+        batch, length, states = scores.unary.shape
+        present = scores.mask.flatten()[:, None]
+        scaled_weight = weight * output[:, None]
 
         def gradient(hidden: Tensor) -> Scores:
-            by_window = (hidden.sigmoid() @ backward) * present
+            by_window = (hidden.sigmoid() @ scaled_weight) * present
             # Overlap and add: the adjoint of taking windows.
             total = functional.fold(
                 by_window.view(batch, length, self.width * states).mT,
@@ -90,19 +105,30 @@ class Convolutional(_Sequential):
             ).view(batch, length + self.width - 1, states)
             return Scores(total.narrow(1, (self.width - 1) // 2, length))
 
-        def bound(beliefs: View) -> Any:
+        def value_and_grad(beliefs: View) -> ValueAndGrad:
             hidden = torch.addmm(offset, self._read(beliefs.unary, beliefs.mask), weight.T)
             values = (functional.softplus(hidden) @ output) * present[:, 0]
             return values.view(batch, length).sum(1), lambda: gradient(hidden)
 
-        return bound
+        return value_and_grad
 
 
 class Pooled(_Sequential):
-    """T = w · softplus(W·(each tag's share, and log(1 + its count)) + b), over the whole sequence.
+    """An energy that learns which tags go together in a sequence, and how often each occurs.
 
-    It learns which tags go together, and how often each occurs, however far apart they are.
-    `with_scores` is as in `Convolutional`.
+    T = w · softplus(W·(each tag's share, and log(1 + its count)) + b), however far apart the tags
+    are. It starts as a no-op, with w = 0.
+
+    Args:
+        num_states: The number of tags.
+        hidden: The number of hidden units.
+        with_scores: Whether the hidden layer also reads the same summary of the scores' softmax.
+
+    Examples:
+        >>> import gspen, torch
+        >>> crf = gspen.CRF(3, batch_first=True, energy=gspen.energies.Pooled(3, hidden=8))
+        >>> crf.decode(5 * torch.eye(3)[None])
+        [[0, 1, 2]]
     """
 
     name = "pooled"
@@ -123,8 +149,8 @@ class Pooled(_Sequential):
             by_count = by_share / lengths + by_log / (1 + beliefs.unary.sum(1))
             return Scores(by_count[:, None].expand_as(beliefs.unary))
 
-        def bound(beliefs: View) -> Any:
+        def value_and_grad(beliefs: View) -> ValueAndGrad:
             hidden = torch.addmm(offset, self._read(beliefs.unary, beliefs.mask), weight.T)
             return functional.softplus(hidden) @ output, lambda: gradient(beliefs, hidden)
 
-        return bound
+        return value_and_grad

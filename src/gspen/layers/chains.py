@@ -17,7 +17,8 @@ def best_paths(
 ) -> tuple[Tensor, Tensor]:
     """The `count` best paths, best first, and their scores: -inf for a path that does not exist."""
     batch, length, tags = unary.shape
-    scores, pointers = unary[:, 0, :, None], []  # [B, tag, rank]
+    scores = unary[:, 0, :, None]  # [B, tag, rank]
+    pointers = []
     for step in range(1, length):
         ranks = scores.shape[2]
         extended = scores[:, None] + _table(pairwise, step - 1).mT[..., None]
@@ -28,15 +29,16 @@ def best_paths(
 
     ranks = scores.shape[2]
     totals, places = scores.flatten(1).topk(min(count, tags * ranks), dim=1)
-    tag, rank = places // ranks, places % ranks
-    path, examples = [tag], torch.arange(batch, device=unary.device)[:, None]
+    tag = places // ranks
+    rank = places % ranks
+    path = [tag]
+    examples = torch.arange(batch, device=unary.device)[:, None]
     for step in range(length - 1, 0, -1):
         pointer, ranks = pointers[step - 1]
-        places, inside = (
-            pointer[examples, tag, rank.clamp_max(pointer.shape[2] - 1)],
-            step < lengths,
-        )
-        tag, rank = choose(inside, places // ranks, tag), choose(inside, places % ranks, rank)
+        places = pointer[examples, tag, rank.clamp_max(pointer.shape[2] - 1)]
+        inside = step < lengths
+        tag = choose(inside, places // ranks, tag)
+        rank = choose(inside, places % ranks, rank)
         path.append(tag)
     return torch.stack(path[::-1], 2), totals
 

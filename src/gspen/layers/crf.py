@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,15 +26,14 @@ _UNINITIALISED = (
 
 
 class CRF(nn.Module):
-    """Scores, trains and decodes sequences of tags. It takes the place of `torchcrf.CRF`.
+    """A linear-chain conditional random field, which takes the place of `torchcrf.CRF`.
 
     Emissions are `[T, B, num_tags]`, or `[B, T, num_tags]` if `batch_first`. Tags and masks have
     the same first two axes. A masked position is skipped, and its neighbours are joined.
 
-    `tags` and `known` hold a tag per position, with -100 where it is unknown, or else are boolean,
-    shaped as the emissions, and True for each tag that is possible.
-
     Args:
+        num_tags: How many tags there are.
+        batch_first: Whether the first axis is the batch, and not the position.
         energy: `energy(beliefs, scores) -> [B]`, over the unmasked positions moved to the front.
         tag_names: The tags' names, in order.
         scheme: "BIO", "BIOES" or "IOB1". It forbids the moves between `tag_names` that are illegal.
@@ -43,6 +41,26 @@ class CRF(nn.Module):
             "marginal".
         margin: The weight of the Hamming term in "ssvm".
         max_iter: The most steps that the solver takes for an energy.
+
+    Attributes:
+        start_transitions: `[num_tags]`, the score of beginning with each tag.
+        transitions: `[num_tags, num_tags]`. Entry `[a, b]` scores tag a followed by tag b.
+        end_transitions: `[num_tags]`, the score of ending with each tag.
+
+    References:
+        Lafferty, McCallum and Pereira, "Conditional Random Fields: Probabilistic Models for
+        Segmenting and Labeling Sequence Data", ICML 2001.
+
+    Examples:
+        "I-PER" scores best at the second position, but may not follow "O":
+
+        >>> import gspen, torch
+        >>> crf = gspen.CRF(3, batch_first=True, tag_names=["O", "B-PER", "I-PER"], scheme="BIO")
+        >>> emissions = torch.tensor([[[9.0, 0.0, 0.0], [0.0, 2.0, 3.0]]])
+        >>> crf.decode(emissions)
+        [[0, 1]]
+        >>> loss = -crf(emissions, torch.tensor([[0, 1]]))
+        >>> loss.backward()
     """
 
     def __init__(
@@ -59,11 +77,14 @@ class CRF(nn.Module):
     ) -> None:
         super().__init__()
         check_count("num_tags", num_tags)
-        self.num_tags, self.batch_first = int(num_tags), batch_first
-        self._names, self._scheme = _checked_names(tag_names, num_tags, scheme), scheme
+        self.num_tags = int(num_tags)
+        self.batch_first = batch_first
+        self._names = _checked_names(tag_names, num_tags, scheme)
+        self._scheme = scheme
         # Arrays, not buffers: from_pretrained would leave a buffer as uninitialised memory.
         self._legal: Moves | None = None if scheme is None else legal_moves(self._names, scheme)
-        self._loss, self._settings = Loss(loss, margin), Settings(max_iter=max_iter)
+        self._loss = Loss(loss, margin)
+        self._settings = Settings(max_iter=max_iter)
         self._loss.check(self._settings.temperature)
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
@@ -88,13 +109,20 @@ class CRF(nn.Module):
         weights: Tensor | None = None,
         costs: Tensor | None = None,
     ) -> Tensor:
-        """The log-likelihood of `tags` or, with an energy or another loss, minus the loss.
+        """Compute the log-likelihood of `tags` or, with an energy or another loss, minus the loss.
 
         Args:
+            emissions: Each tag's score at each position.
+            tags: A tag per position, with -100 where it is unknown. Or else booleans, shaped as
+                the emissions, that are True for each tag that is possible.
+            mask: False or 0 at the positions to skip.
             reduction: "none", "sum", "mean" over the sequences, or "token_mean".
             weights: `[B]`. A sequence of weight 2 counts as if it were there twice.
             costs: `[num_tags]`, positive. Training with them makes `decode` choose a tag as if it
                 were that many times as common.
+
+        Returns:
+            A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
         emissions, mask = self._check_inputs(emissions, mask)
@@ -109,7 +137,8 @@ class CRF(nn.Module):
         if reduction == "sum":
             return values.sum()
 
-        counts, axis = torch.ones_like(values), int(self.batch_first)
+        counts = torch.ones_like(values)
+        axis = int(self.batch_first)
         if reduction == "token_mean":
             counts = counts * (emissions.shape[axis] if mask is None else mask.sum(axis))
         total = counts.sum() if weights is None else (counts * weights).sum()
@@ -119,10 +148,19 @@ class CRF(nn.Module):
     def decode(
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> list[list[int]]:
-        """The best tags of each sequence, one for each unmasked position."""
+        """Find the best tags: by the Viterbi algorithm, if there is no energy.
+
+        Args:
+            emissions: Each tag's score at each position.
+            mask: False or 0 at the positions to skip.
+            known: Tags to keep to, in either form that `forward` takes.
+
+        Returns:
+            For each sequence, a list with a tag for each unmasked position.
+        """
         emissions, mask = self._check_inputs(emissions, mask)
-        plain = known is None and self.energy is None and emissions.is_cpu
-        if plain and (decoded := chain.decode(self._chain(emissions, mask))) is not None:
+        has_fast_path = known is None and self.energy is None and emissions.is_cpu
+        if has_fast_path and (decoded := chain.decode(self._chain(emissions, mask))) is not None:
             return decoded
         with torch.no_grad():
             packing, objective = self._objective(emissions, mask, known)
@@ -134,7 +172,16 @@ class CRF(nn.Module):
     def marginals(
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> Tensor:
-        """Each tag's probability, shaped as the emissions, and 0 where masked. Differentiable."""
+        """Compute each tag's probability at each position.
+
+        Args:
+            emissions: Each tag's score at each position.
+            mask: False or 0 at the positions to skip.
+            known: Tags to keep to, in either form that `forward` takes.
+
+        Returns:
+            A differentiable tensor, shaped as the emissions, that is 0 where masked.
+        """
         packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         return packing.unpack(solve(objective).beliefs.unary)
 
@@ -143,7 +190,17 @@ class CRF(nn.Module):
     def topk(
         self, emissions: Tensor, k: int, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> list[list[tuple[list[int], float]]]:
-        """For each sequence, up to `k` pairs of (tags, log-probability), best first."""
+        """Find the `k` likeliest lists of tags.
+
+        Args:
+            emissions: Each tag's score at each position.
+            k: How many to find. A sequence that has fewer legal ones gives fewer.
+            mask: False or 0 at the positions to skip.
+            known: Tags to keep to, in either form that `forward` takes.
+
+        Returns:
+            For each sequence, pairs of (tags, log-probability), best first.
+        """
         check_count("k", k)
         packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         # In float32, a long path's score less log Z would be mostly rounding error.
@@ -169,7 +226,18 @@ class CRF(nn.Module):
         known: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> list[list[list[int]]]:
-        """For each sequence, `num_samples` lists of tags, drawn independently."""
+        """Draw lists of tags independently, each with its probability.
+
+        Args:
+            emissions: Each tag's score at each position.
+            num_samples: How many to draw for each sequence.
+            mask: False or 0 at the positions to skip.
+            known: Tags to keep to, in either form that `forward` takes.
+            generator: The source of random numbers, in place of torch's global one.
+
+        Returns:
+            For each sequence, `num_samples` lists of tags.
+        """
         check_count("num_samples", num_samples)
         packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
         tables = objective.polytope.forbid(solve(objective).gradient)
@@ -179,7 +247,7 @@ class CRF(nn.Module):
         scheme = f", scheme={self._scheme!r}" if self._scheme else ""
         return f"num_tags={self.num_tags}{scheme}"
 
-    def _check_inputs(self, emissions: Tensor, mask: Any) -> tuple[Tensor, Tensor | None]:
+    def _check_inputs(self, emissions: Tensor, mask: object) -> tuple[Tensor, Tensor | None]:
         check_scores("emissions", emissions)
         shape = emissions.shape
         if len(shape) != 3 or shape[2] != self.num_tags:
@@ -200,20 +268,19 @@ class CRF(nn.Module):
         parameters = self.start_transitions, self.transitions, self.end_transitions
         return chain.Chain(emissions, parameters, self._legal, mask, self.batch_first)
 
-    def _log_likelihood(self, emissions: Tensor, tags: Any, mask: Tensor | None) -> Tensor:
-        plain = self.energy is None and self._loss.is_likelihood and emissions.is_cpu
-        if (
-            plain
-            and (values := chain.log_likelihood(self._chain(emissions, mask), tags)) is not None
-        ):
-            return values
+    def _log_likelihood(self, emissions: Tensor, tags: object, mask: Tensor | None) -> Tensor:
+        has_fast_path = self.energy is None and self._loss.is_likelihood and emissions.is_cpu
+        if has_fast_path:
+            values = chain.log_likelihood(self._chain(emissions, mask), tags)
+            if values is not None:
+                return values
         packing, objective = self._objective(emissions, mask)
         return -self._loss(objective, self._possible("tags", tags, packing, objective))
 
     def _objective(
-        self, emissions: Tensor, mask: Tensor | None, known: Any = None
+        self, emissions: Tensor, mask: Tensor | None, known: object = None
     ) -> tuple[Packing, Objective]:
-        """The general way: the unmasked positions as a batch of chains."""
+        """Pack the unmasked positions as a batch of chains, for the general solvers."""
         first, between, last = self._tables(emissions)
         packing = Packing(emissions, mask, self.batch_first)
         positions = torch.arange(packing.graph.num_nodes, device=emissions.device)[:, None]
@@ -237,7 +304,8 @@ class CRF(nn.Module):
             tables.append(table)
         return tables
 
-    def _possible(self, name: str, tags: Any, packing: Packing, objective: Objective) -> Tensor:
+    def _possible(self, name: str, tags: object, packing: Packing, objective: Objective) -> Tensor:
+        """Return the tags that are possible, `[B, T, K]`, which must leave a legal path."""
         possible = packing.possible(name, tags)
         if self._legal is not None:
             packing.check_moves(name, possible, self._legal, self._names, self._scheme)
@@ -257,18 +325,21 @@ def _checked_names(names: Sequence[str] | None, count: int, scheme: str | None) 
     return list(map(str, names))
 
 
-def _factors(name: str, values: Any, count: int, like: Tensor) -> Tensor:
+def _factors(name: str, values: object, count: int, like: Tensor) -> Tensor:
+    """Return weights or costs as a checked tensor."""
     factors = as_tensor(name, values, (count,), like).to(like.dtype)
-    in_range, least = (factors > 0, "above 0") if name == "costs" else (factors >= 0, "at least 0")
+    in_range = factors > 0 if name == "costs" else factors >= 0
+    condition = "above 0" if name == "costs" else "at least 0"
     if (invalid := ~(in_range & factors.isfinite())).any():
         (index,) = first_index(invalid)
         raise InputError(
-            f"{name}[{index}] is {factors[index].item()}; it must be finite and {least}"
+            f"{name}[{index}] is {factors[index].item()}; it must be finite and {condition}"
         )
     return factors
 
 
-def _reset(part: Any) -> None:
+def _reset(part: object) -> None:
+    """Reset a module, or else those of its children that can be."""
     if hasattr(part, "reset_parameters"):
         part.reset_parameters()
     elif isinstance(part, nn.Module):

@@ -13,10 +13,38 @@ from gspen.solvers.settings import Settings
 
 
 class GSPEN(nn.Module):
-    """Inference and its loss over one graph. The layer's only parameters are its energy's.
+    """A layer that runs inference over one graph, and gives the loss that trains through it.
 
-    `loss` is "ssvm", whose Hamming term `margin` scales, or "marginal". The other arguments, and
-    the tensors that the methods take, are those of `gspen.infer`.
+    Put it on top of a network that gives the scores. Its only parameters are its energy's.
+
+    Args:
+        graph: N nodes and E edges.
+        energy: `energy(beliefs, scores) -> [B]`, higher is better.
+        temperature: The entropy's weight, as in `gspen.infer`.
+        loss: "ssvm", the structured hinge, or "marginal", the node beliefs' cross-entropy.
+        margin: The weight of the Hamming term in "ssvm".
+        entropy: "tree", "bethe", or the paper's "regions".
+        solver: "auto", or the paper's "frank-wolfe" or "mirror-descent".
+        oracle: "auto", "lp" or "ilp", as in `gspen.infer`.
+        max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
+        tol: The relative gap at which an example stops.
+
+    Attributes:
+        graph: The graph.
+        energy: The energy, or None.
+
+    References:
+        Graber and Schwing, "Graph Structured Prediction Energy Networks", NeurIPS 2019.
+
+    Examples:
+        >>> import gspen, torch
+        >>> layer = gspen.GSPEN(gspen.Graph.chain(3), energy=gspen.energies.MLP(3))
+        >>> unary = torch.tensor([[[0.0, 2.0], [2.0, 0.0], [0.0, 2.0]]], requires_grad=True)
+        >>> layer(unary).labels
+        tensor([[1, 0, 1]])
+        >>> layer.loss(unary, None, torch.tensor([[1, 1, -100]])).backward()
+        >>> unary.grad.shape
+        torch.Size([1, 3, 2])
     """
 
     def __init__(
@@ -36,7 +64,8 @@ class GSPEN(nn.Module):
         super().__init__()
         if not isinstance(graph, Graph):
             raise InputError(f"graph must be a gspen.Graph; got {type(graph).__name__}")
-        self.graph, self.energy = graph, energy
+        self.graph = graph
+        self.energy = energy
         self._loss = Loss(loss, margin)
         self._settings = Settings(
             temperature=temperature,
@@ -57,6 +86,18 @@ class GSPEN(nn.Module):
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
     ) -> Result:
+        """Run inference with the layer's graph, energy and settings.
+
+        Args:
+            unary: `[B, N, K]` scores. -inf forbids a state.
+            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, or None for zeros.
+            mask: `[B, N]`. A node that is False is absent, and so are its edges.
+            edge_mask: `[B, E]`, likewise.
+            context: A tensor with a row per example, which the energy gets as `scores.context`.
+
+        Returns:
+            What `gspen.infer` does.
+        """
         return infer_with(
             self._settings, self.graph, unary, pairwise, mask, edge_mask, self.energy, context
         )
@@ -73,9 +114,19 @@ class GSPEN(nn.Module):
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
     ) -> Tensor:
-        """The loss of `labels` `[B, N]`, where -100 is unknown.
+        """Compute the loss of the true labels.
 
-        `reduction` is over the examples: "mean", "sum" or "none".
+        Args:
+            unary: `[B, N, K]` scores. -inf forbids a state.
+            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, or None for zeros.
+            labels: `[B, N]` states, with -100 where unknown.
+            mask: `[B, N]`. A node that is False is absent, and so are its edges.
+            reduction: "mean" or "sum" over the examples, or "none".
+            edge_mask: `[B, E]`, likewise.
+            context: A tensor with a row per example, which the energy gets as `scores.context`.
+
+        Returns:
+            A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         scores, polytope = check_inputs(self.graph, unary, pairwise, mask, edge_mask)

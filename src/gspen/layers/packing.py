@@ -21,9 +21,10 @@ class Packing:
     """
 
     def __init__(self, emissions: Tensor, mask: Tensor | None, batch_first: bool) -> None:
-        self._emissions, self._batch_first = emissions, batch_first
+        self._emissions = emissions
+        self._batch_first = batch_first
         self._given = torch.ones_like(emissions[..., 0], dtype=torch.bool) if mask is None else mask
-        present = self._turn(self._given)
+        present = self._as_batch_first(self._given)
         self.lengths = present.sum(1)
         longest = max(self.lengths.tolist(), default=0) or 1
         self.mask = torch.arange(longest, device=emissions.device) < self.lengths[:, None]
@@ -31,24 +32,26 @@ class Packing:
         self._places = present.nonzero(as_tuple=True)
 
     def pack(self, values: Tensor, fill: float = 0) -> Tensor:
+        """Move the unmasked positions of the caller's tensor to the front, and `fill` the rest."""
         packed = values.new_full((*self.mask.shape, *values.shape[2:]), fill)
-        return packed.index_put((self.mask,), self._turn(values)[self._places])
+        return packed.index_put((self.mask,), self._as_batch_first(values)[self._places])
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """Shaped as the emissions, and 0 where masked."""
-        values = packed.new_zeros(self._turn(self._emissions).shape)
-        return self._turn(values.index_put(self._places, packed[self.mask])).contiguous()
+        """Undo `pack`: the result is shaped as the emissions, and 0 where masked."""
+        values = packed.new_zeros(self._as_batch_first(self._emissions).shape)
+        return self._as_batch_first(values.index_put(self._places, packed[self.mask])).contiguous()
 
     def lists(self, paths: Tensor) -> list[Any]:
         """`[B, ..., T]` as nested lists, each cut to its example's length."""
         lengths = self.lengths.tolist()
-        return [each[..., :n].tolist() for each, n in zip(paths.cpu(), lengths, strict=True)]
+        return [path[..., :n].tolist() for path, n in zip(paths.cpu(), lengths, strict=True)]
 
     def emissions(self) -> Tensor:
+        """Check the emissions, and pack them."""
         check_no_nan("emissions", torch.where(self._given[..., None], self._emissions.detach(), 0))
         return self.pack(self._emissions)
 
-    def possible(self, name: str, tags: Any) -> Tensor:
+    def possible(self, name: str, tags: object) -> Tensor:
         """Which tags are possible, `[B, T, K]`, from a tag or a set of tags per position."""
         *shape, count = self._emissions.shape
         if getattr(tags, "ndim", 0) != 3:
@@ -65,10 +68,12 @@ class Packing:
         self, name: str, possible: Tensor, legal: Moves, names: list[str], scheme: str | None
     ) -> None:
         """Name the first known tag that the scheme does not allow where it stands."""
-        first, between, last = (torch.as_tensor(each, device=possible.device) for each in legal)
-        tags, known = possible.byte().argmax(2), self.mask & (possible.sum(2) == 1)
+        first, between, last = (torch.as_tensor(flags, device=possible.device) for flags in legal)
+        tags = possible.byte().argmax(2)
+        known = self.mask & (possible.sum(2) == 1)
         steps = torch.arange(tags.shape[1], device=tags.device)
-        before, follows = tags.roll(1, 1), known.roll(1, 1) & (steps > 0)
+        before = tags.roll(1, 1)
+        follows = known.roll(1, 1) & (steps > 0)
         faults = {
             "begin a sequence": (steps == 0) & ~first[tags],
             "follow {!r}": follows & ~between[before, tags],
@@ -77,23 +82,25 @@ class Packing:
         for fault, flags in faults.items():
             if (flags := flags & known).any():
                 example, step = first_index(flags)
-                place = [example, int(self._turn(self._given)[example].nonzero()[step])]
+                place = [example, int(self._as_batch_first(self._given)[example].nonzero()[step])]
                 raise InputError(
                     f"{name}{place if self._batch_first else place[::-1]}, in example {example}, "
                     f"is {names[tags[example, step]]!r}, which cannot "
                     f"{fault.format(names[before[example, step]])} in scheme {scheme}"
                 )
 
-    def _turn(self, values: Tensor) -> Tensor:
+    def _as_batch_first(self, values: Tensor) -> Tensor:
+        """Swap the first two axes unless the batch is first. It is its own inverse."""
         return values if self._batch_first else values.transpose(0, 1)
 
 
 def check_no_nan(name: str, scores: Tensor, advice: str = "") -> None:
+    """Raise an `InputError` that names the first NaN or +inf."""
     if (invalid := scores.isnan() | scores.isposinf()).any():
         place = first_index(invalid)
-        found = "NaN" if scores[tuple(place)].isnan() else "+inf"
+        value = "NaN" if scores[tuple(place)].isnan() else "+inf"
         raise InputError(
-            f"{name}{place} is {found}; a score must be finite, or -inf to forbid{advice}"
+            f"{name}{place} is {value}; a score must be finite, or -inf to forbid{advice}"
         )
 
 

@@ -1,7 +1,5 @@
 """The checks on true labels. Losses take them as the states that are possible, `[B, N, K]`."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -11,7 +9,7 @@ from gspen.regions import UNKNOWN, Scores, first_index
 from gspen.solvers.inputs import as_tensor
 
 
-def check_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
+def check_labels(labels: object, scores: Scores, polytope: Polytope) -> Tensor:
     """The states that `labels` `[B, N]` leave possible. Under the mask, that is all of them."""
     batch, nodes, states = scores.unary.shape
     labels = as_tensor("labels", labels, (batch, nodes), scores.unary)
@@ -21,6 +19,7 @@ def check_labels(labels: Any, scores: Scores, polytope: Polytope) -> Tensor:
 
 
 def possible_states(name: str, labels: Tensor, mask: Tensor | None, states: int) -> Tensor:
+    """Return `[B, N, K]` flags: a known label leaves one state possible, and an unknown one all."""
     given = labels if labels.is_floating_point() else labels.long()
     if mask is not None:
         given = torch.where(mask, given, UNKNOWN)
@@ -43,7 +42,7 @@ def settled(possible: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
 
 
 def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None:
-    """Some labelling must be both possible and allowed by the scores."""
+    """Raise an `InputError` unless some labelling is both possible and allowed by the scores."""
     if not polytope.forbids:
         return
     labels, undecided = settled(possible, polytope.mask)
@@ -56,6 +55,7 @@ def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None
 
 
 def _check_allowed(labels: Tensor, known: Tensor, scores: Scores, polytope: Polytope) -> None:
+    """Name the first known label, or pair of known labels, that scores -inf."""
     ends = polytope.graph.edges.to(labels.device)
     nodes, edges = polytope.terms(polytope.forbid(scores), labels)
     if (forbidden := nodes.isneginf() & known).any():

@@ -15,10 +15,13 @@ from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT
 
 @dataclass(frozen=True)
 class Loss:
+    """A loss by name. The solvers of NLStruct and DVN bring their own in its place."""
+
     name: str = "ssvm"
     margin: float = 0.0
 
     def check(self, temperature: float) -> None:
+        """Raise an `InputError` unless this loss exists, and suits the temperature."""
         check_choice("loss", self.name, ("ssvm", "marginal"))
         check_non_negative("margin", self.margin)
         if self.name == "marginal" and temperature == 0:
@@ -32,6 +35,7 @@ class Loss:
         return self.name == "ssvm" and not self.margin
 
     def __call__(self, objective: Objective, possible: Tensor) -> Tensor:
+        """Return each example's loss `[B]`, given the `possible` states `[B, N, K]`."""
         if objective.energy is not None and objective.settings.solver == SADDLE_POINT:
             return saddle_hinge(objective, possible, self.margin)
         if objective.energy is not None and objective.settings.solver == GRADIENT_ASCENT:

@@ -14,11 +14,14 @@ def saddle_hinge(objective: Objective, possible: Tensor, margin: float) -> Tenso
 
     Unknown labels take their values in the best labelling that keeps to the known ones.
     """
-    energy, polytope, scores = objective.energy, objective.polytope, objective.scores
+    energy = objective.energy
+    polytope = objective.polytope
+    scores = objective.scores
     assert energy is not None
     augmented = objective.plus((~possible).to(scores.unary.dtype) * margin)
     outputs, excess = find_saddle(augmented)
-    relaxed, tilted = as_beliefs(outputs, objective), reweighted(augmented, excess)
+    relaxed = as_beliefs(outputs, objective)
+    tilted = reweighted(augmented, excess)
     with torch.no_grad():
         vertex = objective.oracle.best(tilted)
     best = energy(relaxed) - excess.dot(relaxed) + vertex.score(polytope, tilted)
@@ -29,7 +32,7 @@ def saddle_hinge(objective: Objective, possible: Tensor, margin: float) -> Tenso
         with torch.no_grad():
             completed = given.oracle.best(reweighted(given, find_saddle(given).excess)).labels
         labels = choose(undecided.any(1), completed, labels)
-    true = weighted(scores, polytope.vertex(labels, scores.unary), edges=energy.reads_edges)
+    true_outputs = weighted(scores, polytope.vertex(labels, scores.unary), edges=energy.reads_edges)
     return torch.clamp_min(
-        best - polytope.score(scores, labels) - energy(as_beliefs(true, objective)), 0
+        best - polytope.score(scores, labels) - energy(as_beliefs(true_outputs, objective)), 0
     )

@@ -14,7 +14,8 @@ def ssvm(objective: Objective, possible: Tensor, margin: float) -> Tensor:
 
     Where a node has several possible states, F(y) is the largest F that keeps to them.
     """
-    unary, polytope = objective.scores.unary, objective.polytope
+    unary = objective.scores.unary
+    polytope = objective.polytope
     best = maximum(objective.plus((~possible).to(unary.dtype) * margin) if margin else objective)
 
     labels, undecided = settled(possible, polytope.mask)

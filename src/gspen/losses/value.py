@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gspen.solvers.gradient_ascent import RATE, ascend, clipped, logit, value_and_slope
+from gspen.solvers.gradient_ascent import RATE, ascend, clipped, logit, value_and_grad
 from gspen.solvers.objective import Objective
 
 # The shares of the samples. The rest are the truth, from which most is learned early on.
-_INFERRED, _ADVERSARIAL = 0.5, 0.05
+_INFERRED = 0.5
+_ADVERSARIAL = 0.05
 
 
 def relaxed_f1(on: Tensor, truth: Tensor, known: Tensor) -> Tensor:
@@ -20,10 +21,13 @@ def relaxed_f1(on: Tensor, truth: Tensor, known: Tensor) -> Tensor:
 
 
 def value_regression(objective: Objective, possible: Tensor) -> Tensor:
-    truth, known = (~possible[..., 0]).to(objective.scores.unary), ~possible.all(2)
+    """Return the cross-entropy between the value of a sample and its relaxed F1, `[B]`."""
+    truth = (~possible[..., 0]).to(objective.scores.unary)
+    known = ~possible.all(2)
     with torch.no_grad():
         inferred = ascend(objective, torch.zeros_like(truth))
-        complete, draws = torch.where(known, truth, inferred), torch.rand_like(truth[:, :1])
+        complete = torch.where(known, truth, inferred)
+        draws = torch.rand_like(truth[:, :1])
         others = torch.where(
             draws < _INFERRED + _ADVERSARIAL,
             _adversarial(objective, complete, truth, known),
@@ -39,6 +43,6 @@ def value_regression(objective: Objective, possible: Tensor) -> Tensor:
 def _adversarial(objective: Objective, on: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     """From `on` or from zero, a step up the cross-entropy, with its target held fixed."""
     on = on * (torch.rand_like(on[:, :1]) < 0.5)
-    value, slope = value_and_slope(objective, on)
+    value, gradient = value_and_grad(objective, on)
     error = value - relaxed_f1(on, truth, known)[:, None]
-    return clipped(objective, on.addcmul(error, slope, value=RATE))
+    return clipped(objective, on.addcmul(error, gradient, value=RATE))

@@ -1,7 +1,7 @@
 """From tensors to the arrays that kernels take. Outputs are arrays too, shared with tensors."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ Outcome = TypeVar("Outcome")
 
 
 def array(tensor: Tensor) -> Array:
+    """Return a tensor as a C-contiguous array, which shares its memory where it can."""
     if unpack_dual(tensor).tangent is not None:  # It would be dropped, and read as 0.
         raise RuntimeError("gspen has no forward-mode derivatives; use torch.autograd.grad")
     return np.ascontiguousarray(tensor.numpy(force=True))
@@ -45,7 +46,9 @@ def spread(
     return over_batch(task, batch, work)
 
 
-def run(kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: Any) -> None:
+def run(
+    kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: object
+) -> None:
     """`spread` for a kernel that takes `(start, stop, *arguments)`."""
     spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges)
 

@@ -1,6 +1,7 @@
-"""The short way through a plain CRF on the CPU. A function returns None where it does not apply."""
+"""The fast path for a plain CRF on the CPU. A function returns None where it does not apply."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from gspen.kernels import chain
 from gspen.kernels.blocks import aligned
 from gspen.kernels.runtime import Array
 from gspen.kernels.vector import LANES
-from gspen.oracles.bridge import array, tracked
+from gspen.oracles.bridge import Outcome, array, tracked
 from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
@@ -23,6 +24,8 @@ _NO_MASK = np.empty(0, np.uint8)
 
 
 class Chain(NamedTuple):
+    """A CRF's scores for a batch, in the caller's own layout."""
+
     emissions: Tensor  # [B, T, K] if batch_first, else [T, B, K]; float32 or float64
     parameters: tuple[Tensor, ...]  # the scores of the first tag, of a move, and of the last tag
     legal: Moves | None
@@ -40,6 +43,7 @@ class _Arrays(NamedTuple):
 
 
 def decode(scores: Chain) -> list[list[int]] | None:
+    """Return each sequence's best tags, by the Viterbi algorithm."""
     arrays, batch = _arrays(scores)
 
     def task(start: int, stop: int) -> list[list[int]] | None:
@@ -59,14 +63,18 @@ def decode(scores: Chain) -> list[list[int]] | None:
     return decoded
 
 
-def log_likelihood(scores: Chain, tags: Any) -> Tensor | None:
-    """`[B]`."""
-    whole = isinstance(tags, Tensor) and tags.is_cpu and not tags.is_floating_point()
-    if not whole or tags.shape != scores.emissions.shape[:2]:
+def log_likelihood(scores: Chain, tags: object) -> Tensor | None:
+    """Return the log-likelihood of known tags, `[B]`, by the forward algorithm."""
+    if not (isinstance(tags, Tensor) and tags.is_cpu) or tags.is_floating_point():
         return None
-    (arrays, batch), labels = _arrays(scores), array(tags).ravel().astype(np.int64, copy=False)
-    (rows, size), dtype = arrays.emissions.shape, arrays.emissions.dtype
-    out, width = np.empty(batch, dtype), -(-size // LANES) * LANES
+    if tags.shape != scores.emissions.shape[:2]:
+        return None
+    arrays, batch = _arrays(scores)
+    labels = array(tags).ravel().astype(np.int64, copy=False)
+    rows, size = arrays.emissions.shape
+    dtype = arrays.emissions.dtype
+    out = np.empty(batch, dtype)
+    width = -(-size // LANES) * LANES
     saved = aligned(2 * rows, width, out).reshape(2, rows, width)
 
     def task(start: int, stop: int) -> bool:
@@ -104,7 +112,8 @@ class _Gradient(torch.autograd.Function):
             plain = partial(_in_plain_torch, tags, mask, legal, batch_first)
             return *differentiable_gradients(plain, ctx.saved_tensors, (gradient,)), None
 
-        seed, size = array(gradient), len(arrays.last)
+        seed = array(gradient)
+        size = len(arrays.last)
         by_emission = np.zeros(arrays.emissions.shape, seed.dtype)
         inputs = arrays.mask, arrays.layout, arrays.between, arrays.last, tags, saved[0], saved[1]
 
@@ -113,8 +122,8 @@ class _Gradient(torch.autograd.Function):
             chain.backward(start, stop, *inputs, seed, by_emission, by_parameter)
             return by_parameter
 
-        own, *others = _spread(task, arrays, len(seed))
-        total = sum(others, own)
+        first_part, *other_parts = _spread(task, arrays, len(seed))
+        total = sum(other_parts, first_part)
         parts = by_emission.reshape(ctx.shape), total[size], total[:size], total[size + 1]
         return *map(torch.from_numpy, parts), None
 
@@ -128,18 +137,22 @@ def _in_plain_torch(
         pairs = zip(tables, legal, strict=True)
         tables = [table.where(torch.tensor(allowed), -math.inf) for table, allowed in pairs]
     first, between, last = tables
-    emissions, tags = emissions.where(mask[..., None], 0), tags.where(mask, 0)
+    emissions = emissions.where(mask[..., None], 0)
+    tags = tags.where(mask, 0)
     axis = int(batch_first)
     batch = emissions.shape[1 - axis]
 
-    forward, true_score = emissions.new_zeros(batch, len(first)), emissions.new_zeros(batch)
-    previous, started = tags.new_zeros(batch), mask.new_zeros(batch)
+    forward = emissions.new_zeros(batch, len(first))
+    true_score = emissions.new_zeros(batch)
+    previous = tags.new_zeros(batch)
+    started = mask.new_zeros(batch)
     for row, tag, present in zip(*(x.unbind(axis) for x in (emissions, tags, mask)), strict=True):
         arriving = soften(forward[:, :, None] + between, 1.0, 1)[1].where(started[:, None], first)
         forward = (arriving + row).where(present[:, None], forward)
         move = between[previous, tag].where(started, first[tag])
         true_score = true_score + (move + row.gather(1, tag[:, None])[:, 0]).where(present, 0)
-        previous, started = tag.where(present, previous), started | present
+        previous = tag.where(present, previous)
+        started = started | present
     return ((true_score + last[previous] - soften(forward + last, 1.0)[1]).where(started, 0),)
 
 
@@ -148,14 +161,17 @@ def _arrays(scores: Chain) -> tuple[_Arrays, int]:
     outer, inner, size = scores.emissions.shape
     mask = _NO_MASK if scores.mask is None else array(scores.mask).ravel().view(np.uint8)
     batch, layout = (outer, (inner, inner, 1)) if scores.batch_first else (inner, (outer, 1, inner))
-    emissions, dtype = array(scores.emissions).reshape(-1, size), scores.emissions.dtype
-    tables = [array(each if each.dtype is dtype else each.to(dtype)) for each in scores.parameters]
+    emissions = array(scores.emissions).reshape(-1, size)
+    dtype = scores.emissions.dtype
+    tables = [
+        array(table if table.dtype is dtype else table.to(dtype)) for table in scores.parameters
+    ]
     if scores.legal is not None:
         tables = [np.where(*pair, -np.inf) for pair in zip(scores.legal, tables, strict=True)]
     return _Arrays(emissions, mask, layout, *tables), batch
 
 
-def _spread(task: Any, arrays: _Arrays, batch: int) -> list[Any]:
+def _spread(task: Callable[[int, int], Outcome], arrays: _Arrays, batch: int) -> list[Outcome]:
     # These kernels are several times as quick per table entry as those that take an `exp` of each.
     work = arrays.emissions.size * len(arrays.last) // 8
     return over_batch(task, batch, work)

@@ -22,11 +22,14 @@ class Limits(NamedTuple):
     tol: float | None = None
 
     def for_sweeps(self, dtype: torch.dtype) -> tuple[int, float]:
+        """Return the most sweeps and the tolerance, with the defaults filled in."""
         tol = 1e-10 if dtype == torch.float64 else 1e-6
         return int(self.max_iter or MAX_SWEEPS), float(tol if self.tol is None else self.tol)
 
 
 class Problem(NamedTuple):
+    """A linear problem for a batch, as an algorithm takes it."""
+
     polytope: Polytope
     unary: Tensor  # [B, N, K], with -inf where forbidden
     pairwise: Tensor  # [B or 1, E or 1, K, K], likewise
@@ -49,6 +52,8 @@ class Progress(NamedTuple):
 
 
 class Vertex(NamedTuple):
+    """The best labelling that an algorithm found."""
+
     labels: Tensor  # [B, N]; 0 at absent nodes
     value: Tensor  # [B]; carries no gradient
     progress: Progress | None = None
@@ -57,10 +62,11 @@ class Vertex(NamedTuple):
 
     @property
     def bound(self) -> Tensor:
-        """No labelling scores more than this."""
+        """An upper bound on the score of every labelling."""
         return self.value if self.ceiling is None else self.ceiling
 
     def beliefs(self, polytope: Polytope, like: Tensor) -> Beliefs:
+        """Return the vertex as beliefs, with the shape and type of `like`."""
         return self.fractional or polytope.vertex(self.labels, like)
 
     def score(self, polytope: Polytope, scores: Scores) -> Tensor:
@@ -74,13 +80,16 @@ def certified(
     labels: Tensor, value: Tensor, bound: Tensor, sweeps: Tensor, messages: Tensor
 ) -> Vertex:
     """What message passing found, from its sums in float64. A gap within rounding error is 0."""
-    dtype, gap = messages.dtype, bound - value
+    dtype = messages.dtype
+    gap = bound - value
     gap = torch.where(gap > 2 * torch.finfo(dtype).eps * value.abs(), gap, 0)
     progress = Progress(gap.to(dtype), sweeps.long(), messages)
     return Vertex(labels, value.to(dtype), progress, bound.maximum(value).to(dtype))
 
 
 class Marginals(NamedTuple):
+    """The beliefs that maximise the linear problem plus entropy, and that maximum."""
+
     value: Tensor  # [B]
     unary: Tensor  # [B, N, K]
     pairwise: Tensor | None  # [B, E, K, K]; may be None unless asked for

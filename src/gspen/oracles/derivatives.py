@@ -21,7 +21,8 @@ def differentiable_gradients(
     """Run the backward pass of `function(*inputs)` by autograd, and keep its graph."""
     # New nodes, so that each gradient is a partial derivative even if one input came from another.
     inputs = [tensor.view_as(tensor).requires_grad_() for tensor in inputs]
-    outputs, seeds = [], []
+    outputs = []
+    seeds = []
     for output, seed in zip(function(*inputs), output_gradients, strict=True):
         if output is not None and seed is not None and output.requires_grad:
             outputs.append(output)

@@ -18,6 +18,7 @@ from gspen.oracles.topology import topology
 
 
 def best(problem: Problem) -> Vertex:
+    """Return the best labelling, by max-product."""
     polytope, unary, pairwise = problem[:3]
     batch, nodes, states = unary.shape
     inputs = problem_arrays(polytope, unary, pairwise)
@@ -30,6 +31,7 @@ def best(problem: Problem) -> Vertex:
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
+    """Return the marginals, by sum-product."""
     polytope, unary, pairwise = problem[:3]
     compute = _Differentiable.apply if tracked(unary, pairwise) else _marginals
     return Marginals(*compute(unary, pairwise, polytope, float(temperature), edges))
@@ -38,21 +40,23 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
 def _layout(states: int, *arrays: Array) -> tuple[ModuleType, list[Array]]:
     """The kernels for this many states, and the arrays shaped as those kernels take them."""
     if states == 2:
-        return binary_forest, [flat(each) for each in arrays]
+        return binary_forest, [flat(values) for values in arrays]
     return forest, list(arrays)
 
 
 def _like(value: Array, scores: Tensor) -> Tensor:
-    """Kernels add up in float64. Callers get the type of their scores."""
+    """Return a kernel's sums, which are in float64, in the type of the scores."""
     return torch.from_numpy(value).to(scores.dtype)
 
 
 def _marginals(
     unary: Tensor, pairwise: Tensor, polytope: Polytope, temperature: float, edges: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    (batch, _, states), count = unary.shape, polytope.graph.num_edges
+    batch, _, states = unary.shape
+    count = polytope.graph.num_edges
     inputs = problem_arrays(polytope, unary, pairwise)
-    value, beliefs = np.empty(batch), np.empty_like(inputs[0])
+    value = np.empty(batch)
+    beliefs = np.empty_like(inputs[0])
     joint = np.empty((batch if edges else 0, count, states, states), beliefs.dtype)
     kernels, (*inputs, out, out_joint) = _layout(states, *inputs, beliefs, joint)
     tree = topology(polytope.graph).tree
@@ -65,6 +69,8 @@ def _marginals(
 
 
 class _Differentiable(torch.autograd.Function):
+    """Sum-product, with the backward pass of the kernels."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -76,7 +82,8 @@ class _Differentiable(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         value, beliefs, joint = _marginals(unary, pairwise, polytope, temperature, edges)
         ctx.save_for_backward(unary, pairwise, beliefs, joint)
-        ctx.polytope, ctx.temperature = polytope, temperature
+        ctx.polytope = polytope
+        ctx.temperature = temperature
         ctx.set_materialize_grads(False)
         return value, beliefs, joint
 
@@ -95,7 +102,8 @@ class _Differentiable(torch.autograd.Function):
             gradients = differentiable_gradients(in_plain_torch, (unary, pairwise), seeds)
             return *gradients, None, None, None
 
-        (batch, _, states), wants_pairwise = unary.shape, ctx.needs_input_grad[1]
+        batch, _, states = unary.shape
+        wants_pairwise = ctx.needs_input_grad[1]
         seed = unary.new_zeros(batch) if seed is None else seed
         if along_unary is None and along_pairwise is None:  # The gradient of A is the beliefs.
             by_unary = seed.view(-1, 1, 1) * beliefs
@@ -119,7 +127,8 @@ class _Differentiable(torch.autograd.Function):
         out_pairwise = np.zeros_like(wanted, np.float64 if len(wanted) <= 1 else None)
         kernels, arrays = _layout(states, *inputs, array(seed), *along, out_unary, out_pairwise)
         kernels = forest_backward if kernels is forest else kernels
-        tree, shared = topology(ctx.polytope.graph).tree, len(out_pairwise) == 1
+        tree = topology(ctx.polytope.graph).tree
+        shared = len(out_pairwise) == 1
 
         def task(start: int, stop: int) -> Array:
             # Threads must not share sums.

@@ -36,12 +36,15 @@ def _ascend(
     nodes, parents, edges, flipped, _ = torch.from_numpy(tree).to(unary.device).unbind(1)
     places = nodes.argsort()
     below = list(pin_absent(polytope, unary)[:, nodes].split(sizes, 1))
-    own_tables = pairwise[:, edges].split(sizes, 1) if pairwise.shape[1] > 1 else None
+    edge_tables = pairwise[:, edges].split(sizes, 1) if pairwise.shape[1] > 1 else None
 
-    shifts, layers, stop = [], [], len(nodes)
+    shifts = []
+    layers = []
+    stop = len(nodes)
     for depth in range(len(sizes) - 1, 0, -1):
-        rows, stop = slice(stop - sizes[depth], stop), stop - sizes[depth]
-        tables = pairwise if own_tables is None else own_tables[depth]
+        rows = slice(stop - sizes[depth], stop)
+        stop = stop - sizes[depth]
+        tables = pairwise if edge_tables is None else edge_tables[depth]
         turn = flipped[rows, None, None] == 1
         tables = torch.where(turn, tables.mT, tables)
         if polytope.edge_mask is not None:
@@ -60,6 +63,7 @@ def _ascend(
 
 @torch.no_grad()
 def best(problem: Problem) -> Vertex:
+    """Return the best labelling, by max-product."""
     value, roots, layers, places = _ascend(
         problem, lambda scores: (scores.argmax(2), scores.amax(2))
     )
@@ -70,15 +74,19 @@ def best(problem: Problem) -> Vertex:
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
-    polytope, (batch, _, states) = problem.polytope, problem.unary.shape
+    """Return the marginals, by sum-product."""
+    polytope = problem.polytope
+    batch, _, states = problem.unary.shape
     value, roots, layers, places = _ascend(problem, lambda scores: soften(scores, temperature, 2))
-    log_beliefs, joints = [roots], [roots.new_zeros(batch, 0, states, states)]
+    log_beliefs = [roots]
+    joints = [roots.new_zeros(batch, 0, states, states)]
     for layer in layers:
         joint = layer.reduced + log_beliefs[-1][:, layer.parents, None, :]
         log_beliefs.append(soften(soften(joint, 1.0)[1], 1.0)[0])
         if edges:
             joints.append(torch.where(layer.flipped, joint.mT, joint).exp())
-    log_unary, pairwise = torch.cat(log_beliefs, 1)[:, places], None
+    log_unary = torch.cat(log_beliefs, 1)[:, places]
+    pairwise = None
     if edges:
         order = torch.cat([places[:0], *(layer.edges for layer in layers)]).argsort()
         pairwise = polytope.blank_edges(torch.cat(joints, 1)[:, order])

@@ -43,6 +43,7 @@ class Oracle:
 
     @property
     def has_cycles(self) -> bool:
+        """Whether the graph is not a forest."""
         return not topology(self.polytope.graph).is_forest
 
     @property
@@ -82,7 +83,8 @@ class Oracle:
             check_table_size(batch, self.polytope.graph.num_edges, states)
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
-        problem, cycles = self._problem(scores, messages), self.has_cycles
+        problem = self._problem(scores, messages)
+        cycles = self.has_cycles
         if cycles and messages is None and self.polytope.allowed_pairs is not None:
             self._check_satisfiable(scores)
         if cycles and self.limits.max_iter is None:
@@ -103,8 +105,8 @@ class Oracle:
     def unsettled(self, marginals: Marginals) -> Tensor:
         """How far message passing's beliefs disagree, `[B]`; 0 where it converged."""
         assert marginals.progress is not None
-        left = marginals.progress.gap
-        return left.where(left > self.limits.for_sweeps(left.dtype)[1], 0)
+        disagreement = marginals.progress.gap
+        return disagreement.where(disagreement > self.limits.for_sweeps(disagreement.dtype)[1], 0)
 
     def safe_gap(self, gap: Tensor, value: Tensor, *sources: Marginals) -> Tensor:
         """A solver's `gap`, computed from `sources`, allowing for sweeps that were cut short.
@@ -114,9 +116,9 @@ class Oracle:
         """
         if not self.has_cycles:
             return gap.clamp_min(0)
-        left = torch.stack([self.unsettled(each) for each in sources]).amax(0)
-        doubt = left * value.detach().abs().clamp_min(1)
-        return torch.where(left > 0, gap.abs() + doubt, gap.clamp_min(0))
+        disagreement = torch.stack([self.unsettled(source) for source in sources]).amax(0)
+        floor = disagreement * value.detach().abs().clamp_min(1)
+        return torch.where(disagreement > 0, gap.abs() + floor, gap.clamp_min(0))
 
     def beliefs(
         self,
@@ -139,11 +141,12 @@ class Oracle:
         return Beliefs(marginals.unary, pairwise)
 
     def _check_satisfiable(self, scores: Scores) -> None:
-        """With cycles, beliefs can keep to constraints that no labelling can."""
-        polytope, zeros = self.polytope, torch.zeros_like(scores.unary)
+        """Check that a legal labelling exists. With cycles, legal beliefs do not prove it."""
+        polytope = self.polytope
+        zeros = torch.zeros_like(scores.unary)
         assert polytope.allowed_pairs is not None
-        own = polytope.mask, polytope.edge_mask, polytope.allowed_states
-        if len(polytope.allowed_pairs) == 1 and all(each is None for each in own):
+        by_example = polytope.mask, polytope.edge_mask, polytope.allowed_states
+        if len(polytope.allowed_pairs) == 1 and all(flags is None for flags in by_example):
             zeros = zeros[:1]  # All examples have the same constraints.
         replace(self, limits=Limits(), method="auto").best(Scores(zeros))
 
@@ -155,6 +158,7 @@ class Oracle:
         return Problem(self.polytope, unary, pairwise, self.entropy, self.limits, messages)
 
     def _check(self, value: Tensor, bound: Tensor) -> None:
+        """Name the first example whose value is not finite, and the cause."""
         if math.isfinite(value.detach().sum()) or value.isfinite().all():
             return
         (example,) = first_index(~value.isfinite())
@@ -169,5 +173,5 @@ class Oracle:
 
 
 def _programs() -> ModuleType:
-    """SciPy's optimisers are slow to import, and seldom needed."""
+    """Import the module that uses SciPy's optimisers, which are slow to load and seldom needed."""
     return import_module("gspen.oracles.programs")

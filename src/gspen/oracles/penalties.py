@@ -16,29 +16,31 @@ from torch import Tensor
 from gspen.oracles.contract import Marginals, Problem, Vertex
 from gspen.regions import Scores, choose, per_example
 
-_FAR_PER_REGION = 64.0
+_THRESHOLD_PER_REGION = 64.0
 _RUNG = 256.0  # How much larger the penalties are that the next attempt lets through.
 _MARGIN = 16.0  # Fractional beliefs can pay a fraction of a penalty.
 
 
 class _Attempt(NamedTuple):
     problem: Problem
-    least: Tensor  # [B]: the value from which its answer stands; -inf if nothing was forbidden
+    min_value: Tensor  # [B]: the value from which its answer stands; -inf if nothing was forbidden
 
 
 def best(algorithm: Callable[[Problem], Vertex], problem: Problem, scores: Scores) -> Vertex:
-    """`algorithm(problem)`, where `scores` are the problem's, without its -inf."""
-    if not _has_penalties(scores, far := _far(problem, 0.0)):
+    """Run `algorithm(problem)`. `scores` are the problem's, without its -inf."""
+    if not _has_penalties(scores, threshold := _threshold(problem, 0.0)):
         return algorithm(problem)
-    kept, unsolved = None, problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
-    for attempt in _attempts(problem, far):
-        vertex = _reusable(algorithm(attempt.problem), attempt, far)
+    kept = None
+    unsolved = problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
+    for attempt in _attempts(problem, threshold):
+        vertex = _reusable(algorithm(attempt.problem), attempt, threshold)
         if kept is not None:  # The earlier bound is the accurate one for labellings that it covers.
             ceiling = vertex.bound.maximum(kept.bound)
             gap = torch.where(ceiling > vertex.bound, ceiling - vertex.value, vertex.progress.gap)
             progress = vertex.progress._replace(gap=gap, messages=kept.progress.messages)
             vertex = _merged(unsolved, vertex._replace(progress=progress, ceiling=ceiling), kept)
-        kept, unsolved = vertex, unsolved & ~(vertex.value >= attempt.least)
+        kept = vertex
+        unsolved = unsolved & ~(vertex.value >= attempt.min_value)
         if not unsolved.any():
             break
     return vertex
@@ -51,70 +53,75 @@ def marginals(
     temperature: float,
     edges: bool,
 ) -> Marginals:
-    """Likewise for `algorithm(problem, temperature, edges)`."""
-    if not _has_penalties(scores, far := _far(problem, temperature)):
+    """Run `algorithm(problem, temperature, edges)`, as `best` runs its own."""
+    if not _has_penalties(scores, threshold := _threshold(problem, temperature)):
         return algorithm(problem, temperature, edges)
-    kept, unsolved = None, problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
-    for attempt in _attempts(problem, far):
-        found = _reusable(algorithm(attempt.problem, temperature, edges), attempt, far)
-        kept = found if kept is None else _merged(unsolved, found, kept)
-        if not (unsolved := unsolved & ~(found.value >= attempt.least)).any():
+    kept = None
+    unsolved = problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
+    for attempt in _attempts(problem, threshold):
+        answer = _reusable(algorithm(attempt.problem, temperature, edges), attempt, threshold)
+        kept = answer if kept is None else _merged(unsolved, answer, kept)
+        unsolved = unsolved & ~(answer.value >= attempt.min_value)
+        if not unsolved.any():
             break
     assert kept is not None
     return kept
 
 
-def _far(problem: Problem, temperature: float) -> float:
+def _threshold(problem: Problem, temperature: float) -> float:
+    """Return how far an entry must fall short of the best in its table to be a penalty."""
     graph = problem.polytope.graph
-    return _FAR_PER_REGION * (graph.num_nodes + graph.num_edges) * max(temperature, 1.0)
+    return _THRESHOLD_PER_REGION * (graph.num_nodes + graph.num_edges) * max(temperature, 1.0)
 
 
-def _has_penalties(scores: Scores, far: float) -> bool:
+def _has_penalties(scores: Scores, threshold: float) -> bool:
     for table in (scores.unary, scores.pairwise):
         if table is not None and table.numel():
             lowest, highest = table.detach().aminmax()
-            if highest.item() - lowest.item() > far:
+            if highest.item() - lowest.item() > threshold:
                 return True
     return False
 
 
-def _attempts(problem: Problem, far: float) -> Iterator[_Attempt]:
+def _attempts(problem: Problem, threshold: float) -> Iterator[_Attempt]:
     """The problem with ever fewer penalties forbidden. The last has none. Tables stay shared."""
-    polytope, tables = problem.polytope, (problem.unary, problem.pairwise)
+    polytope = problem.polytope
+    tables = (problem.unary, problem.pairwise)
     shape = len(problem.unary), polytope.graph.num_edges
 
     def by_region(nodes: Tensor, edges: Tensor, absent: float) -> Tensor:
         parts = (nodes, polytope.mask), (edges.expand(shape), polytope.edge_mask)
-        return torch.cat([p if mask is None else p.where(mask, absent) for p, mask in parts], 1)
+        filled = [part if mask is None else part.where(mask, absent) for part, mask in parts]
+        return torch.cat(filled, 1)
 
     entries = [table.detach().flatten(2) for table in tables]
-    peaks = [each.amax(2, keepdim=True) for each in entries]
+    peaks = [table.amax(2, keepdim=True) for table in entries]
     costs = [
-        torch.where(each > -math.inf, peak - each, 0)
-        for each, peak in zip(entries, peaks, strict=True)
+        torch.where(table > -math.inf, peak - table, 0)
+        for table, peak in zip(entries, peaks, strict=True)
     ]
-    utmost = by_region(peaks[0][..., 0], peaks[1][..., 0], 0).double().sum(1)
+    upper_bound = by_region(peaks[0][..., 0], peaks[1][..., 0], 0).double().sum(1)
     while True:
-        on_nodes, on_edges = (cost.where(cost > far, math.inf).amin(2) for cost in costs)
+        on_nodes, on_edges = (cost.where(cost > threshold, math.inf).amin(2) for cost in costs)
         cheapest = by_region(on_nodes, on_edges, math.inf).amin(1)
         if (smallest := cheapest.min().item()) == math.inf:
             yield _Attempt(problem, -cheapest)
             return
         unary, pairwise = (
-            table.masked_fill(((cost > far) & cost.isfinite()).view_as(table), -math.inf)
+            table.masked_fill(((cost > threshold) & cost.isfinite()).view_as(table), -math.inf)
             for table, cost in zip(tables, costs, strict=True)
         )
-        least = torch.where(cheapest.isfinite(), utmost - cheapest / _MARGIN, -math.inf)
-        yield _Attempt(problem._replace(unary=unary, pairwise=pairwise), least)
-        while far < smallest:  # Fixed rungs, so that no example depends on its batch.
-            far *= _RUNG
+        min_value = torch.where(cheapest.isfinite(), upper_bound - cheapest / _MARGIN, -math.inf)
+        yield _Attempt(problem._replace(unary=unary, pairwise=pairwise), min_value)
+        while threshold < smallest:  # Fixed rungs, so that no example depends on its batch.
+            threshold *= _RUNG
 
 
-def _reusable(answer: Any, attempt: _Attempt, far: float) -> Any:
-    """A message of -inf would go on forbidding its state in later calls, with other scores."""
+def _reusable(answer: Any, attempt: _Attempt, threshold: float) -> Any:
+    """Make finite the messages of -inf, which would forbid their states in later calls too."""
     messages = answer.progress.messages
-    stale = messages.isneginf() & per_example(attempt.least > -math.inf, messages)
-    progress = answer.progress._replace(messages=messages.masked_fill(stale, -far))
+    stale = messages.isneginf() & per_example(attempt.min_value > -math.inf, messages)
+    progress = answer.progress._replace(messages=messages.masked_fill(stale, -threshold))
     return answer._replace(progress=progress)
 
 

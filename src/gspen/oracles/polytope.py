@@ -13,7 +13,7 @@ from gspen.regions import Beliefs, Scores, check_table_size
 
 @dataclass(frozen=True)
 class Polytope:
-    """Each tensor is boolean, and None where it would be True throughout."""
+    """The legal beliefs of a batch. Each tensor is boolean, and None if True throughout."""
 
     graph: Graph
     mask: Tensor | None = None  # [B, N]
@@ -23,11 +23,13 @@ class Polytope:
 
     @property
     def forbids(self) -> bool:
+        """Whether some state or pair of states is not allowed."""
         return self.allowed_states is not None or self.allowed_pairs is not None
 
     def forbid(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """The node and edge tables of `scores`, with -inf wherever they are not allowed."""
-        unary, pairwise = scores.unary, scores.pairwise
+        unary = scores.unary
+        pairwise = scores.pairwise
         if pairwise is None:
             pairwise = unary.new_zeros(1, 1, unary.shape[2], unary.shape[2])
         if self.allowed_states is not None:
@@ -42,14 +44,14 @@ class Polytope:
 
     def cpu(self) -> "Polytope":
         flags = self.mask, self.edge_mask, self.allowed_states, self.allowed_pairs
-        return Polytope(self.graph, *(None if each is None else each.cpu() for each in flags))
+        return Polytope(self.graph, *(None if table is None else table.cpu() for table in flags))
 
     def usable_states(self) -> Tensor | None:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
         return _all_of(self.allowed_states, None if self.mask is None else self.mask[..., None])
 
     def usable_pairs(self) -> Tensor | None:
-        """Likewise for `[B, E, K, K]`. A forbidden state forbids its pairs."""
+        """Where edge beliefs `[B, E, K, K]` are neither masked nor forbidden, nor their states."""
         present = None if self.edge_mask is None else self.edge_mask[..., None, None]
         if (states := self.allowed_states) is None:
             return _all_of(self.allowed_pairs, present)
@@ -106,5 +108,5 @@ class Polytope:
 
 
 def _all_of(*flags: Tensor | None) -> Tensor | None:
-    given = [each for each in flags if each is not None]
+    given = [table for table in flags if table is not None]
     return reduce(torch.logical_and, given) if given else None

@@ -1,9 +1,8 @@
 """The linear relaxation and the integer program, solved by HiGHS an example at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,17 +22,22 @@ _INFEASIBLE = 2
 _SEARCH = {"mip_rel_gap": math.inf, "node_limit": 1000}  # Stop at the first legal labelling.
 
 # HiGHS has absolute tolerances near 1e-6, and takes a cost of 1e20 for infinite.
-_TYPICAL_COST, _LARGEST_COST = 1e5, 1e15
+_TYPICAL_COST = 1e5
+_LARGEST_COST = 1e15
 _NEGLIGIBLE = 1e-2
 
 
 def fractional(problem: Problem) -> tuple[Beliefs, Tensor]:
     """The best point of the local polytope, and its value: -inf if the polytope is empty."""
-    polytope, unary = problem.polytope, problem.unary
-    (batch, nodes, states), edges = unary.shape, polytope.graph.num_edges
-    points, values = np.zeros((batch, (nodes + edges * states) * states)), np.empty(batch)
+    polytope = problem.polytope
+    unary = problem.unary
+    batch, nodes, states = unary.shape
+    edges = polytope.graph.num_edges
+    points = np.zeros((batch, (nodes + edges * states) * states))
+    values = np.empty(batch)
     for example, scores in _examples(problem, range(batch)):
-        result, values[example] = _solve(problem, scores, integral=False), -math.inf
+        result = _solve(problem, scores, integral=False)
+        values[example] = -math.inf
         if _solved(result, example):
             points[example] = np.where(scores > -math.inf, result.x.clip(0, 1), 0)
             values[example] = np.where(points[example] > 0, scores, 0) @ points[example]
@@ -57,7 +61,8 @@ def made_legal(problem: Problem, vertex: Vertex) -> Vertex:
     assert vertex.progress is not None
     assert vertex.ceiling is not None
     failed = vertex.value.isneginf() & vertex.ceiling.isfinite()
-    labels, ceiling = vertex.labels.clone(), vertex.ceiling.clone()
+    labels = vertex.labels.clone()
+    ceiling = vertex.ceiling.clone()
     for example, scores in _examples(problem, failed.nonzero()[:, 0].tolist()):
         result = _solve(problem, scores, integral=True, **_SEARCH)
         if result.x is not None:
@@ -71,10 +76,12 @@ def made_legal(problem: Problem, vertex: Vertex) -> Vertex:
     return Vertex(labels, value, vertex.progress._replace(gap=gap), ceiling)
 
 
-def _examples(problem: Problem, chosen: Any) -> Iterator[tuple[int, Array]]:
-    """Each one's node and edge scores as a vector. An absent edge scores 0."""
-    polytope, (_, _, states) = problem.polytope, problem.unary.shape
-    unary, pairwise = array(pin_absent(polytope, problem.unary)), array(problem.pairwise)
+def _examples(problem: Problem, chosen: Iterable[int]) -> Iterator[tuple[int, Array]]:
+    """Yield each chosen example's node and edge scores as a vector. An absent edge scores 0."""
+    polytope = problem.polytope
+    _, _, states = problem.unary.shape
+    unary = array(pin_absent(polytope, problem.unary))
+    pairwise = array(problem.pairwise)
     for example in chosen:
         tables = np.zeros((polytope.graph.num_edges, states, states))
         tables += pairwise[min(example, len(pairwise) - 1)]
@@ -83,18 +90,23 @@ def _examples(problem: Problem, chosen: Any) -> Iterator[tuple[int, Array]]:
         yield example, np.concatenate([unary[example].ravel(), tables.ravel()])
 
 
-def _solve(problem: Problem, scores: Array, *, integral: bool, **options: float) -> Any:
+def _solve(
+    problem: Problem, scores: Array, *, integral: bool, **options: float
+) -> optimize.OptimizeResult:
     """Solve in units of a typical cost, and again if the answer shows that they were unsuitable.
 
     They are too coarse if most costs are penalties such as 1e9 that the answer avoids, and too fine
     if it pays one that had to be capped.
     """
-    graph, states = problem.polytope.graph, problem.unary.shape[2]
-    allowed, on_nodes = scores > -math.inf, graph.num_nodes * states
+    graph = problem.polytope.graph
+    states = problem.unary.shape[2]
+    allowed = scores > -math.inf
+    on_nodes = graph.num_nodes * states
     by_node, by_edge = np.split(scores, [on_nodes])
     costs = np.concatenate([_costs(by_node, states), _costs(by_edge, states**2)])
     unit = float(np.quantile(costs[costs > 0], 0.5, method="lower")) if costs.any() else 1.0
-    cap, tried = _LARGEST_COST / _TYPICAL_COST, set()
+    cap = _LARGEST_COST / _TYPICAL_COST
+    tried = set()
     while True:
         result = optimize.milp(
             np.minimum(costs, cap * unit) / unit * _TYPICAL_COST,
@@ -107,7 +119,8 @@ def _solve(problem: Problem, scores: Array, *, integral: bool, **options: float)
             return result
         tried.add(unit)
         used = result.x > 1e-6
-        paid, capped = float(costs[used] @ result.x[used]), costs[used].max() > cap * unit
+        paid = float(costs[used] @ result.x[used])
+        capped = costs[used].max() > cap * unit
         if paid in tried or not (capped or 0 < paid < _NEGLIGIBLE * unit):
             return result
         unit = paid
@@ -116,15 +129,18 @@ def _solve(problem: Problem, scores: Array, *, integral: bool, **options: float)
 def _costs(scores: Array, size: int) -> Array:
     """How far each allowed entry falls short of the best in its table of `size` entries."""
     tables = scores.reshape(-1, size)
-    peaks, allowed = tables.max(1, keepdims=True), tables > -math.inf
+    peaks = tables.max(1, keepdims=True)
+    allowed = tables > -math.inf
     return np.subtract(peaks, tables, out=np.zeros_like(tables), where=allowed).ravel()
 
 
 @lru_cache(maxsize=8)
 def _constraints(graph: Graph, states: int) -> optimize.LinearConstraint:
-    """Each node's beliefs sum to 1, and each edge's sum to those of both its nodes."""
-    nodes, edges = graph.num_nodes, graph.num_edges
-    same, total = sparse.eye_array(states), np.ones((1, states))
+    """Build the local polytope: a node's beliefs sum to 1, and an edge's to its nodes'."""
+    nodes = graph.num_nodes
+    edges = graph.num_edges
+    same = sparse.eye_array(states)
+    total = np.ones((1, states))
     rows = [[sparse.kron(sparse.eye_array(nodes), total), None]]
     sums = sparse.kron(same, total), sparse.kron(total, same)
     for ends, summed in zip(graph.edges.numpy().T, sums, strict=True):
@@ -134,7 +150,8 @@ def _constraints(graph: Graph, states: int) -> optimize.LinearConstraint:
     return optimize.LinearConstraint(sparse.block_array(rows, format="csc"), targets, targets)
 
 
-def _solved(result: Any, example: int) -> bool:
+def _solved(result: optimize.OptimizeResult, example: int) -> bool:
+    """Return False if the problem is infeasible. Any other failure is an error."""
     if result.status not in (0, _INFEASIBLE):
         raise InputError(f"HiGHS could not solve example {example}: {result.message}")
     return result.status == 0
@@ -147,6 +164,6 @@ def _labels(problem: Problem, point: Array) -> Tensor:
 
 @torch.no_grad()
 def _value(problem: Problem, labels: Tensor) -> Tensor:
-    """It is -inf wherever the labelling is not legal."""
+    """Return a labelling's score `[B]`, which is -inf where it is not legal."""
     terms = problem.polytope.terms((problem.unary, problem.pairwise), labels)
     return torch.cat(terms, 1).sum(1)

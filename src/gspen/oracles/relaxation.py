@@ -10,10 +10,13 @@ from gspen.oracles.topology import topology
 
 
 def best(problem: Problem) -> Vertex:
+    """Return the best labelling that TRW-S (Kolmogorov 2006) and rounding find, with its bound."""
     polytope, unary, pairwise = problem[:3]
-    (batch, nodes, states), shape = unary.shape, topology(polytope.graph)
+    batch, nodes, states = unary.shape
+    shape = topology(polytope.graph)
     inputs = problem_arrays(polytope, unary, pairwise)
-    labels, outcome = np.empty((batch, nodes), inputs[0].dtype), np.empty((3, batch))
+    labels = np.empty((batch, nodes), inputs[0].dtype)
+    outcome = np.empty((3, batch))
     if problem.messages is None:
         messages = np.empty((batch, len(shape.ends), states), labels.dtype)
     else:

@@ -21,6 +21,8 @@ from gspen.regions import choose
 
 
 class _Wave(NamedTuple):
+    """Nodes with no edge between them, and the ends of their edges."""
+
     nodes: Tensor
     ends: Tensor  # all ends at those nodes
     owners: Tensor  # for each end, its node's place in `nodes`
@@ -28,16 +30,21 @@ class _Wave(NamedTuple):
 
 
 class _Relaxation(Sweeper):
+    """The steps of TRW-S on one problem."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        shape, self.polytope = topology(problem.polytope.graph), problem.polytope
+        shape = topology(problem.polytope.graph)
+        self.polytope = problem.polytope
         ends = torch.arange(len(shape.ends), device=self.unary.device)
-        rising, self.waves = self.node_at < self.node_at[ends ^ 1], []
+        rising = self.node_at < self.node_at[ends ^ 1]
+        self.waves = []
         for nodes in shape.waves:
-            own = np.concatenate([shape.ends[shape.starts[n] : shape.starts[n + 1]] for n in nodes])
-            parts = nodes, own, np.searchsorted(nodes, shape.node_at[own])
-            members, at, owners = (torch.from_numpy(each).to(ends.device) for each in parts)
-            self.waves.append(_Wave(members, at, owners, rising[at]))
+            by_node = [shape.ends[shape.starts[node] : shape.starts[node + 1]] for node in nodes]
+            incident = np.concatenate(by_node)
+            parts = nodes, incident, np.searchsorted(nodes, shape.node_at[incident])
+            members, wave_ends, owners = (torch.from_numpy(part).to(ends.device) for part in parts)
+            self.waves.append(_Wave(members, wave_ends, owners, rising[wave_ends]))
         zeros = self.unary.new_zeros(*self.unary.shape[:2], 1)
         lower, higher = (
             self.at_nodes(zeros, ends, side[:, None].to(zeros.dtype)) for side in (~rising, rising)
@@ -49,21 +56,24 @@ class _Relaxation(Sweeper):
         return self.unary[:, wave.nodes].index_add(1, wave.owners, present)
 
     def start(self) -> Tensor:
+        """Return the first messages: each table's means."""
         tables = self.tables(torch.arange(len(self.node_at), device=self.node_at.device))
         moderate = tables.abs().amax((2, 3))[..., None] < MODERATE
         return torch.where(self.linked & moderate, tables.mean(3), 0)
 
     def sweep(self, messages: Tensor, boldness: float = 0.0) -> tuple[Tensor, Tensor]:
         """The new messages, and the bound."""
-        messages, shares = messages.clone(), self.shares * (1 - boldness) + boldness
-        self._go(messages, shares, upward=True)
-        return messages, self._go(messages, shares, upward=False)
+        messages = messages.clone()
+        shares = self.shares * (1 - boldness) + boldness
+        self._pass(messages, shares, upward=True)
+        return messages, self._pass(messages, shares, upward=False)
 
-    def _go(self, messages: Tensor, shares: Tensor, *, upward: bool) -> Tensor:
+    def _pass(self, messages: Tensor, shares: Tensor, *, upward: bool) -> Tensor:
+        """Update the messages in place, in one direction. Return the bound."""
         bound = messages.new_zeros(len(messages), dtype=torch.float64)
         for wave in self.waves if upward else reversed(self.waves):
             totals, peaks = level(self._totals(wave, messages[:, wave.ends]))
-            ends, owners = (each[wave.rising == upward] for each in (wave.ends, wave.owners))
+            ends, owners = (indices[wave.rising == upward] for indices in (wave.ends, wave.owners))
             handed = (shares[:, wave.nodes] * totals)[:, owners]
             offers = (handed - messages[:, ends]).where(handed > -math.inf, -math.inf)
             replies = (self.tables(ends) + offers[..., None]).amax(2)
@@ -73,7 +83,8 @@ class _Relaxation(Sweeper):
 
     def _given(self, wave: _Wave, labels: Tensor) -> Tensor:
         """Each end's scores for its own states, under the label at the far end."""
-        tables, far = self.tables(wave.ends), labels[:, self.node_at[wave.ends ^ 1], None, None]
+        tables = self.tables(wave.ends)
+        far = labels[:, self.node_at[wave.ends ^ 1], None, None]
         return tables.take_along_dim(far, 3)[..., 0]
 
     def labelling(self, messages: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,14 +96,13 @@ class _Relaxation(Sweeper):
         return self.improved(labels)
 
     def improved(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the labels after iterated conditional modes, and their score."""
         labels = labels.clone()
         for _ in range(MAX_PASSES):
             before = labels.clone()
             for wave in self.waves:
-                totals, former = (
-                    self._totals(wave, self._given(wave, labels)),
-                    labels[:, wave.nodes],
-                )
+                totals = self._totals(wave, self._given(wave, labels))
+                former = labels[:, wave.nodes]
                 held = totals.gather(2, former[..., None])[..., 0]
                 labels[:, wave.nodes] = torch.where(totals.amax(2) > held, totals.argmax(2), former)
             if torch.equal(labels, before):
@@ -109,13 +119,18 @@ def improved(problem: Problem, labels: Tensor) -> Tensor:
 
 @torch.no_grad()
 def best(problem: Problem) -> Vertex:
-    relaxation, unary = _Relaxation(problem), problem.unary
+    """Return the best labelling that TRW-S (Kolmogorov 2006) and rounding find, with its bound."""
+    relaxation = _Relaxation(problem)
+    unary = problem.unary
     max_sweeps, tol = problem.limits.for_sweeps(unary.dtype)
     cold = problem.messages is None
     messages = relaxation.start() if problem.messages is None else problem.messages
     labels = torch.zeros_like(unary[..., 0], dtype=torch.long)
     bound = unary.new_full(unary.shape[:1], math.inf, dtype=torch.float64)
-    value, count, active, slack = -bound, torch.zeros_like(bound), bound > 0, bound
+    value = -bound
+    count = torch.zeros_like(bound)
+    active = bound > 0
+    slack = bound
 
     def try_rounding(messages: Tensor, due: Tensor) -> tuple[Tensor, Tensor]:
         trial, reached = relaxation.labelling(messages)
@@ -123,21 +138,24 @@ def best(problem: Problem) -> Vertex:
         return choose(better, trial, labels), choose(better, reached, value)
 
     for sweep in range(1, max_sweeps + 1):
-        following, found = relaxation.sweep(messages)
-        slack = choose(active, tol * found.abs().clamp_min(1), slack)
-        falling = (found < bound - slack) & (found > value + slack)
-        messages, count = choose(active, following, messages), count + active
-        bound = torch.where(active, found.minimum(bound), bound)
+        new_messages, new_bound = relaxation.sweep(messages)
+        slack = choose(active, tol * new_bound.abs().clamp_min(1), slack)
+        falling = (new_bound < bound - slack) & (new_bound > value + slack)
+        messages = choose(active, new_messages, messages)
+        count = count + active
+        bound = torch.where(active, new_bound.minimum(bound), bound)
         due = active if sweep % ROUND_EVERY == 0 or sweep == max_sweeps else active & ~falling
         if due.any():
             labels, value = try_rounding(messages, due)
         if not (active := active & falling & (bound > value + slack)).any():
             break
 
-    bold, slack = messages, slack.maximum(LOOSE * bound.abs())
+    bold = messages
+    slack = slack.maximum(LOOSE * bound.abs())
     for step in range(1, BOLD_SWEEPS + 1 if cold and max_sweeps >= GENEROUS else 0):
         if not (active := (bound > value + slack) & (count < max_sweeps)).any():
             break
-        bold, count = relaxation.sweep(bold, step / BOLD_SWEEPS)[0], count + active
+        bold = relaxation.sweep(bold, step / BOLD_SWEEPS)[0]
+        count = count + active
         labels, value = try_rounding(bold, active)
     return certified(labels, value, bound, count, messages)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gspen.kernels import sweeps, sweeps_backward
+from gspen.matrices import Doubles, Indices
 from gspen.oracles.bridge import array, flat, problem_arrays, run, tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
 from gspen.oracles.derivatives import once_differentiable
@@ -14,6 +15,7 @@ from gspen.oracles.topology import topology
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
+    """Return the marginals, by sweeps of message passing."""
     if tracked(problem.unary, problem.pairwise):
         outputs = _Differentiable.apply(problem.unary, problem.pairwise, problem, temperature)
         edges = True
@@ -23,15 +25,17 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     return Marginals(value, beliefs, joint if edges else None, Progress(*progress))
 
 
-def _graph(problem: Problem) -> tuple[Any, ...]:
+def _graph(problem: Problem) -> tuple[Indices, Indices, Doubles, float]:
     shape = topology(problem.polytope.graph)
     return shape.starts, shape.ends, *shape.entropy_weights(problem.entropy)
 
 
 def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, ...]:
     polytope, unary, pairwise = problem[:3]
-    (batch, _, states), count = unary.shape, polytope.graph.num_edges
-    value, gap, steps = unary.new_empty(batch, dtype=torch.float64), *unary.new_empty(2, batch)
+    batch, _, states = unary.shape
+    count = polytope.graph.num_edges
+    value = unary.new_empty(batch, dtype=torch.float64)
+    gap, steps = unary.new_empty(2, batch)
     beliefs = unary.new_empty(unary.shape)
     joint = unary.new_empty(batch if edges else 0, count, states, states)
     messages = unary.new_zeros(batch, 2 * count, states)
@@ -56,13 +60,16 @@ def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, .
 
 
 class _Differentiable(torch.autograd.Function):
+    """Message passing, differentiated at its fixed point."""
+
     @staticmethod
     def forward(
         ctx: Any, unary: Tensor, pairwise: Tensor, problem: Problem, temperature: float
     ) -> tuple[Tensor, ...]:
         outputs = _sweep(problem, temperature, edges=True)
         ctx.save_for_backward(*outputs[1:3])
-        ctx.problem, ctx.temperature = problem, temperature
+        ctx.problem = problem
+        ctx.temperature = temperature
         ctx.mark_non_differentiable(*outputs[3:])
         ctx.set_materialize_grads(False)
         return outputs
@@ -72,7 +79,8 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx: Any, seed: Tensor | None, *along: Tensor | None) -> tuple[Tensor | None, ...]:
         beliefs, joint = ctx.saved_tensors
         problem: Problem = ctx.problem
-        by_unary, by_pairwise = torch.zeros_like(beliefs), torch.zeros_like(joint)
+        by_unary = torch.zeros_like(beliefs)
+        by_pairwise = torch.zeros_like(joint)
         if along[0] is not None or along[1] is not None:
             edge_mask = problem_arrays(problem.polytope, beliefs, joint)[3]
             directions = (

@@ -26,7 +26,8 @@ class Sweeper:
 
     def __init__(self, problem: Problem) -> None:
         polytope, unary, self.pairwise = problem[:3]
-        shape, device = topology(polytope.graph), unary.device
+        shape = topology(polytope.graph)
+        device = unary.device
         self.unary = pin_absent(polytope, unary)
         self.node_at = torch.from_numpy(shape.node_at).to(device)
         self.linked = torch.ones(len(unary), len(shape.ends), 1, dtype=torch.bool, device=device)
@@ -44,13 +45,16 @@ class Sweeper:
 
 
 class _SoftSweeper(Sweeper):
+    """The steps of message passing at a temperature above 0."""
+
     def __init__(self, problem: Problem, temperature: float) -> None:
         super().__init__(problem)
         shape = topology(problem.polytope.graph)
         colours = (torch.from_numpy(nodes).to(self.unary.device) for nodes in shape.colours)
         self.groups = [torch.isin(self.node_at, nodes).nonzero()[:, 0] for nodes in colours]
         weights, crowding = shape.entropy_weights(problem.entropy)
-        self.temperature, self.polytope = temperature, problem.polytope
+        self.temperature = temperature
+        self.polytope = problem.polytope
         self.weights = self.unary.new_tensor(weights).repeat_interleave(2)[:, None]
         self.ends = torch.arange(len(self.weights), device=self.unary.device)
         ones = self.unary.new_ones(*self.unary.shape[:2], 1)
@@ -86,12 +90,12 @@ class _SoftSweeper(Sweeper):
             old = messages[:, ends]
             messages, replies, peaks, totals = self._update(messages, ends)
             with torch.no_grad():
-                new, shares = messages[:, ends], self._shares(totals, ends)
+                new = messages[:, ends]
+                shares = self._shares(totals, ends)
                 former = soften(old + replies, self.temperature * self.weights[ends])[0].exp()
                 distance = (former - soften(shares, self.temperature)[0].exp()).abs()
-                size = (totals.amax(2, keepdim=True).abs() / self.total_weight)[
-                    :, self.node_at[ends]
-                ]
+                node_size = totals.amax(2, keepdim=True).abs() / self.total_weight
+                size = node_size[:, self.node_at[ends]]
                 size = size + peaks[..., None].abs() + old.abs() - replies + self.temperature
                 moved = (new - old).abs() > 4 * torch.finfo(old.dtype).eps * size
                 moved = moved.any(2, keepdim=True) & self.linked[:, ends]
@@ -104,7 +108,8 @@ class _SoftSweeper(Sweeper):
         A node's part of the value holds only with the messages that it sent on the same replies:
         messages go on moving after beliefs near 0 and 1 have settled.
         """
-        totals, nodes = self.unary, torch.arange(self.unary.shape[1], device=messages.device)
+        totals = self.unary
+        nodes = torch.arange(self.unary.shape[1], device=messages.device)
         for ends in self.groups:
             messages, _, _, updated = self._update(messages, ends)
             totals = torch.where(torch.isin(nodes, self.node_at[ends])[:, None], updated, totals)
@@ -119,14 +124,17 @@ class _SoftSweeper(Sweeper):
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
-    sweeper, unary = _SoftSweeper(problem, temperature), problem.unary
+    """Return the marginals, by sweeps of message passing."""
+    sweeper = _SoftSweeper(problem, temperature)
+    unary = problem.unary
     limits = *problem.limits.for_sweeps(unary.dtype), problem.entropy != "regions"
     messages = problem.messages
     if messages is None:
         messages = unary.new_zeros(len(unary), len(sweeper.ends), unary.shape[2])
     with torch.no_grad():
         progress = _iterate(sweeper.sweep, messages, *limits)
-    messages, differentiate = progress.messages, tracked(unary, problem.pairwise)
+    messages = progress.messages
+    differentiate = tracked(unary, problem.pairwise)
     if differentiate:
         start = messages.detach().requires_grad_()
         messages = _FixedPoint.apply(sweeper.sweep(start)[0], start, limits)
@@ -152,22 +160,26 @@ def _iterate(
     """Repeat `step` on each example until the change that it reports is within `tol`."""
     gap = state.new_full(state.shape[:1], math.inf)
     steps = torch.zeros_like(gap, dtype=torch.long)
-    marked, damped, before = gap, steps > 0, state
+    marked = gap
+    damped = steps > 0
+    before = state
     for count in range(1, max_steps + 1):
         if not (active := gap > tol).any():
             break
         halfway = torch.where(before > -math.inf, (state + before) / 2, state)
         before = state = choose(damped & active, halfway, state)
         if may_oscillate and count % PATIENCE == 0:
-            marked, damped = gap, damped | ((gap > FAR) & (gap > NO_NEARER * marked))
+            damped = damped | ((gap > FAR) & (gap > NO_NEARER * marked))
+            marked = gap
         following, change = step(state)
-        state, gap = choose(active, following, state), choose(active, change, gap)
+        state = choose(active, following, state)
+        gap = choose(active, change, gap)
         steps += active
     return Progress(gap, steps, state)
 
 
 def _balanced(adjoint: Tensor) -> Tensor:
-    """Adding a constant to a message changes nothing, so its adjoint sums to 0.
+    """Make each adjoint sum to 0, as it must: adding a constant to a message changes nothing.
 
     Around a cycle, a rounding error in that sum would grow with every sweep.
     """
@@ -182,7 +194,8 @@ class _FixedPoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, swept: Tensor, start: Tensor, limits: tuple[int, float, bool]) -> Tensor:
         ctx.save_for_backward(swept)
-        ctx.sweep, ctx.limits = (swept, start), limits
+        ctx.sweep = (swept, start)
+        ctx.limits = limits
         return start.clone()
 
     @staticmethod

@@ -47,12 +47,14 @@ def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> li
 
     `work` is the number of table entries that the whole batch visits.
     """
-    blocks, threads = -(-batch // LANES), torch.get_num_threads()
+    blocks = -(-batch // LANES)
+    threads = torch.get_num_threads()
     parts = min(threads, blocks, work // _MIN_WORK_PER_THREAD)
     if parts <= 1:
         return [task(0, batch)]
     ends = (min(batch, blocks * part // parts * LANES) for part in range(parts + 1))
-    waiting, failures = list(enumerate(pairwise(ends))), []
+    waiting = list(enumerate(pairwise(ends)))
+    failures = []
     outcomes: list[Any] = [None] * parts
 
     def work_through(_: object = None) -> None:
@@ -62,8 +64,8 @@ def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> li
         except BaseException as error:  # It cannot pass through OpenMP.
             failures.append(error)
 
-    if (in_team := _openmp()) is not None and not _has_lost_threads:
-        in_team(_Callback(work_through), None, threads, 0)
+    if (run_parallel := _openmp()) is not None and not _has_lost_threads:
+        run_parallel(_Callback(work_through), None, threads, 0)
     else:
         others = [_pool(os.getpid()).submit(work_through) for _ in range(parts - 1)]
         work_through()
@@ -84,7 +86,8 @@ def _pop(items: list[Outcome]) -> Outcome | None:
 def _openmp() -> Callable[..., None] | None:
     """`GOMP_parallel` of the runtime that torch is linked with, if it has one."""
     try:
-        function = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+        library = torch._C.__file__  # noqa: SLF001 (torch has no public name for its extension)
+        function = ctypes.CDLL(library).GOMP_parallel
     except (AttributeError, OSError):
         return None
     function.argtypes = _Callback, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
@@ -94,5 +97,5 @@ def _openmp() -> Callable[..., None] | None:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, as a forked child inherits a pool but not its threads."""
+    """Return the pool of this process. A forked child inherits a pool, but not its threads."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gspen")

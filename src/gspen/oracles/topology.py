@@ -3,17 +3,18 @@
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from gspen.graph import Graph
-
-Indices = NDArray[np.int64]
+from gspen.matrices import Doubles, Indices
 
 
 class Topology:
-    """Edge e has the ends 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`."""
+    """A graph's adjacency, by the ends of its edges.
+
+    Edge e has the ends 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.num_nodes = graph.num_nodes
@@ -30,7 +31,9 @@ class Topology:
         A root's parent is -1. `flipped` is 1 where the node is its edge's second end. Roots are the
         highest nodes, so that no edge of a chain is flipped.
         """
-        node_at, ends, starts = self.node_at.tolist(), self.ends.tolist(), self.starts.tolist()
+        node_at = self.node_at.tolist()
+        ends = self.ends.tolist()
+        starts = self.starts.tolist()
         seen = [False] * self.num_nodes
         rows = []
         for root in reversed(range(self.num_nodes)):
@@ -57,7 +60,7 @@ class Topology:
             ends = self.ends[self.starts[node] : self.starts[node + 1]]
             taken = set(colour[self.node_at[ends ^ 1]].tolist())
             colour[node] = min(set(range(len(taken) + 1)) - taken)
-        return [np.flatnonzero(colour == each) for each in range(colour.max() + 1)]
+        return [np.flatnonzero(colour == number) for number in range(colour.max() + 1)]
 
     @cached_property
     def ordered(self) -> tuple[Indices, Indices, Indices, Indices]:
@@ -77,25 +80,28 @@ class Topology:
         return np.split(np.argsort(wave, kind="stable"), np.bincount(wave).cumsum()[:-1])
 
     @cached_property
-    def forest_shares(self) -> NDArray[np.float64]:
+    def forest_shares(self) -> Doubles:
         """For each edge, the share of a few spanning forests that hold it.
 
         Each forest takes the edges that were used least, until all have been. Saved models predict
         with these shares, so they must never change. No two costs are equal, which leaves SciPy no
         choice.
         """
-        pairs, size = np.sort(self.node_at.reshape(-1, 2), 1), (self.num_nodes,) * 2
+        pairs = np.sort(self.node_at.reshape(-1, 2), 1)
+        size = (self.num_nodes,) * 2
         pairs = pairs.astype(np.int32)  # SciPy takes no wider indices before 1.17.1.
         count = len(pairs)
         shuffled = np.argsort(np.arange(count) * 2654435761 % 2**32, kind="stable")
-        rank, uses, forests = np.argsort(shuffled), np.zeros(count), 0
+        rank = np.argsort(shuffled)
+        uses = np.zeros(count)
+        forests = 0
         while not uses.all():
             costs = sparse.csr_array((uses * count + rank + 1, tuple(pairs.T)), size)
             uses[shuffled[(minimum_spanning_tree(costs).data.astype(np.int64) - 1) % count]] += 1
             forests += 1
         return uses / max(forests, 1)
 
-    def entropy_weights(self, entropy: str) -> tuple[NDArray[np.float64], float]:
+    def entropy_weights(self, entropy: str) -> tuple[Doubles, float]:
         """The edges' weights and the crowding, as `gspen.kernels.sweeps` defines them."""
         weights = self.forest_shares if entropy == "tree" else np.ones(len(self.ends) // 2)
         return weights, float(entropy == "regions")
@@ -103,4 +109,5 @@ class Topology:
 
 @lru_cache(maxsize=256)
 def topology(graph: Graph) -> Topology:
+    """Return the topology of a graph, from a cache."""
     return Topology(graph)

@@ -20,23 +20,26 @@ from gspen.regions import Scores, choose
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
 _FIRST_RATE = 0.5
-_FASTEST = 4.0  # Past a rate of 1, a step crosses a plateau of F that would take many.
-_GROWTH, _BLIND_GROWTH = 1.5, 1.1
+_MAX_RATE = 4.0  # Past a rate of 1, a step crosses a plateau of F that would take many.
+_GROWTH = 1.5
+_FLAT_GROWTH = 1.1
 
 
 class _Point(NamedTuple):
+    """An iterate of the solver, and what is known there."""
+
     shift: Scores
-    pull: Scores  # ∇T
+    energy_grad: Scores  # ∇T
     value: Tensor
     gap: Tensor
     messages: Tensor | None
-    doubt: Tensor | None  # with cycles, how far `value` may be off
+    value_error: Tensor | None  # with cycles, how far `value` may be off
     exact: Marginals | None = None  # the oracle's answer at `shift`, if it would repeat it
 
     @torch.no_grad()
     def overshoots(self, start: "_Point") -> Tensor:
         """Whether the residual ∇T − δ has swung back by over half of what it was at `start`."""
-        old, new = (point.pull + point.shift * -1.0 for point in (start, self))
+        old, new = (point.energy_grad + point.shift * -1.0 for point in (start, self))
         excess = new + old * 0.5
         total = (excess.unary * old.unary).sum((1, 2))
         if excess.pairwise is not None and old.pairwise is not None:
@@ -44,26 +47,27 @@ class _Point(NamedTuple):
         return total < 0
 
     def where(self, keep: Tensor, other: "_Point") -> "_Point":
+        """Return this point for the examples in `keep` `[B]`, and `other` for the rest."""
         if keep.all():
             return self
         messages = self.messages
         if messages is not None and other.messages is not None:
             messages = choose(keep, messages, other.messages)
-        doubt = self.doubt
-        if doubt is not None and other.doubt is not None:
-            doubt = choose(keep, doubt, other.doubt)
+        value_error = self.value_error
+        if value_error is not None and other.value_error is not None:
+            value_error = choose(keep, value_error, other.value_error)
         return _Point(
             self.shift.where(keep, other.shift),
-            self.pull.where(keep, other.pull),
+            self.energy_grad.where(keep, other.energy_grad),
             choose(keep, self.value, other.value),
             choose(keep, self.gap, other.gap),
             messages,
-            doubt,
+            value_error,
         )
 
 
 @torch.no_grad()
-def _doubt(oracle: Oracle, marginals: Marginals, shift: Scores, temperature: float) -> Tensor:
+def _value_error(oracle: Oracle, marginals: Marginals, shift: Scores, temperature: float) -> Tensor:
     """How far F could drift in as many sweeps again, if each moved every belief like the last."""
     assert marginals.progress is not None
     _, sweeps, messages = marginals.progress
@@ -75,58 +79,63 @@ def _doubt(oracle: Oracle, marginals: Marginals, shift: Scores, temperature: flo
 
 def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -> Solution:
     """Step δ towards ∇T. A step that lowers F is refused and halves the rate; others raise it."""
-    scores, oracle, temperature = objective.scores, objective.oracle, objective.settings.temperature
+    scores = objective.scores
+    oracle = objective.oracle
+    temperature = objective.settings.temperature
 
     def visit(shift: Scores, messages: Tensor | None, *, with_gap: bool) -> _Point:
         shifted = scores + shift
         marginals = oracle.marginals(shifted, temperature, messages, edges=energy.reads_edges)
         beliefs = oracle.beliefs(marginals, shifted, temperature, messages)
-        height, pull = energy.with_gradient(beliefs)
+        energy_value, energy_grad = energy.with_gradient(beliefs)
         messages = marginals.progress and marginals.progress.messages
-        rest = marginals.value - shift.dot(beliefs)  # ⟨θ, p⟩ + τ·H(p)
+        linear_value = marginals.value - shift.dot(beliefs)  # ⟨θ, p⟩ + τ·H(p)
+        value = linear_value + energy_value
         with torch.no_grad():
-            gap = torch.full_like(rest, torch.inf)
+            gap = torch.full_like(linear_value, torch.inf)
             if with_gap:
-                best = oracle.marginals(scores + pull, temperature, messages)
-                gap = best.value - rest - pull.dot(beliefs)
-                gap = oracle.safe_gap(gap, rest + height, marginals, best)
-        doubt = _doubt(oracle, marginals, shift, temperature) if oracle.has_cycles else None
+                best = oracle.marginals(scores + energy_grad, temperature, messages)
+                gap = best.value - linear_value - energy_grad.dot(beliefs)
+                gap = oracle.safe_gap(gap, value, marginals, best)
+        error = _value_error(oracle, marginals, shift, temperature) if oracle.has_cycles else None
         exact = marginals if messages is None else None
-        return _Point(shift, pull, rest + height, gap, messages, doubt, exact)
+        return _Point(shift, energy_grad, value, gap, messages, error, exact)
 
-    point = visit(Scores(torch.zeros_like(scores.unary)), None, with_gap=stopping.least == 0)
+    point = visit(Scores(torch.zeros_like(scores.unary)), None, with_gap=stopping.min_steps == 0)
     rate = torch.full_like(point.gap, _FIRST_RATE)
     iterations = torch.zeros_like(rate, dtype=torch.long)
     active = torch.ones_like(rate, dtype=torch.bool)
     rounding = 4 * torch.finfo(rate.dtype).eps
-    for step in range(1, stopping.most + 1):
-        if step > stopping.least:
+    for step in range(1, stopping.max_steps + 1):
+        if step > stopping.min_steps:
             active = stopping.unfinished(point.gap, point.value)
             if not active.any():
                 break
-        shift = point.shift.lerp(point.pull, rate)
-        needed = stopping.least <= step and (step < stopping.most or objective.settings.with_gap)
-        trial = visit(shift, point.messages, with_gap=needed)
+        shift = point.shift.lerp(point.energy_grad, rate)
+        is_last = step == stopping.max_steps
+        needs_gap = step >= stopping.min_steps and (not is_last or objective.settings.with_gap)
+        trial = visit(shift, point.messages, with_gap=needs_gap)
         noise = rounding * point.value.abs().clamp_min(1)
-        if point.doubt is not None and trial.doubt is not None:
-            noise = noise + point.doubt + trial.doubt
+        if point.value_error is not None and trial.value_error is not None:
+            noise = noise + point.value_error + trial.value_error
         rose = trial.value >= point.value - noise
         iterations += active
-        if step == stopping.most:
+        if is_last:
             point = trial.where(active & rose, point)
             break
-        following = torch.where(rose, rate * _GROWTH, rate / 2)
-        if step <= stopping.least or oracle.has_cycles:
-            following.clamp_max_(1)
+        next_rate = torch.where(rose, rate * _GROWTH, rate / 2)
+        if step <= stopping.min_steps or oracle.has_cycles:
+            next_rate.clamp_max_(1)
         else:  # A rate of 1 is tried on the way up: it is exact where the energy is linear.
-            following.clamp_max_(torch.where(rate < 1, 1, _FASTEST))
+            next_rate.clamp_max_(torch.where(rate < 1, 1, _MAX_RATE))
         # Near the optimum F is too flat to show that a rate is unstable. There the rate halves if
         # the step overshoots, and grows slowly or, where gradients would suffer, not at all.
         if (flat := active & rose & (trial.value <= point.value + noise)).any():
-            steady = rate if step <= stopping.least else following.minimum(rate * _BLIND_GROWTH)
+            steady = rate if step <= stopping.min_steps else next_rate.minimum(rate * _FLAT_GROWTH)
             held = torch.where(trial.overshoots(point), rate / 2, steady)
-            following = torch.where(flat, held, following)
-        point, rate = trial.where(active & rose, point), following
+            next_rate = torch.where(flat, held, next_rate)
+        point = trial.where(active & rose, point)
+        rate = next_rate
 
     gap = point.gap
     if objective.settings.with_gap and gap.isinf().any():  # It dates from a step that skipped it.
@@ -137,6 +146,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
         shifted, temperature, point.messages, edges=energy.reads_edges
     )
     beliefs = oracle.beliefs(marginals, shifted, temperature, point.messages)
-    source, messages = (shifted, temperature), oracle.resumable(marginals)
-    gradient = scores + point.pull
+    source = (shifted, temperature)
+    messages = oracle.resumable(marginals)
+    gradient = scores + point.energy_grad
     return Solution(beliefs, point.value, gap, iterations, gradient, source, messages=messages)

@@ -21,6 +21,7 @@ class _Mixture:
     pending: tuple[tuple[Vertex, Tensor], ...]  # each with its step size
 
     def towards(self, vertex: Vertex, size: Tensor) -> "_Mixture":
+        """Move each example towards the vertex by its step `size` `[B]`."""
         end = vertex.beliefs(self.polytope, self.unary).unary
         unary = self.unary.lerp(end, per_example(size, end))
         step = vertex._replace(progress=None), size  # Its messages would only take up memory.
@@ -51,43 +52,54 @@ def frank_wolfe(
     The paper's step is s = 1/t. The line search takes the secant step, which is exact for a
     quadratic energy. If that lowers F, it stays put, and searches half as far the next time.
     """
-    scores, oracle, polytope = objective.scores, objective.oracle, objective.polytope
+    scores = objective.scores
+    oracle = objective.oracle
+    polytope = objective.polytope
     vertex = oracle.best(scores)
-    linear, reach = vertex.value, torch.ones_like(vertex.value)  # `linear` is ⟨θ, p⟩.
-    mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(vertex, reach)
-    height, pull = energy.with_gradient(mixture.beliefs)
-    active, iterations = reach > 0, torch.zeros_like(reach, dtype=torch.long)
+    linear_value = vertex.value  # ⟨θ, p⟩
+    max_size = torch.ones_like(vertex.value)
+    mixture = _Mixture(polytope, torch.zeros_like(scores.unary), 0.0, ()).towards(vertex, max_size)
+    energy_value, energy_grad = energy.with_gradient(mixture.beliefs)
+    active = max_size > 0
+    iterations = torch.zeros_like(max_size, dtype=torch.long)
     compact = torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32
-    vertices, gap = [vertex.labels.to(compact)], torch.zeros_like(reach)
+    vertices = [vertex.labels.to(compact)]
+    gap = torch.zeros_like(max_size)
 
-    def slope(pull: Scores) -> Tensor:
-        """Of F on the way from the mixture to the vertex, where ∇T is `pull`."""
-        return gain + vertex.score(polytope, pull) - pull.dot(mixture.beliefs)
+    def slope(energy_grad: Scores) -> Tensor:
+        """Return the slope of F from the mixture towards the vertex, given ∇T."""
+        return gain + vertex.score(polytope, energy_grad) - energy_grad.dot(mixture.beliefs)
 
-    for step in range(1, stopping.most + 2):
-        vertex = oracle.best(scores + pull, vertex.progress and vertex.progress.messages)
+    for step in range(1, stopping.max_steps + 2):
+        vertex = oracle.best(scores + energy_grad, vertex.progress and vertex.progress.messages)
         vertices.append(choose(active, vertex.labels.to(compact), vertices[-1]))
-        reached = linear + pull.dot(mixture.beliefs)
+        reached = linear_value + energy_grad.dot(mixture.beliefs)
         gap = choose(active, (vertex.bound - reached).clamp_min(0), gap)
         # With cycles the bound may stay above every vertex that the oracle can find.
-        active = active & stopping.unfinished(vertex.value - reached, linear + height)
-        if step > stopping.most or not active.any():
+        active = active & stopping.unfinished(vertex.value - reached, linear_value + energy_value)
+        if step > stopping.max_steps or not active.any():
             break
 
-        gain, size = vertex.score(polytope, scores) - linear, active.to(linear.dtype) / step
+        gain = vertex.score(polytope, scores) - linear_value
+        size = active.to(linear_value.dtype) / step
         if line_search:
-            here = slope(pull).clamp_min(0)
-            there = slope(energy.with_gradient(mixture.towards(vertex, reach).beliefs)[1])
-            size = active * reach * torch.where(there < 0, here / (here - there), 1)
-        new_height, new_pull = energy.with_gradient(mixture.towards(vertex, size).beliefs)
-        moves = active
+            slope_here = slope(energy_grad).clamp_min(0)
+            slope_there = slope(energy.with_gradient(mixture.towards(vertex, max_size).beliefs)[1])
+            secant = torch.where(slope_there < 0, slope_here / (slope_here - slope_there), 1)
+            size = active * max_size * secant
+        new_value, new_grad = energy.with_gradient(mixture.towards(vertex, size).beliefs)
+        accepted = active
         if line_search:
-            rounding = 4 * torch.finfo(height.dtype).eps * (linear.abs() + height.abs())
-            moves = active & (size * gain + new_height >= height - rounding)
-            reach = torch.where(moves, 1, size / 2)
-        mixture, linear = mixture.towards(vertex, size * moves), linear + size * moves * gain
-        height, pull = choose(moves, new_height, height), new_pull.where(moves, pull)
+            magnitude = linear_value.abs() + energy_value.abs()
+            rounding = 4 * torch.finfo(magnitude.dtype).eps * magnitude
+            accepted = active & (size * gain + new_value >= energy_value - rounding)
+            max_size = torch.where(accepted, 1, size / 2)
+        mixture = mixture.towards(vertex, size * accepted)
+        linear_value = linear_value + size * accepted * gain
+        energy_value = choose(accepted, new_value, energy_value)
+        energy_grad = new_grad.where(accepted, energy_grad)
         iterations += active
 
-    value, gradient = linear + height, scores + pull
+    value = linear_value + energy_value
+    gradient = scores + energy_grad
     return Solution(mixture.beliefs, value, gap, iterations, gradient, vertices=tuple(vertices))

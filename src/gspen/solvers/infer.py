@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ def uncompiled(function: Callable[Parameters, Outcome]) -> Callable[Parameters, 
     """Keep `torch.compile` out of a function, without the slow import of the compiler."""
 
     @wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Outcome:
         run = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
         return run(*args, **kwargs)
 
@@ -33,12 +33,23 @@ def uncompiled(function: Callable[Parameters, Outcome]) -> Callable[Parameters, 
 
 
 class Result:
-    """What inference found for a batch. Masked entries of the beliefs and labels are 0."""
+    """What `infer` found for a batch. Masked entries of the beliefs and labels are 0.
+
+    Examples:
+        >>> import gspen, torch
+        >>> result = gspen.infer(gspen.Graph.chain(2), torch.zeros(1, 2, 2), torch.zeros(2, 2))
+        >>> result.unary
+        tensor([[[0.5000, 0.5000],
+                 [0.5000, 0.5000]]])
+        >>> round(result.value.exp().item(), 3)  # Z, which here counts the labellings
+        4.0
+    """
 
     def __init__(self, objective: Objective, borrowed: Tensor | None = None) -> None:
-        self._objective, self._solution = objective, solve(objective)
+        self._objective = objective
+        self._solution = solve(objective)
         self._with_gradients = torch.is_grad_enabled()
-        self._borrowed = None if borrowed is None else (borrowed, borrowed._version)
+        self._borrowed = None if borrowed is None else (borrowed, _version_of(borrowed))
         self._has_edge_beliefs = borrowed is not None and wants_edges(objective)
 
     @property
@@ -108,7 +119,7 @@ class Result:
         return self._solution.iterations
 
     def _check_unchanged(self, field: str) -> None:
-        if self._borrowed is not None and self._borrowed[0]._version != self._borrowed[1]:
+        if self._borrowed is not None and _version_of(self._borrowed[0]) != self._borrowed[1]:
             raise RuntimeError(
                 f"pairwise was changed in place after inference; read .{field} first"
             )
@@ -157,6 +168,31 @@ def infer(
         context: A tensor with a row per example, which the energy gets as `scores.context`.
         max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
         tol: The relative gap at which an example stops.
+
+    Returns:
+        A `Result`, with the beliefs, the labels, and how far each example is from converged.
+
+    Raises:
+        InputError: If a score is NaN, or if -inf scores leave an example no legal labelling.
+
+    References:
+        Graber and Schwing, "Graph Structured Prediction Energy Networks", NeurIPS 2019.
+
+    Examples:
+        The middle node leans to state 0, but neighbours like to agree:
+
+        >>> import gspen, torch
+        >>> graph = gspen.Graph.chain(3)
+        >>> unary = torch.tensor([[[0.0, 2.0], [0.5, 0.0], [0.0, 1.0]]])
+        >>> gspen.infer(graph, unary, torch.eye(2), temperature=0).labels
+        tensor([[1, 1, 1]])
+
+        An energy can ask for what no edge can, such as exactly one node in state 1:
+
+        >>> def one_on(beliefs, scores):
+        ...     return -10 * (beliefs.unary[..., 1].sum(1) - 1) ** 2
+        >>> gspen.infer(graph, unary, torch.eye(2), energy=one_on, temperature=0).labels
+        tensor([[1, 0, 0]])
     """
     settings = Settings(
         temperature=temperature,
@@ -180,6 +216,7 @@ def infer_with(
     energy: Energy | None,
     context: Tensor | None,
 ) -> Result:
+    """Run `infer` with settings that have been checked."""
     scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
     borrowed = None
     if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
@@ -193,6 +230,11 @@ def infer_with(
     return result
 
 
+def _version_of(tensor: Tensor) -> int:
+    """Return how often the tensor has been changed in place."""
+    return tensor._version  # noqa: SLF001 (torch has no public equal)
+
+
 def _too_large_to_copy(pairwise: Tensor) -> bool:
-    """A copy of these per-example tables can take longer than inference, so they are watched."""
+    """Return whether a copy of these tables could take longer than inference does."""
     return len(pairwise) > 1 and pairwise.numel() > 1 << 16 and not pairwise.is_inference()

@@ -1,7 +1,6 @@
-"""The door: check a caller's tensors once, and split them into finite scores and a polytope."""
+"""The checks on a caller's tensors, which split them into finite scores and a polytope."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +12,13 @@ from gspen.regions import Scores, check_table_size, first_index
 
 
 def check_inputs(
-    graph: Graph, unary: Tensor, pairwise: Tensor | None, mask: Any = None, edge_mask: Any = None
+    graph: Graph,
+    unary: Tensor,
+    pairwise: Tensor | None,
+    mask: object = None,
+    edge_mask: object = None,
 ) -> tuple[Scores, Polytope]:
+    """Check the tensors that `infer` takes. Return finite scores, and what is masked or -inf."""
     if not isinstance(graph, Graph):
         raise InputError(f"graph must be a gspen.Graph; got {type(graph).__name__}")
     check_scores("unary", unary)
@@ -44,7 +48,8 @@ def check_inputs(
     return Scores(unary, tables), Polytope(graph, mask, edge_mask, allowed_states, allowed_pairs)
 
 
-def check_scores(name: str, scores: Any) -> None:
+def check_scores(name: str, scores: object) -> None:
+    """Raise an `InputError` unless `scores` is a floating-point tensor."""
     if not isinstance(scores, Tensor):
         raise InputError(f"{name} must be a torch tensor; got {type(scores).__name__}")
     if not scores.is_floating_point():
@@ -52,13 +57,13 @@ def check_scores(name: str, scores: Any) -> None:
 
 
 def working_type(*tensors: Tensor | None) -> torch.dtype:
-    """Half precision is computed in float32."""
-    double = any(each is not None and each.dtype == torch.float64 for each in tensors)
+    """Return float64 if any tensor has it, and else float32, even for half precision."""
+    double = any(tensor is not None and tensor.dtype == torch.float64 for tensor in tensors)
     return torch.float64 if double else torch.float32
 
 
-def as_tensor(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """A tensor, array or nested list of this shape, on the device of `like`."""
+def as_tensor(name: str, values: object, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """Return a tensor, array or nested list of this shape as a tensor on the device of `like`."""
     try:
         tensor = torch.as_tensor(values, device=like.device)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -71,18 +76,19 @@ def as_tensor(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> T
 
 
 def as_mask(
-    name: str, mask: Any, shape: tuple[int, ...], like: Tensor, *, copy: bool = True
+    name: str, mask: object, shape: tuple[int, ...], like: Tensor, *, copy: bool = True
 ) -> Tensor | None:
-    """As booleans. Results that are computed later need a `copy`."""
+    """Return a mask as booleans. Results that are computed later need a `copy`."""
     if mask is None:
         return None
-    mask = as_tensor(name, mask, shape, like)
-    if mask.dtype is torch.bool:
-        return mask.clone() if copy else mask
-    flags = mask.bool()
-    if not torch.equal(flags, mask):
-        place = first_index(flags != mask)
-        raise InputError(f"{name}{place} is {mask[tuple(place)].item()}; a mask holds only 0 and 1")
+    given = as_tensor(name, mask, shape, like)
+    if given.dtype is torch.bool:
+        return given.clone() if copy else given
+    flags = given.bool()
+    if not torch.equal(flags, given):
+        place = first_index(flags != given)
+        value = given[tuple(place)].item()
+        raise InputError(f"{name}{place} is {value}; a mask holds only 0 and 1")
     return flags
 
 
@@ -119,9 +125,9 @@ def _split(
         return scores, None
     if (invalid := scores.isnan() | scores.isposinf()).any():
         place = first_index(invalid)
-        found = "NaN" if scores[tuple(place)].isnan() else "+inf"
+        value = "NaN" if scores[tuple(place)].isnan() else "+inf"
         raise InputError(
-            f"{name}{place[-given_axes:]} is {found}; a score must be finite, or -inf to forbid"
+            f"{name}{place[-given_axes:]} is {value}; a score must be finite, or -inf to forbid"
         )
     allowed = ~scores.isneginf()
     return torch.where(allowed, scores, 0), None if allowed.all() else allowed

@@ -1,4 +1,4 @@
-"""With no energy, one call of the oracle is the answer."""
+"""The solver for an objective with no energy: one call of the oracle."""
 
 import torch
 from torch import Tensor
@@ -11,17 +11,22 @@ from gspen.solvers.objective import Objective, Solution
 
 
 def linear(objective: Objective) -> Solution:
-    scores, oracle, temperature = objective.scores, objective.oracle, objective.settings.temperature
+    """Maximise an objective that has no energy."""
+    scores = objective.scores
+    oracle = objective.oracle
+    temperature = objective.settings.temperature
     if temperature > 0:
         marginals = oracle.marginals(scores, temperature, edges=wants_edges(objective))
         beliefs = oracle.beliefs(marginals, scores, temperature)
         gap, sweeps = _progress(marginals.value, marginals.progress)
         if marginals.progress is not None and oracle.limits.max_iter is None:
             _warn_if_unsettled(gap, sweeps)
-        source, messages = (scores, temperature), oracle.resumable(marginals)
+        source = (scores, temperature)
+        messages = oracle.resumable(marginals)
         return Solution(beliefs, marginals.value, gap, sweeps, scores, source, messages=messages)
 
-    vertex, polytope = oracle.best(scores), objective.polytope
+    vertex = oracle.best(scores)
+    polytope = objective.polytope
     labels, value, progress = vertex[:3]
     if torch.is_grad_enabled() and scores.requires_grad:
         value = vertex._replace(labels=labels.clone()).score(polytope, scores)
@@ -34,7 +39,10 @@ def linear(objective: Objective) -> Solution:
 
 
 def wants_edges(objective: Objective) -> bool:
-    """Edge beliefs cost a second pass later, which is dear for sweeps and certain for gradients."""
+    """Return whether to build edge beliefs at once.
+
+    Later they cost a second pass, which is dear for sweeps and certain for gradients.
+    """
     scores = objective.scores
     if scores.pairwise is None or not len(scores.pairwise) == len(scores.unary) > 1:
         return False  # They would be far larger than the scores.

@@ -58,9 +58,11 @@ class _Best(NamedTuple):
 
     @classmethod
     def of(cls, labellings: Array, scores: Array) -> "_Best":
+        """Pick each example's best of `labellings` `[C, B, N]`."""
         return cls(labellings[scores.argmax(0), np.arange(scores.shape[1])], scores.max(0))
 
     def or_better(self, other: "_Best", allowed: Array | bool = True) -> "_Best":
+        """Take the other labelling where it scores more, among the `allowed` examples."""
         better = allowed & (other.score > self.score)
         labels = np.where(better[:, None], other.labels, self.labels)
         return _Best(labels, np.where(better, other.score, self.score))
@@ -71,9 +73,11 @@ class _Search:
 
     def __init__(self, objective: Objective, solution: Solution) -> None:
         assert objective.energy is not None
-        unary, polytope = objective.scores.unary, objective.polytope
+        unary = objective.scores.unary
+        polytope = objective.polytope
         batch, nodes, states = unary.shape
-        self.energy, self.device = objective.energy, unary.device
+        self.energy = objective.energy
+        self.device = unary.device
         self.tables = _tables(polytope, objective.scores)
         self.gradient = _tables(polytope, solution.gradient)
         self.beliefs = array(solution.beliefs.unary)
@@ -85,6 +89,7 @@ class _Search:
         self.per_call = max(1, _MAX_STACKED_ENTRIES // (batch * entries))
 
     def run(self, vertices: Sequence[Tensor]) -> Array:
+        """Return the best labels found, `[B, N]`."""
         best = self.start(vertices)
         active = np.isfinite(best.score)
         for round_number in range(MAX_ROUNDS):
@@ -97,18 +102,18 @@ class _Search:
 
             proposals, gains = self.propose(best, moves, energies, slopes, by_tangents=False)
             scores = self.scores(proposals)
-            found = to_beat.or_better(_Best.of(proposals, scores), active)
+            candidate = to_beat.or_better(_Best.of(proposals, scores), active)
             error = self.num_moves * tolerance
             fits = np.isclose(scores, best.score + gains, rtol=0, atol=error).all(0)
             if (misfit := active & ~fits).any():
                 moves[~misfit] = -1
                 proposals, _ = self.propose(best, moves, energies, slopes, by_tangents=True)
-                found = found.or_better(self.best_of(proposals), misfit)
+                candidate = candidate.or_better(self.best_of(proposals), misfit)
                 if round_number == 0:
-                    found = found.or_better(self.best_of(self.restarts()), misfit)
+                    candidate = candidate.or_better(self.best_of(self.restarts()), misfit)
 
-            improved = found.score > to_beat.score
-            best = best.or_better(found, improved)
+            improved = candidate.score > to_beat.score
+            best = best.or_better(candidate, improved)
             # A model that fits, and holds every move, would be the same in the next round.
             active = improved & ~(fits & self.has_every_move)
             if not active.any():
@@ -116,16 +121,20 @@ class _Search:
         return best.labels
 
     def start(self, vertices: Sequence[Tensor]) -> _Best:
+        """Return the best of the vertices, the roundings and the constant labellings."""
         others = [kernels.roundings(self.beliefs), kernels.constant(self.tables, RESTARTS)]
-        met = array(torch.stack(tuple(vertices)))
-        return self.best_of(np.concatenate([met, *others], dtype=met.dtype, casting="unsafe"))
+        visited = array(torch.stack(tuple(vertices)))
+        return self.best_of(
+            np.concatenate([visited, *others], dtype=visited.dtype, casting="unsafe")
+        )
 
     def best_of(self, labellings: Array) -> _Best:
+        """Score labellings, and return each example's best."""
         best = None
         for start in range(0, len(labellings), self.per_call):
             part = labellings[start : start + self.per_call].astype(np.int64, copy=False)
-            found = _Best.of(part, self.scores(part))
-            best = found if best is None else best.or_better(found)
+            candidate = _Best.of(part, self.scores(part))
+            best = candidate if best is None else best.or_better(candidate)
         assert best is not None
         return best
 
@@ -136,7 +145,8 @@ class _Search:
 
     def around(self, labels: Array, moves: Array) -> tuple[Array, Array]:
         """Return the energy at `labels` and after each move, and its slopes along every move."""
-        energies, slopes = [], []
+        energies = []
+        slopes = []
         for _, part in self._parts(kernels.neighbours(labels, moves)):
             values, gradients = self.energy.of_labellings_with_gradient(part)
             energies.append(array(values))
@@ -146,6 +156,7 @@ class _Search:
     def propose(
         self, best: _Best, moves: Array, energies: Array, slopes: Array, *, by_tangents: bool
     ) -> tuple[Array, Array]:
+        """Return the best labellings under a model of the energy, and their predicted gains."""
         return kernels.propose(self.tables, best.labels, moves, energies, slopes, by_tangents)
 
     def restarts(self) -> Array:
@@ -158,6 +169,7 @@ class _Search:
         return labellings
 
     def _parts(self, labellings: Array) -> Iterator[tuple[slice, Tensor]]:
+        """Cut a stack of labellings into parts that one call of the energy can take."""
         for start in range(0, len(labellings), self.per_call):
             rows = slice(start, start + self.per_call)
             yield rows, torch.from_numpy(labellings[rows]).to(self.device)
@@ -165,5 +177,5 @@ class _Search:
 
 def _tables(polytope: Polytope, scores: Scores) -> kernels.Tables:
     unary, pairwise, mask, edge_mask = problem_arrays(polytope, *polytope.forbid(scores))
-    shape = topology(polytope.graph)
-    return unary, pairwise, mask, edge_mask, shape.starts, shape.ends, shape.node_at
+    layout = topology(polytope.graph)
+    return unary, pairwise, mask, edge_mask, layout.starts, layout.ends, layout.node_at

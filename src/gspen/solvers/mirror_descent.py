@@ -15,42 +15,51 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
 
     The paper keeps log p, which underflows in float32. The scores z give the same beliefs.
     """
-    scores, oracle, temperature = objective.scores, objective.oracle, objective.settings.temperature
+    scores = objective.scores
+    oracle = objective.oracle
+    temperature = objective.settings.temperature
     dual = scores * 0.0
     iterations = torch.zeros(len(dual.unary), dtype=torch.long, device=dual.unary.device)
-    active, messages, gap_messages = iterations == 0, None, None
-    ends: list[Tensor] = []
-    final = scores
-    for step in range(stopping.most + 1):
+    active = iterations == 0
+    messages = None
+    gap_messages = None
+    kept: list[Tensor] = []
+    kept_gradient = scores
+    for step in range(stopping.max_steps + 1):
         marginals = oracle.marginals(dual, 1.0, messages, edges=True)
         beliefs = oracle.beliefs(marginals, dual, 1.0)
-        height, pull = energy.with_gradient(beliefs)
-        gradient, messages = scores + pull, _messages(marginals)
+        energy_value, energy_grad = energy.with_gradient(beliefs)
+        gradient = scores + energy_grad
+        messages = _messages(marginals)
 
-        if step >= stopping.least:
+        if step >= stopping.min_steps:
             entropy = temperature * (marginals.value - dual.dot(beliefs))
-            value = scores.dot(beliefs) + height + entropy
+            value = scores.dot(beliefs) + energy_value + entropy
             with torch.no_grad():
                 best, linear = _upper_bound(objective, gradient, gap_messages)
-                gap, gap_messages = best - gradient.dot(beliefs) - entropy, _messages(linear)
-                sources = (each for each in (marginals, linear) if isinstance(each, Marginals))
+                gap = best - gradient.dot(beliefs) - entropy
+                gap_messages = _messages(linear)
+                sources = [marginals, linear] if isinstance(linear, Marginals) else [marginals]
                 gap = oracle.safe_gap(gap, value, *sources)
-            now = [beliefs.unary, beliefs.pairwise, value, gap]
+            current = [beliefs.unary, beliefs.pairwise, value, gap]
             if not active.all():  # Examples that have stopped keep what they stopped with.
-                now = [choose(active, *pair) for pair in zip(now, ends, strict=True)]
-                gradient = gradient.where(active, final)
-            ends, final, active = now, gradient, active & stopping.unfinished(gap, value)
-            if step == stopping.most or not active.any():
+                current = [choose(active, *pair) for pair in zip(current, kept, strict=True)]
+                gradient = gradient.where(active, kept_gradient)
+            kept = current
+            kept_gradient = gradient
+            active = active & stopping.unfinished(gap, value)
+            if step == stopping.max_steps or not active.any():
                 break
 
         rate = 1 / max(math.sqrt(step + 1), temperature)
-        following = dual * (1 - rate * temperature) + gradient * rate
-        dual = following if active.all() else following.where(active, dual)
+        next_dual = dual * (1 - rate * temperature) + gradient * rate
+        dual = next_dual if active.all() else next_dual.where(active, dual)
         iterations += active
 
-    unary, pairwise, value, gap = ends
-    beliefs, messages = Beliefs(unary, lambda: pairwise), oracle.resumable(marginals)
-    return Solution(beliefs, value, gap, iterations, final, (dual, 1.0), messages=messages)
+    unary, pairwise, value, gap = kept
+    beliefs = Beliefs(unary, lambda: pairwise)
+    messages = oracle.resumable(marginals)
+    return Solution(beliefs, value, gap, iterations, kept_gradient, (dual, 1.0), messages=messages)
 
 
 def _upper_bound(

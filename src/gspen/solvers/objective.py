@@ -22,6 +22,8 @@ _SWEEPS_PER_STEP = 250
 
 @dataclass(frozen=True)
 class Solution:
+    """A solver's answer for a batch."""
+
     beliefs: Beliefs
     value: Tensor  # F at the beliefs
     gap: Tensor
@@ -44,7 +46,9 @@ class BoundEnergy:
         batch, nodes, states = scores.unary.shape
         if isinstance(context, Tensor) and context.shape[:1] != (batch,):
             raise InputError(f"context needs a row per example, {batch}; got {list(context.shape)}")
-        self._energy, self.scores, self._polytope = energy, scores, polytope
+        self._energy = energy
+        self.scores = scores
+        self._polytope = polytope
         self._context = context
         self._shape = (batch, polytope.graph.num_edges, states, states)
         self._mask = polytope.mask
@@ -59,12 +63,14 @@ class BoundEnergy:
         return self._checked(evaluate(self._energy, self._view(beliefs), self._view_of_scores()))
 
     def with_gradient(self, beliefs: Beliefs) -> tuple[Tensor, Scores]:
+        """Return T `[B]` and ∇T, which is 0 at masked and forbidden entries."""
         tracking = torch.is_grad_enabled()
         if tracking not in self._linearisers:
             self._linearisers[tracking] = linearise(self._energy, self._view_of_scores())
         value, gradient = self._linearisers[tracking](self._view(beliefs))
         self.reads_edges |= gradient.pairwise is not None
-        value, polytope = self._checked(value), self._polytope
+        value = self._checked(value)
+        polytope = self._polytope
         unary = _finite(gradient.unary, polytope.usable_states())
         if gradient.pairwise is None or polytope.graph.num_edges == 0:
             return value, Scores(unary)
@@ -76,7 +82,7 @@ class BoundEnergy:
         return self._blank_empty(values.view(labellings.shape[:2]))
 
     def of_labellings_with_gradient(self, labellings: Tensor) -> tuple[Tensor, Tensor]:
-        """Likewise, with ∇T `[C, B, N, K]`. An edge's beliefs are the product of its nodes'."""
+        """Return `of_labellings`, and ∇T `[C, B, N, K]`. Edge beliefs are products of nodes'."""
         linearised = linearise(self._stacked, self._view_of_scores())
         values, gradient = linearised(self._one_hot(labellings))
         shape = labellings.shape[:2]
@@ -86,7 +92,11 @@ class BoundEnergy:
     def keeping_statistics(self) -> Iterator[None]:
         """Within the block, a batch norm uses its running statistics, and does not update them."""
         modules = self._energy.modules() if isinstance(self._energy, nn.Module) else ()
-        norms = [m for m in modules if m.training and getattr(m, "track_running_stats", False)]
+        norms = [
+            module
+            for module in modules
+            if module.training and getattr(module, "track_running_stats", False)
+        ]
         for norm in norms:
             norm.eval()
         try:
@@ -116,6 +126,8 @@ class BoundEnergy:
         return torch.cat([self._in_one_call(batch[None], scores) for batch in batches])
 
     def _in_one_call(self, batches: Tensor, scores: View) -> Tensor:
+        """Return the energy of beliefs `[C, B, N, K]`, with the scores repeated C times."""
+
         def tiled(table: Any) -> Any:
             if len(batches) == 1 or table is None:
                 return table
@@ -140,7 +152,8 @@ class BoundEnergy:
 
     def _view_of_scores(self) -> View:
         assert self._mask is not None
-        unary, tables = self.scores.unary, self.scores.pairwise
+        unary = self.scores.unary
+        tables = self.scores.pairwise
         shared = unary.new_zeros(()) if tables is None else tables
         return View(
             unary,
@@ -150,7 +163,7 @@ class BoundEnergy:
         )
 
     def _blank_empty(self, value: Tensor) -> Tensor:
-        """An example that is wholly masked has no energy."""
+        """Give an energy of 0 to the examples that are wholly masked."""
         mask = self._polytope.mask
         return value if mask is None else torch.where(mask.any(1), value, 0)
 
@@ -167,12 +180,12 @@ def _blank(table: Tensor, usable: Tensor | None) -> Tensor:
 
 
 def _shielded(beliefs: Tensor, usable: Callable[[], Tensor | None]) -> Tensor:
-    """An infinite slope at a masked or forbidden entry must not reach the oracle's gradient."""
+    """Keep an infinite slope at a masked or forbidden entry from the oracle's gradient."""
     return _blank(beliefs, usable()) if beliefs.requires_grad else beliefs
 
 
 def _finite(gradient: Tensor, usable: Tensor | None) -> Tensor:
-    """The gradient at a masked or forbidden entry has no effect, so it may be anything."""
+    """Check a gradient. It is zeroed at masked and forbidden entries, where it may be anything."""
     gradient = _blank(gradient, usable)
     if not math.isfinite(gradient.detach().sum()) and (invalid := ~gradient.isfinite()).any():
         raise InputError(
@@ -199,11 +212,13 @@ class Objective:
         energy: Energy | None = None,
         context: Tensor | None = None,
     ) -> "Objective":
+        """Build the objective, and bind the energy to the scores."""
         bound = None if energy is None else BoundEnergy(energy, scores, polytope, context)
         return cls(scores, polytope, bound, settings)
 
     @cached_property
     def oracle(self) -> Oracle:
+        """The oracle for this polytope and these settings."""
         limits = self.settings.oracle_limits(with_energy=self.energy is not None)
         return Oracle(
             self.polytope,
@@ -214,11 +229,11 @@ class Objective:
         )
 
     def plus(self, bonus: Tensor) -> "Objective":
-        """With `bonus` added to the node scores. The energy still sees the scores without it."""
+        """Add `bonus` to the node scores. The energy still sees the scores without it."""
         return replace(self, scores=self.scores + Scores(bonus))
 
     def given(self, possible: Tensor) -> "Objective":
-        """Over those beliefs only that keep to the `possible` states `[B, N, K]`."""
+        """Restrict the objective to beliefs that keep to the `possible` states `[B, N, K]`."""
         polytope = self.polytope.given(possible)
         energy = None if self.energy is None else self.energy.within(polytope)
         return replace(self, polytope=polytope, energy=energy)
@@ -226,11 +241,12 @@ class Objective:
 
 @dataclass(frozen=True)
 class Stopping:
-    """An example stops after `least` steps once its gap is within `tol`, or else after `most`."""
+    """An example stops once its gap is within `tol`, or else after `max_steps`."""
 
-    least: int
-    most: int
+    min_steps: int
+    max_steps: int
     tol: float
 
     def unfinished(self, gap: Tensor, value: Tensor) -> Tensor:
+        """Return which examples' gaps, relative to their values, are above `tol`."""
         return gap > self.tol * value.abs().clamp_min(1)

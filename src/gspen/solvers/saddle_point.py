@@ -24,6 +24,8 @@ _STEPS_PER_ORACLE_CALL = 5
 
 
 class Saddle(NamedTuple):
+    """A saddle point, in the outputs and the multipliers."""
+
     outputs: Scores  # z
     excess: Scores  # λ − 1
 
@@ -37,7 +39,8 @@ def weighted(scores: Scores, weights: Beliefs, *, edges: bool) -> Scores:
 def as_beliefs(outputs: Scores, objective: Objective) -> Beliefs:
     """z, in the form that an energy takes."""
     batch, _, states = outputs.unary.shape
-    shape, tables = (batch, objective.polytope.graph.num_edges, states, states), outputs.pairwise
+    shape = (batch, objective.polytope.graph.num_edges, states, states)
+    tables = outputs.pairwise
     return Beliefs(
         outputs.unary, lambda: outputs.unary.new_zeros(shape) if tables is None else tables
     )
@@ -46,14 +49,16 @@ def as_beliefs(outputs: Scores, objective: Objective) -> Beliefs:
 def reweighted(objective: Objective, excess: Scores) -> Scores:
     """λ⊙θ. A margin that was added to the scores is no part of θ, and keeps its weight."""
     assert objective.energy is not None
-    own, edges = objective.energy.scores, excess.pairwise is not None
-    return objective.scores + weighted(own, as_beliefs(excess, objective), edges=edges)
+    theta = objective.energy.scores
+    edges = excess.pairwise is not None
+    return objective.scores + weighted(theta, as_beliefs(excess, objective), edges=edges)
 
 
 @torch.no_grad()
 def find_saddle(objective: Objective) -> Saddle:
     """The means of the second half of the iterates, from λ = 1 and z = θ⊙p."""
-    energy, steps = objective.energy, objective.settings.max_iter or _STEPS
+    energy = objective.energy
+    steps = objective.settings.max_iter or _STEPS
     assert energy is not None
     scores = energy.scores
 
@@ -66,25 +71,28 @@ def find_saddle(objective: Objective) -> Saddle:
     energy.with_gradient(vertex)
     edges = energy.reads_edges and scores.pairwise is not None
     outputs = target = weighted(scores, vertex, edges=edges)
-    excess = ahead = outputs.map(torch.zeros_like)
+    excess = extrapolated = outputs.map(torch.zeros_like)
     total = Saddle(excess, excess)
     for step in range(steps):
         if step and step % _STEPS_PER_ORACLE_CALL == 0:
             target = weighted(scores, best(excess), edges=edges)
-        pull = energy.with_gradient(as_beliefs(outputs, objective))[1]
-        outputs = _moved(outputs, pull, ahead)
-        following = _moved(excess, outputs, target)
-        excess, ahead = following, _moved(following, following, excess, 1.0)
+        energy_grad = energy.with_gradient(as_beliefs(outputs, objective))[1]
+        outputs = _moved(outputs, energy_grad, extrapolated)
+        next_excess = _moved(excess, outputs, target)
+        extrapolated = _moved(next_excess, next_excess, excess, 1.0)
+        excess = next_excess
         if step >= steps // 2:
             total = Saddle(total.outputs + outputs, total.excess + excess)
-    return Saddle(*(each * (1 / (steps - steps // 2)) for each in total))
+    return Saddle(*(part * (1 / (steps - steps // 2)) for part in total))
 
 
 def _moved(start: Scores, plus: Scores, minus: Scores, rate: float = _RATE) -> Scores:
-    def move(own: Tensor, up: Tensor | None, down: Tensor | None) -> Tensor:
+    """Return start + rate·(plus − minus)."""
+
+    def move(table: Tensor, up: Tensor | None, down: Tensor | None) -> Tensor:
         assert up is not None
         assert down is not None
-        return own.add(up - down, alpha=rate)
+        return table.add(up - down, alpha=rate)
 
     edges = start.pairwise
     return Scores(
@@ -94,7 +102,7 @@ def _moved(start: Scores, plus: Scores, minus: Scores, rate: float = _RATE) -> S
 
 
 def saddle_point(objective: Objective) -> Solution:
-    """The labels are O₀(λ⊙θ). At a temperature above 0 the beliefs are O_τ(λ⊙θ)."""
+    """Run NLStruct's inference. The labels are O₀(λ⊙θ), and the beliefs O_τ(λ⊙θ)."""
     scores = reweighted(objective, find_saddle(objective).excess)
     solution = linear(
         replace(objective, scores=scores, energy=None, settings=_sweeps_only(objective))

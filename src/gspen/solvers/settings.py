@@ -7,7 +7,8 @@ from gspen.errors import InputError, check_choice, check_count, check_non_negati
 from gspen.oracles import ENTROPIES, ORACLES, Limits
 
 SOLVERS = ("auto", "frank-wolfe", "mirror-descent")
-SADDLE_POINT, GRADIENT_ASCENT = "saddle-point", "gradient-ascent"
+SADDLE_POINT = "saddle-point"
+GRADIENT_ASCENT = "gradient-ascent"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +43,13 @@ class Settings:
                 )
 
     def oracle_limits(self, *, with_energy: bool) -> Limits:
+        """Return when the oracle stops. With no energy, `max_iter` and `tol` are its limits."""
         if with_energy:
             return Limits(self.sweeps)
         return Limits(self.sweeps or self.max_iter, self.tol)
 
 
 class StageSettings(Settings):
-    """A recipe also has the solvers of NLStruct and DVN, whose objectives are not `infer`'s."""
+    """A stage's settings, which also allow the solvers of NLStruct and DVN."""
 
     _SOLVERS = (*SOLVERS, SADDLE_POINT, GRADIENT_ASCENT)

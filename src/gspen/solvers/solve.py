@@ -24,14 +24,16 @@ _TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-10}
 
 def solve(objective: Objective) -> Solution:
     """Maximise the objective. If gradients are on, they pass through the solver's steps."""
-    energy, settings = objective.energy, objective.settings
+    energy = objective.energy
+    settings = objective.settings
     if energy is None:
         return linear(objective)
     if settings.solver in _OTHER_OBJECTIVES:
         return _OTHER_OBJECTIVES[settings.solver](objective)
     tol = _TOLERANCE[objective.scores.unary.dtype] if settings.tol is None else settings.tol
-    most = settings.max_iter or _MAX_STEPS
-    stopping, tracked = Stopping(0, most, tol), _needs_gradients(objective, energy)
+    max_steps = settings.max_iter or _MAX_STEPS
+    stopping = Stopping(0, max_steps, tol)
+    tracked = _needs_gradients(objective, energy)
 
     if settings.temperature == 0 and settings.solver != "mirror-descent":
         solution = frank_wolfe(objective, energy, stopping, line_search=settings.solver == "auto")
@@ -39,9 +41,9 @@ def solve(objective: Objective) -> Solution:
 
     # A new energy is a no-op with a gap of 0. Stopping at once would give it no gradient, ever.
     if tracked:
-        stopping = replace(stopping, least=settings.max_iter or _MIN_TRACKED_STEPS)
+        stopping = replace(stopping, min_steps=settings.max_iter or _MIN_TRACKED_STEPS)
     if tol == 0:
-        stopping = replace(stopping, least=most)
+        stopping = replace(stopping, min_steps=max_steps)
     solver = mirror_descent if settings.solver == "mirror-descent" else fixed_point
     with torch.set_grad_enabled(tracked):
         return solver(objective, energy, stopping)
@@ -57,6 +59,7 @@ def maximum(objective: Objective) -> Tensor:
 
 
 def _needs_gradients(objective: Objective, energy: BoundEnergy) -> bool:
+    """Return whether autograd must track the scores or the parameters of the energy."""
     if not torch.is_grad_enabled():
         return False
     if objective.scores.requires_grad:
@@ -68,20 +71,21 @@ def _needs_gradients(objective: Objective, energy: BoundEnergy) -> bool:
 def _held_value(objective: Objective, solution: Solution) -> Tensor:
     """The solution's value, with the gradient that F has at its beliefs."""
     assert objective.energy is not None
-    beliefs, scores = solution.beliefs.detach(), objective.scores
-    nothing = scores.map(lambda table: table - table.detach())  # Zero, but with a gradient.
+    beliefs = solution.beliefs.detach()
+    scores = objective.scores
+    zeros = scores.map(lambda table: table - table.detach())  # Zero, but with a gradient.
     if not scores.requires_grad:
         surrogate = objective.energy(beliefs)
     elif (
         solution.source is None
-        or nothing.pairwise is None
+        or zeros.pairwise is None
         or objective.energy.reads_edges
         or objective.oracle.has_cycles  # Another call need not arrive at the same beliefs.
     ):
-        surrogate = objective.energy(beliefs) + nothing.dot(beliefs)
+        surrogate = objective.energy(beliefs) + zeros.dot(beliefs)
     else:  # The gradient of A is the beliefs too, and needs no table per example.
         source, temperature = solution.source
-        shifted: Scores = source.map(Tensor.detach) + nothing
+        shifted: Scores = source.map(Tensor.detach) + zeros
         surrogate = (
             objective.energy(beliefs) + objective.oracle.marginals(shifted, temperature).value
         )

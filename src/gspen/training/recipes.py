@@ -1,7 +1,6 @@
 """How to train, as data: a recipe is a list of stages, each of which adds a part to the model."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 
@@ -29,16 +28,61 @@ ABLATIONS = tuple(model for model in MODELS if model not in BASELINES)
 _NETWORKS = {
     "scores": ("mlp", "blend"),
     "edges": ("mlp", "table", "shared", "association"),
-    "energy": tuple(built_in_energies()),
     "all": ("mlp",),
 }
+_PARTS = ("scores", "edges", "energy", "all")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(Saveable):
-    """Adds `part` to the model and trains it, with the rest frozen. "all" trains what is there.
+    """One step of a recipe: it adds a part to the model, and trains it with the rest frozen.
 
-    docs/training.md describes each field.
+    A stage ignores the fields that do not apply to its part and network.
+
+    Args:
+        part: "scores", "edges" or "energy". Or "all", which adds nothing and trains every part.
+        models: The models that run this stage; by default, all that have its part.
+        network: What computes the part. For scores, "mlp" or, for label sets, "blend". For edges,
+            an "mlp" of the input, a "table" per edge, one "shared" table or, for label sets,
+            "association". For the energy, "mlp", "quadratic", "convolutional", "pooled",
+            "cooccurrence" for label sets, or "document" for tokens.
+        hidden: The hidden layers' sizes. An energy and a blend have one.
+        width: A convolutional energy's window.
+        dropout: The rate of dropout after each hidden layer.
+        input_dropout: The rate of dropout on the features.
+        flip: The chance that a 0/1 feature flips. It needs the recipe's `scaling="none"`.
+        with_edges: Whether an energy reads the edge beliefs too.
+        with_scores: Whether an energy reads the scores too.
+        loss: "ssvm" or "marginal", as for `GSPEN`.
+        margin: The weight of the Hamming term in "ssvm".
+        temperature: The entropy's weight, as in `infer`. The last stage's is that of prediction,
+            and so are its next five fields.
+        entropy: "tree", "bethe" or "regions".
+        solver: "auto", "frank-wolfe" or "mirror-descent".
+        max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
+        tol: The relative gap at which an example stops.
+        sweeps: The most sweeps in each call of the oracle.
+        reveal: The share of examples that are given a random part of their labels in training.
+        folds: For sequences, train on the scores of this many copies of the earlier stages, each
+            of which left out a fold. With 0, train on the model's own scores.
+        optimizer: "adam" for AdamW, or "sgd" with a momentum of 0.9.
+        learning_rate: The optimizer's step size.
+        schedule: "constant"; or "linear", which warms the rate up and lowers it to 0, and so runs
+            all the epochs.
+        weight_decay: The optimizer's weight decay.
+        ridge: An L2 penalty on the summed loss, so it matters less with more examples.
+        clip: The gradient's largest norm.
+        averaging: The decay, per step, of a moving average of the parameters; or 0 for none.
+        batch_size: The examples in a batch. A batch of documents holds this many sentences.
+        epochs: The most passes over the examples. With 0 the part is only added.
+        patience: Stop after this many epochs with no better validation score, and less than 1%
+            gain in validation log-likelihood.
+
+    Examples:
+        >>> import dataclasses, gspen
+        >>> stage = gspen.Stage(part="energy", hidden=(32,), loss="marginal", max_iter=5)
+        >>> dataclasses.replace(stage, epochs=20).hidden
+        (32,)
     """
 
     kind = "stage"
@@ -79,8 +123,9 @@ class Stage(Saveable):
 
     def __post_init__(self) -> None:
         _make_plain(self)
-        check_choice("part", self.part, _NETWORKS)
-        check_choice(f"the network for part {self.part!r}", self.network, _NETWORKS[self.part])
+        check_choice("part", self.part, _PARTS)
+        networks = built_in_energies() if self.part == "energy" else _NETWORKS[self.part]
+        check_choice(f"the network for part {self.part!r}", self.network, networks)
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
         check_choice("schedule", self.schedule, ("constant", "linear"))
         check_count("folds, unless it is 0,", self.folds or 2, least=2)
@@ -115,7 +160,29 @@ class Stage(Saveable):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Saveable):
-    """Everything that training needs besides the data. docs/training.md describes each field."""
+    """How to train a model: its stages, and all else that training needs besides the data.
+
+    Args:
+        stages: A `Stage` for each of the model's parts, with "scores" first. "all" may follow any.
+            A model skips the stages for parts that it lacks.
+        graph: What `graph="auto"` means for label sets: the "chow-liu" tree, a "star" around the
+            most frequent label, or the "complete" graph.
+        scaling: "auto" scales the features, "standard" standardises even sparse ones, and "none"
+            leaves them. A "blend" always scales them.
+        validation_share: The share of the examples that validates, unless `X_val` is given.
+        shuffle: Whether those are drawn at random. Otherwise the last examples validate.
+        selective: Whether to drop a stage that hurts on validation data.
+
+    Examples:
+        >>> import gspen
+        >>> scores = gspen.Stage(part="scores", epochs=5)
+        >>> edges = gspen.Stage(part="edges", network="table", epochs=5)
+        >>> recipe = gspen.Recipe(stages=(scores, edges))
+        >>> X, y = [[0.0, 1.0], [1.0, 0.0]] * 10, [[0, 1, 1], [1, 0, 0]] * 10
+        >>> classifier = gspen.MultiLabelClassifier(model="struct", recipe=recipe).fit(X, y)
+        >>> [stage["part"] for stage in classifier.history_]
+        ['scores', 'edges']
+    """
 
     kind = "recipe"
 
@@ -151,14 +218,14 @@ def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:
 
 
 def _public_fields(settings: Stage | Recipe) -> State:
-    """The fields' names are part of the API, and so as stable as a key must be."""
+    """Return every field by name. The names are part of the API, and so are stable as keys."""
     return {field.name: getattr(settings, field.name) for field in fields(settings)}
 
 
 def _make_plain(settings: Stage | Recipe) -> None:
-    """JSON gives lists and a search gives NumPy's numbers, but settings are hashed and saved."""
+    """Turn JSON's lists into tuples and NumPy's numbers into Python's, to hash and save them."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
 
@@ -167,6 +234,7 @@ def _make_plain(settings: Stage | Recipe) -> None:
 
 
 def inference_settings(stage: Stage) -> Settings:
+    """Return the settings with which a stage runs inference."""
     return StageSettings(
         temperature=stage.temperature,
         entropy=stage.entropy,
@@ -179,7 +247,7 @@ def inference_settings(stage: Stage) -> Settings:
 
 
 def stages_for(recipe: Recipe, model: str) -> list[Stage]:
-    """The stages that build `model`: those for its parts, unless they name other models."""
+    """Return the stages that build `model`: those for its parts, unless they name other models."""
     check_choice("model", model, MODELS)
     stages = [
         stage
@@ -188,8 +256,10 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
     ]
     if model in BASELINES:
         stages = _for_baseline(stages, model)
-    elif odd := [stage.solver for stage in stages if stage.solver in BASELINES.values()]:
-        raise InputError(f"solver {odd[0]!r} is not for model {model!r}; set the stage's models")
+    elif misplaced := [stage.solver for stage in stages if stage.solver in BASELINES.values()]:
+        raise InputError(
+            f"solver {misplaced[0]!r} is not for model {model!r}; set the stage's models"
+        )
     parts = [stage.part for stage in stages]
     added = sorted(part for part in parts if part != "all")
     if parts[:1] != ["scores"] or added != sorted(MODELS[model]):
@@ -201,13 +271,16 @@ def stages_for(recipe: Recipe, model: str) -> list[Stage]:
 
 
 def _for_baseline(stages: list[Stage], model: str) -> list[Stage]:
-    """A stage that names the model replaces one for all. From the energy on, the solver is its."""
+    """Adapt stages to a baseline, which uses its own solver from the energy on.
+
+    A stage that names the model replaces one for all models.
+    """
     named = {stage.part for stage in stages if stage.models}
     adapted: list[Stage] = []
     for stage in stages:
         if stage.part in named and not stage.models:
             continue
-        if "energy" in (each.part for each in (*adapted, stage)):
+        if "energy" in (earlier.part for earlier in (*adapted, stage)):
             if not stage.models:  # Its steps and its loss were meant for another solver.
                 stage = replace(stage, loss="ssvm", margin=1.0, max_iter=None)
             stage = replace(stage, solver=BASELINES[model], loss="ssvm")
