@@ -7,6 +7,7 @@ import pytest
 from typer.main import get_command
 
 import gspen
+from docs import generate_api
 from gspen.cli.app import app
 
 ROOT = Path(__file__).parents[1]
@@ -38,15 +39,25 @@ def test_a_page_s_examples_run_in_order(page, tmp_path, monkeypatch):
     exec("\n".join(examples(page)), {})
 
 
+def test_the_api_page_is_up_to_date():
+    text = generate_api.PAGE.read_text(encoding="utf-8")
+    assert text == generate_api.updated(text), "run: python docs/generate_api.py"
+
+
 @pytest.mark.parametrize("name", gspen.__all__)
 def test_the_api_page_lists_every_public_name_and_member(name):
-    text, item = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), getattr(gspen, name)
-    row = next(line for line in text.splitlines() if re.match(rf"\| [^|]*`{name}\b", line))
-    own = [each for each in getattr(item, "__mro__", ()) if each.__module__.startswith("gspen")]
-    members = {member for each in own for member in vars(each)} | set(getattr(item, "__all__", ()))
+    """This finds the members in another way than the page's generator does."""
+    item = getattr(gspen, name)
+    text = generate_api.PAGE.read_text(encoding="utf-8")
+    sections = re.findall(rf"^### `{name}\b.*?(?=^##)", text, re.DOTALL | re.MULTILINE)
+    listed = set(re.findall(r"^(?:### |\| )`(?:\w+\.)?(\w+)", "".join(sections), re.MULTILINE))
+    bases = [base for base in getattr(item, "__mro__", ()) if base.__module__.startswith("gspen")]
+    members = {member for base in bases for member in vars(base)}
+    members |= set(getattr(item, "__all__", ()))
     inherited = re.compile(r"_|set_\w+_request$|extra_repr$")
+    assert sections
     if not dataclasses.is_dataclass(item):
-        assert not [x for x in members if not inherited.match(x) and f"`{x}`" not in row]
+        assert {member for member in members if not inherited.match(member)} <= listed
 
 
 @pytest.mark.parametrize("command", re.findall(r"^gspen (.*?)(?: +#.*)?$", SHELL, re.MULTILINE))
