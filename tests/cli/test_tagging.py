@@ -75,7 +75,7 @@ def test_evaluate_reads_the_column_of_training_unless_told_otherwise(run):
 
 def test_predictions_do_not_depend_on_the_size_of_a_chunk(run, monkeypatch):
     data = gspen.read("test", labels=2)
-    monkeypatch.setattr(token_files, "_CHUNK_TOKENS", 1)
+    monkeypatch.setattr(token_files, "_TOKENS_PER_CHUNK", 1)
     lines = records(run("predict ner test").out)
     assert [x["tokens"] for x in lines] == [x for document in data.X for x in document]
     assert [x["tags"] for x in lines] == [y for document in data.y for y in document]
