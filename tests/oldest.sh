@@ -27,7 +27,6 @@ run_tests core \
   tests/encoders/test_cache.py \
   tests/encoders/test_columns.py \
   tests/encoders/tokens/test_flair_files.py \
-  tests/estimators/test_classifier.py::test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe \
   tests/experiments/test_label_set_studies.py::test_bibtex_is_downloaded_once_and_finished_runs_are_skipped \
   tests/experiments/test_studies.py::test_the_demo_reports_four_models_and_saves_a_picture \
   tests/formats \
@@ -35,6 +34,7 @@ run_tests core \
   tests/layers/test_crf.py::test_the_usual_case_takes_the_short_way \
   tests/oracles/test_grid.py \
   tests/report \
+  tests/rows/test_classifier.py::test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe \
   tests/storage/test_container.py \
   tests/storage/test_released.py \
   tests/test_graph.py \

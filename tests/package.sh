@@ -14,7 +14,8 @@ for _ in $(seq 20); do printf 'Ada B-PER\nvisited O\nRome B-LOC\n\n'; done > tin
 for source in dist/gspen-*.whl "git+file://$root"; do
   "${PYTHON:-python3}" -m venv --clear env
   env/bin/pip install --quiet --no-compile --constraint "$root/constraints.txt" "$source"
-  ls env/lib/*/site-packages/gspen/py.typed
+  # Every file must be installed, also py.typed and the templates.
+  git -C clone/src ls-files gspen | (cd env/lib/*/site-packages && xargs ls > /dev/null)
   env/bin/gspen demo --json
   env/bin/gspen train tiny.conll --out tiny.gspen
   env/bin/gspen evaluate tiny.gspen tiny.conll | grep 'f1  *1.0000'
