@@ -62,7 +62,7 @@ def as_features(
     return matrix
 
 
-def as_weights(weights: ArrayLike | None, count: int) -> Floats:
+def as_weights(weights: object, count: int) -> Floats:
     """Return a weight for each of `count` examples, scaled so that the positive ones average 1."""
     if weights is None:
         return np.ones(count, np.float32)
