@@ -85,7 +85,7 @@ class _StandInFinder:
     ) -> ModuleSpec | None:
         if name not in _MODULES and name not in _PACKAGES:
             return None
-        # `importlib.abc.Loader` takes longer to import than all of gspen's front door.
+        # It is no subclass of `importlib.abc.Loader`, whose import would slow down `gspen --help`.
         return ModuleSpec(name, self, is_package=name in _PACKAGES)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:

@@ -36,7 +36,8 @@ def describe_text_encoder(encoder: object) -> tuple[Description, Arrays]:
 def describe_table_encoder(encoder: object) -> tuple[Description, Arrays]:
     """Describe a table's columns, and the encoders of its texts."""
     fields = vars(encoder)
-    texts, arrays = [], {}
+    texts = []
+    arrays: Arrays = {}
     for index, (name, text_encoder) in enumerate(fields["texts"].items()):
         description, text_arrays = describe_text_encoder(text_encoder)
         texts.append([name, description])
