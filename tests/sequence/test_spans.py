@@ -17,8 +17,8 @@ TAGS = ["O", *(f"{prefix}-{kind}" for kind in ("X", "Y-Z") for prefix in "BIES")
 
 
 def span_tags(sentences):
-    tags = sorted({tag for each in sentences for tag in each if tag})
-    codes = np.array([tags.index(tag) if tag else -1 for each in sentences for tag in each])
+    tags = sorted({tag for sequence in sentences for tag in sequence if tag})
+    codes = np.array([tags.index(tag) if tag else -1 for sequence in sentences for tag in sequence])
     return SpanTags.of(codes, tags, sentence_starts(np.array(list(map(len, sentences)))))
 
 
@@ -42,36 +42,36 @@ def test_entity_scores_are_seqevals_even_for_illegal_tags(seed):
     rng = np.random.default_rng(seed)
     lengths, tags = rng.integers(1, 7, 30), TAGS if seed % 2 else TAGS[:3] + TAGS[5:7]
     truth, predicted = drawn(rng, lengths, tags), drawn(rng, lengths, tags)
-    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(lengths.sum()))
+    actual = span_metrics(span_tags(truth), span_tags(predicted), np.ones(lengths.sum()))
     for name in ("f1", "precision", "recall"):
-        assert found[name] == pytest.approx(getattr(seqeval, f"{name}_score")(truth, predicted))
+        assert actual[name] == pytest.approx(getattr(seqeval, f"{name}_score")(truth, predicted))
 
 
 @pytest.mark.skipif("GSPEN_DATA" not in os.environ, reason="GSPEN_DATA is not set")
 def test_a_published_system_gets_its_published_score():
     folder = Path(os.environ["GSPEN_DATA"], "wnut17")
     truth, predicted = (gspen.read(folder / x).y for x in ("emerging.test.annotated", "uh_ritual"))
-    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(sum(map(len, truth))))
-    assert round(100 * found["f1"], 2) == 41.86
+    actual = span_metrics(span_tags(truth), span_tags(predicted), np.ones(sum(map(len, truth))))
+    assert round(100 * actual["f1"], 2) == 41.86
 
 
 def test_spans_that_touch_an_unknown_tag_are_not_scored():
     truth = [["B-X", None, "O", "O", "B-X", "O", "B-X"]]
     predicted = [["B-X", "I-X", "O", "O", "B-X", "O", "O"]]
-    found = span_metrics(span_tags(truth), span_tags(predicted), np.ones(7))
-    assert (found["precision"], found["recall"]) == (1, 0.5)
+    actual = span_metrics(span_tags(truth), span_tags(predicted), np.ones(7))
+    assert (actual["precision"], actual["recall"]) == (1, 0.5)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_rewriting_keeps_the_spans_and_is_legal_and_is_detected(scheme):
     rng = np.random.default_rng(0)
     sentences = drawn(rng, rng.integers(1, 7, 200))
-    legal = [written(each, scheme) for each in sentences]
+    legal = [written(sequence, scheme) for sequence in sentences]
     assert seqeval.f1_score(sentences, legal) == 1
-    names = sorted({tag for each in legal for tag in each})
+    names = sorted({tag for sequence in legal for tag in sequence})
     moves = legal_moves(names, scheme)
-    assert all(is_legal([names.index(tag) for tag in each], moves) for each in legal)
-    assert [written(each, scheme) for each in legal] == legal
+    assert all(is_legal([names.index(tag) for tag in sequence], moves) for sequence in legal)
+    assert [written(sequence, scheme) for sequence in legal] == legal
     assert span_tags(legal).detect_scheme() == scheme
 
 
@@ -79,17 +79,17 @@ def test_rewriting_keeps_the_spans_and_is_legal_and_is_detected(scheme):
 def test_labels_allow_just_the_paths_that_fit_the_known_tags(scheme):
     rng = np.random.default_rng(1)
     everything = {tag for tag in TAGS if tag[0] in SCHEMES[scheme]}
-    tagset, opens = (
+    tagset, starts = (
         Tagset(tuple(sorted(with_needed_tags(everything, scheme))), scheme, True),
         sentence_starts(np.array([4])),
     )
     paths = np.array([p for p in product(range(9), repeat=4) if is_legal(list(p), tagset.legal)])
-    as_tags = np.array([tagset.codes(path, opens) for path in paths])
+    as_tags = np.array([tagset.codes(path, starts) for path in paths])
     assert len(np.unique(as_tags, axis=0)) == len(paths)
     for _ in range(200):
         sentence = written([None if rng.random() < 0.3 else x for x in drawn(rng, [4])[0]], scheme)
         codes = np.array([tagset.tags.index(tag) if tag else -1 for tag in sentence])
-        labels = tagset.labels(codes, opens)
+        labels = tagset.labels(codes, starts)
         allowed = (tagset.states_of_label[labels.clip(0), paths] | (labels < 0)).all(1)
         fitting = ((as_tags == codes) | (codes < 0)).all(1)
         assert fitting.any()

@@ -21,7 +21,7 @@ def tagger(model="struct", **settings):
 
 
 def flat(sequences):
-    return np.concatenate([np.array(each, object) for each in sequences])
+    return np.concatenate([np.array(sequence, object) for sequence in sequences])
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +92,13 @@ def test_struct_is_the_crf_that_enumeration_gives():
 )
 def test_a_sequence_is_tagged_alike_alone_and_among_others(edges, energy):
     parts = chain_recipe(edges={"network": edges}, energy={"network": energy, "with_scores": True})
-    trained, unclear = tagger("gspen", recipe=parts).fit(X, y), [each / 4 for each in X[:12]]
-    alone = np.concatenate([marginals(trained, [each]) for each in unclear])
+    trained, unclear = (
+        tagger("gspen", recipe=parts).fit(X, y),
+        [sequence / 4 for sequence in X[:12]],
+    )
+    alone = np.concatenate([marginals(trained, [sequence]) for sequence in unclear])
     np.testing.assert_allclose(alone, marginals(trained, unclear), atol=1e-4)
-    assert [trained.predict([each])[0] for each in unclear] == trained.predict(unclear)
+    assert [trained.predict([sequence])[0] for sequence in unclear] == trained.predict(unclear)
 
 
 @pytest.mark.parametrize("parts", [{"edges": {"network": "table"}}, {"energy": {"network": "mlp"}}])
@@ -114,13 +117,13 @@ def test_empty_sequences_change_nothing_and_keep_their_place(fitted):
 
 @pytest.mark.parametrize("network", ["shared", "mlp", "table"])
 def test_sequences_of_one_position_can_be_trained_on(network):
-    features, tags = [each[:1] for each in X], [each[:1] for each in y]
+    features, tags = [sequence[:1] for sequence in X], [sequence[:1] for sequence in y]
     trained = tagger("gspen", recipe=chain_recipe(edges={"network": network}))
     assert trained.fit(features, tags, X_val=features, y_val=tags).score(features, tags) > 0.9
 
 
 def test_a_single_tag_is_always_predicted():
-    tags = [[7] * len(each) for each in X]
+    tags = [[7] * len(sequence) for sequence in X]
     assert tagger("gspen").fit(X, tags).predict(X) == tags
 
 
@@ -148,8 +151,8 @@ def test_weights_decide_between_sequences_that_disagree():
 
 
 def test_the_columns_of_frames_are_matched_by_name():
-    frames = [pd.DataFrame(each, columns=["p", "q", "r"]) for each in X]
-    backwards = [each.iloc[:, ::-1] for each in frames]
+    frames = [pd.DataFrame(sequence, columns=["p", "q", "r"]) for sequence in X]
+    backwards = [frame.iloc[:, ::-1] for frame in frames]
     trained = tagger().fit([*frames[:40], *backwards[40:]], y)
     np.testing.assert_allclose(marginals(trained, backwards), marginals(tagger().fit(X, y), X))
 

@@ -73,15 +73,15 @@ def test_tags_marginals_and_confidences_are_those_of_enumeration(scheme, energy)
     tags = [written([model.tagset.states[state] for state in path], scheme) for path in paths]
 
     assert trained.predict([sentence]) == [tags[chances.argmax()]]
-    for at, row in enumerate(trained.predict_marginals([sentence])[0]):
+    for position, row in enumerate(trained.predict_marginals([sentence])[0]):
         assert row == pytest.approx(
-            {t: chances[[x[at] == t for x in tags]].sum() for t in row}, abs=1e-5
+            {t: chances[[x[position] == t for x in tags]].sum() for t in row}, abs=1e-5
         )
-    (found,) = trained.predict_entities([sentence])
-    spans = [(each["type"], each["start"], each["end"] - 1) for each in found]
+    (actual,) = trained.predict_entities([sentence])
+    spans = [(entity["type"], entity["start"], entity["end"] - 1) for entity in actual]
     assert spans == get_entities(tags[chances.argmax()]) != []
-    for span, entity in zip(spans, found, strict=True):
-        expected = chances[[span in get_entities(each) for each in tags]].sum()
+    for span, entity in zip(spans, actual, strict=True):
+        expected = chances[[span in get_entities(path) for path in tags]].sum()
         assert entity["confidence"] == pytest.approx(expected, abs=1e-5)
 
 
@@ -96,8 +96,8 @@ def test_a_document_is_tagged_alike_alone_and_among_others(fitted):
     documents = [*X_test[:5], Document(sentences_of(X_test)), Document([["Hi"]])]
     together = fitted.predict_marginals(documents)
     for document, expected in zip(documents, together, strict=True):
-        found = fitted.predict_marginals([document])[0]
-        for mine, theirs in zip(sentences_of(found), sentences_of(expected), strict=True):
+        actual = fitted.predict_marginals([document])[0]
+        for mine, theirs in zip(sentences_of(actual), sentences_of(expected), strict=True):
             assert mine == pytest.approx(theirs, abs=1e-4)
 
 
@@ -158,7 +158,9 @@ def test_a_stray_tag_among_span_tags_is_pointed_out():
 
 def test_partly_known_tags_teach_the_rest():
     rng, (X, y) = np.random.default_rng(0), cued_news(200)
-    partial = [[[None if rng.random() < 0.3 else t for t in tags] for tags in each] for each in y]
+    partial = [
+        [[None if rng.random() < 0.3 else t for t in tags] for tags in document] for document in y
+    ]
     trained = tagger("gspen", recipe=token_recipe(scores=LONGER)).fit(X, partial)
     assert trained.score(*cued_news(100, seed=1)) > 0.9
 
@@ -180,16 +182,16 @@ def described(tokens):
     "form", [described, lambda tokens: [[f"w={t[0] < 'a'}", t] for t in tokens]]
 )
 def test_crfsuites_features_are_learnt_from_and_saved(form, tmp_path):
-    features, tags = [form(each[0]) for each in X], [each[0] for each in y]
+    features, tags = [form(document[0]) for document in X], [document[0] for document in y]
     trained = SequenceTagger(model="struct", random_state=0).fit(features, tags)
     trained.save(tmp_path / "model")
-    test = [form(each[0]) for each in X_test]
-    assert gspen.load(tmp_path / "model").score(test, [each[0] for each in y_test]) > 0.95
+    test = [form(document[0]) for document in X_test]
+    assert gspen.load(tmp_path / "model").score(test, [document[0] for document in y_test]) > 0.95
 
 
 def test_arrays_keep_to_a_scheme_and_are_still_scored_by_accuracy():
     tags = sentences_of(y)
-    arrays = [np.array([[tag == "O"] for tag in each], float) for each in tags]
+    arrays = [np.array([[tag == "O"] for tag in sequence], float) for sequence in tags]
     trained = tagger(recipe=chain_recipe()).fit(arrays, tags)
     right = np.concatenate(trained.predict(arrays)) == np.concatenate(tags)
     assert trained.scheme_ == "BIO"
@@ -240,7 +242,7 @@ def test_bad_input_is_refused_with_its_place(settings, features, tags, message):
 
 def test_letters_that_only_look_like_a_schemes_tags_stay_free():
     codes = np.random.default_rng(0).integers(3, size=(40, 5))
-    tags = [["BIS"[code] for code in each] for each in codes]
+    tags = [["BIS"[code] for code in sequence] for sequence in codes]
     trained = tagger(recipe=chain_recipe()).fit(np.eye(3)[codes], tags)
     assert (trained.scheme_, trained.predict(np.eye(3)[codes])) == (None, tags)
 
@@ -250,8 +252,8 @@ def test_a_stray_or_missing_tag_does_not_stop_the_rest_from_being_converted(fitt
     truth = written(tags, "BIOES")
     assert truth != tags
     with pytest.warns(UserWarning, match="misses: 'X'$"):
-        found = fitted.pipeline_.evaluate([X[0][0]], [["X", *truth[1:]]])
-    assert found["accuracy"] == pytest.approx(1 - 1 / len(tags))
+        actual = fitted.pipeline_.evaluate([X[0][0]], [["X", *truth[1:]]])
+    assert actual["accuracy"] == pytest.approx(1 - 1 / len(tags))
     assert (
         fitted.pipeline_.evaluate([X[0][0]], [pd.Series([None, *truth[1:]], dtype="string")])[
             "accuracy"
@@ -265,8 +267,8 @@ def test_confidences_do_not_depend_on_how_a_document_is_divided(fitted, monkeypa
     whole = sentences_of(fitted.predict_entities(document)[0])
     monkeypatch.setattr(decoder, "_MAX_EDGE_ENTRIES", 500)
     parts = sentences_of(fitted.predict_entities(document)[0])
-    assert [each["confidence"] for each in parts] == pytest.approx(
-        [each["confidence"] for each in whole]
+    assert [entity["confidence"] for entity in parts] == pytest.approx(
+        [entity["confidence"] for entity in whole]
     )
 
 
@@ -274,4 +276,6 @@ def test_an_energy_trained_on_documents_leaves_a_lone_sentence_alone(fitted):
     alone, struct = sentences_of(X_test), tagger().fit(X, y)
     np.testing.assert_allclose(marginals(fitted, alone), marginals(struct, alone), atol=1e-6)
     on_sentences = tagger("gspen").fit(sentences_of(X), sentences_of(y))
-    assert any(abs(each["energy"]) > 1e-3 for each in sentences_of(on_sentences.explain(alone)))
+    assert any(
+        abs(position["energy"]) > 1e-3 for position in sentences_of(on_sentences.explain(alone))
+    )

@@ -77,8 +77,10 @@ def decode(
                 tagging.marginals[rows] = tag_marginals(tagset, beliefs[rows], edges, starts[rows])
             if with_confidences:
                 spans = SpanTags.of(tagging.codes[rows], tagset.tags, starts[rows]).spans()
-                chances = span_probabilities(tagset, spans, beliefs[rows], edges, starts[rows])
-                tagging.confidences[rows][spans.starts] = chances
+                probabilities = span_probabilities(
+                    tagset, spans, beliefs[rows], edges, starts[rows]
+                )
+                tagging.confidences[rows][spans.starts] = probabilities
         return tagging
 
     if model.energy is None and model.encoder is not None and not model.encoder.reads_documents:

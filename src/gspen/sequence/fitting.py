@@ -37,7 +37,8 @@ def fit_pipeline(
     params: SequenceParams, data: FitData, runtime: Runtime, *, cache: FitCache | None = None
 ) -> SequencePipeline:
     """Train a pipeline."""
-    recipe, cache = find_recipe(params.recipe, SEQUENCE_RECIPES), cache or FitCache()
+    recipe = find_recipe(params.recipe, SEQUENCE_RECIPES)
+    cache = cache or FitCache()
     seed = params.draw_seed()
     params.check_energy(stages_for(recipe, params.model), ("num_tags",))
 

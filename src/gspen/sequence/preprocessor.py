@@ -43,6 +43,7 @@ class Positions(NamedTuple):
 
     @property
     def text(self) -> TokenizedText:
+        """The tokens as an encoder takes them, without the empty sentences and documents."""
         sentences, documents = self.lengths, self.example_lengths
         return TokenizedText(
             self.items, Lengths(sentences[sentences > 0], documents[documents > 0])
@@ -103,18 +104,19 @@ class SequencePreprocessor:
             return replace(self, layout=positions.layout)
         if self.input_kind == "features":
             encoder_type = Attributes
-        encoder = encoder_type.fit(
-            positions.text._replace(tags=targets.codes), source, runtime.device
-        )
-        lone, count = positions.is_lone_sentence.sum(), (positions.example_lengths > 0).sum()
-        expects_documents = bool(lone < _FEW_LONE_SENTENCES * count)
+        text = positions.text._replace(tags=targets.codes)
+        encoder = encoder_type.fit(text, source, runtime.device)
+        num_lone = positions.is_lone_sentence.sum()
+        expects_documents = bool(num_lone < _FEW_LONE_SENTENCES * len(text.lengths.documents))
         return replace(self, encoder=encoder, expects_documents=expects_documents)
 
     def transform(
         self, positions: Positions, runtime: Runtime, *, cache: bool = False
     ) -> SequenceExamples:
         """Return the examples, without tags. With `cache`, costly features are kept on disk."""
-        features, starts, keys = positions.items, sentence_starts(positions.lengths), None
+        features = positions.items
+        starts = sentence_starts(positions.lengths)
+        keys = None
         if self.input_kind == "tokens":
             spelling = Spelling.of(positions.items)
             keys = mentions(spelling, starts)
@@ -126,5 +128,6 @@ class SequencePreprocessor:
         elif self.encoder is not None:
             features = self.encoder.transform(positions.text, runtime, cache=cache)
         lengths = positions.example_lengths
-        labels, weights = np.full(len(starts), UNKNOWN), np.ones(len(lengths), np.float32)
+        labels = np.full(len(starts), UNKNOWN)
+        weights = np.ones(len(lengths), np.float32)
         return SequenceExamples(labels, weights, features, lengths, starts, keys)

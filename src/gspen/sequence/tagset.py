@@ -143,9 +143,9 @@ class Tagset(Saveable):
         return format_tag("B" if is_marked else "I", entity_type)
 
 
-def with_needed_tags(tags: set[str], scheme: str) -> set[str]:
+def with_needed_tags(tags: set[Tag], scheme: str) -> set[Tag]:
     """Return the tags, with O and any that a legal path may need to reach them or leave them."""
-    needed = {"O"}
+    needed: set[Tag] = {"O"}
     for prefix, entity_type in map(_prefix_and_type, tags):
         for needed_prefix in _NEEDED_PREFIXES[scheme].get(prefix, ""):
             needed.add(format_tag(needed_prefix, entity_type))

@@ -55,7 +55,8 @@ class TagTargets:
         if len(set(map(type, distinct))) > 1:
             raise InputError(f"{name} mixes tags that are text with tags that are numbers")
         distinct.sort()
-        code_of_tag = {None: -1, **{tag: code for code, tag in enumerate(distinct)}}
+        code_of_tag: dict[Tag | None, int] = {tag: code for code, tag in enumerate(distinct)}
+        code_of_tag[None] = -1
         codes = np.fromiter(map(code_of_tag.get, all_tags), np.int64, len(all_tags))
         return cls(codes, distinct, lengths)
 

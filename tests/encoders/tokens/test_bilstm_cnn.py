@@ -40,8 +40,8 @@ def test_scores_survive_saving_and_do_not_depend_on_the_batch(encoder, tmp_path)
         fresh = other.network(SETTINGS).eval()
         fresh.load_state_dict(network.state_dict())
         parts = [text_of(["the cat"]), text_of(), text_of([odd])]
-        found = torch.cat([fresh(other.transform(part, RUNTIME), part.lengths) for part in parts])
-        torch.testing.assert_close(found, expected)
+        actual = torch.cat([fresh(other.transform(part, RUNTIME), part.lengths) for part in parts])
+        torch.testing.assert_close(actual, expected)
 
 
 def test_the_convolution_is_torchs_on_each_word():
@@ -71,16 +71,16 @@ def test_lookup_falls_back_among_the_first_words_and_the_training_words(tmp_path
     monkeypatch.setattr(word_vectors, "_MAX_WORDS", 4)
     (tmp_path / "vectors").write_text(VECTORS)
     vectors = BilstmCnn.fit(TEXT, str(tmp_path / "vectors"), "cpu").vectors
-    found = vectors.lookup(["The", "THE", "Paris", "1984", "late", "Dog"])
-    assert (2 * found).tolist() == [[1, -1], [1, 1], [-1, 1], [-1, -1], [0, 0], [1, -1]]
+    actual = vectors.lookup(["The", "THE", "Paris", "1984", "late", "Dog"])
+    assert (2 * actual).tolist() == [[1, -1], [1, 1], [-1, 1], [-1, -1], [0, 0], [1, -1]]
 
 
 def test_a_models_table_gives_the_mean_of_the_subwords_up_to_a_similarity(tmp_path):
     model, tokenizer = save_model(tmp_path, "bert")
     words, table = ["cat", "unseen", "a", "zebra"], model.get_input_embeddings().weight.detach()
     means = [table[tokenizer.encode(word, add_special_tokens=False)].mean(0) for word in words]
-    found = torch.tensor(BilstmCnn.fit(TEXT, str(tmp_path), "cpu").vectors.lookup(words)).float()
-    ratios = torch.pdist(found) / torch.pdist(torch.stack(means))
+    actual = torch.tensor(BilstmCnn.fit(TEXT, str(tmp_path), "cpu").vectors.lookup(words)).float()
+    ratios = torch.pdist(actual) / torch.pdist(torch.stack(means))
     np.testing.assert_allclose(ratios, ratios[0], rtol=5e-3)
 
 

@@ -14,8 +14,8 @@ def test_scores_and_gradients_are_those_of_torchs_bilstm_on_each_sentence(length
     peer.load_state_dict(ours.rightward.state_dict() | leftward)
     vectors = torch.randn(sum(lengths), 4, requires_grad=True)
     expected = ours.output(torch.cat([peer(part)[0] for part in vectors.split(lengths)]))
-    found = ours(vectors, np.array(lengths))
-    torch.testing.assert_close(found, expected)
+    actual = ours(vectors, np.array(lengths))
+    torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(
-        *(torch.autograd.grad(scores.square().sum(), vectors) for scores in (found, expected))
+        *(torch.autograd.grad(scores.square().sum(), vectors) for scores in (actual, expected))
     )

@@ -71,8 +71,10 @@ def test_each_token_is_read_once_where_it_has_most_context(size):
     for window, (first, last) in zip(windows, spans, strict=True):
         assert last - first < size
         assert window.ids[window.positions].tolist() == subwords.starts[window.tokens].tolist()
-        for at in subwords.starts[window.tokens]:
-            assert min(at - first, last - at) == max(min(at - a, b - at) for a, b in spans)
+        for position in subwords.starts[window.tokens]:
+            assert min(position - first, last - position) == max(
+                min(position - a, b - position) for a, b in spans
+            )
 
 
 @pytest.mark.parametrize("kind", [Frozen, FineTuned])
@@ -96,9 +98,9 @@ def test_scores_do_not_depend_on_the_batch_nor_on_a_copy(tiny, kind, tmp_path):
 def test_odd_tokens_and_no_tokens_get_finite_scores(tiny, kind):
     encoder = kind.fit(TEXT, tiny[0], "cpu")
     for text in (text_of([["", "\u200b", "\ud83d", "a b", "a " * 2000, "z"]]), text_of()):
-        found = scores(encoder, randomised(encoder), text)
-        assert found.shape == (len(text.tokens), 3)
-        assert found.isfinite().all()
+        actual = scores(encoder, randomised(encoder), text)
+        assert actual.shape == (len(text.tokens), 3)
+        assert actual.isfinite().all()
 
 
 def test_an_empty_token_is_unknown_and_a_special_one_is_text(tiny):

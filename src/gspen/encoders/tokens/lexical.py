@@ -92,8 +92,8 @@ def _document_frequencies(word_of_token: Indices, document_lengths: Indices) -> 
 
 def _without_uninformative_digits(spelling: Spelling, text: TokenizedText) -> Spelling:
     """Return the spelling with 0 for each of its `digit_keys` that says nothing about the tags."""
-    has_digit = spelling.digit_keys.any(axis=1)
-    positions = np.flatnonzero(has_digit[spelling.word_of_token])
+    num_digit_keys = np.count_nonzero(spelling.digit_keys, axis=1)
+    positions = np.flatnonzero(num_digit_keys[spelling.word_of_token])
     words = spelling.word_of_token[positions]
     written = spelling.digit_keys[words]
     folded = spelling.keys[words]
