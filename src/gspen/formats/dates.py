@@ -7,29 +7,29 @@ from functools import cache, lru_cache
 import numpy as np
 
 # What counts as a date. pandas would also take a year alone, or any eight digits.
-_DATE = re.compile(
-    r"""(?P<day>[0-9]{1,4}(?P<mark>[-/.])[0-9]{1,2}(?P=mark)[0-9]{1,4})(?:(?:T|,?\ )(?P<time>.+))?
-    |(?P<worded>(?:[0-9]{1,2}[-\ ][A-Za-z]{3,9}|[A-Za-z]{3,9}\ [0-9]{1,2}),?[-\ ][0-9]{2,4})""",
-    re.VERBOSE,
+_SHAPES = (
+    re.compile(r"(?P<day>[0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2})(?:[T ](?P<time>[0-9].*))?"),
+    re.compile(r"(?P<day>[0-9]{1,2}([-/.])[0-9]{1,2}\2[0-9]{2,4})(?:,? (?P<time>[0-9].*))?"),
+    re.compile(r"(?P<day>([0-9]{1,2}[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} [0-9]{1,2}),?[- ][0-9]{2,4})"),
 )
 _ORDERS = ("day", "month")
 
 
 def has_date_shape(text: str) -> bool:
     """Return whether a text may be a date. Unlike reading it, this does not import pandas."""
-    return _DATE.fullmatch(text.strip()) is not None
+    return _match_shape(text) is not None
 
 
 def date_readings(text: str) -> dict[str, float]:
     """Return the text's seconds since 1970, under each order of day and month that can read it."""
-    match = _DATE.fullmatch(text.strip())
+    match = _match_shape(text)
     if match is None:
         return {}
-    days = _day_readings(match["day"] or re.sub(",?[- ]", " ", match["worded"]))
     try:
-        clock = _parse_time(match["time"]) if match["time"] else time()
+        clock = _parse_time(match.groupdict().get("time") or "00:00")
     except ValueError:
         return {}
+    days = _day_readings(match["day"])
     return {order: seconds(datetime.combine(day, clock)) for order, day in days.items()}
 
 
@@ -45,8 +45,18 @@ def as_datetimes(seconds_since_1970: np.ndarray) -> np.ndarray:
     return (seconds_since_1970 * 1000).round().astype("datetime64[ms]")
 
 
+def _match_shape(text: str) -> re.Match[str] | None:
+    text = text.strip()
+    for shape in _SHAPES:
+        if match := shape.fullmatch(text):
+            return match
+    return None
+
+
 @lru_cache(maxsize=2**14)
 def _day_readings(text: str) -> dict[str, date]:
+    if any(map(str.isalpha, text)):  # Around a month's name, punctuation means nothing.
+        text = re.sub(",?[- ]", " ", text)
     readings = {}
     for order, pattern in _patterns(_layout(text)).items():
         try:
