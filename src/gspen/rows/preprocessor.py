@@ -167,15 +167,10 @@ class TablePreprocessor(RowPreprocessor):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextPreprocessor(RowPreprocessor):
-    """For a list of texts."""
+class _ListPreprocessor(RowPreprocessor):
+    """For a list, whose items one encoder turns into features."""
 
-    kind = "text-preprocessor"
-
-    encoder: TextEncoder
-
-    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
-        return self.encoder.transform(self._texts(X, name), runtime)
+    encoder: TextEncoder | Pictures
 
     @property
     def num_features(self) -> int:
@@ -187,13 +182,25 @@ class TextPreprocessor(RowPreprocessor):
     def get_state(self) -> State:
         return {"names": self.names, "encoder": self.encoder}
 
+
+@dataclass(frozen=True, kw_only=True)
+class TextPreprocessor(_ListPreprocessor):
+    """For a list of texts."""
+
+    kind = "text-preprocessor"
+
+    encoder: TextEncoder
+
+    def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
+        return self.encoder.transform(self._texts(X, name), runtime)
+
     def check(self) -> None:
         super().check()
         check_kind("the texts' encoder", self.encoder, TextEncoder)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PicturePreprocessor(RowPreprocessor):
+class PicturePreprocessor(_ListPreprocessor):
     """For a list of pictures' paths."""
 
     kind = "picture-preprocessor"
@@ -207,18 +214,8 @@ class PicturePreprocessor(RowPreprocessor):
             raise InputError(f"{name} must be a list of pictures' paths, as in training")
         return self.encoder.transform(paths, runtime)
 
-    @property
-    def num_features(self) -> int:
-        return self.encoder.num_features
-
     def schema(self, label_names: list[str], labels_are_named: bool) -> Schema:
         return Schema(self.names, None, label_names, labels_are_named, pictures=True)
-
-    def to(self, device: torch.device) -> None:
-        self.encoder.to(device)
-
-    def get_state(self) -> State:
-        return {"names": self.names, "encoder": self.encoder}
 
     def check(self) -> None:
         super().check()
