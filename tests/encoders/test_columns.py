@@ -161,3 +161,9 @@ def test_a_model_fitted_on_a_read_file_keeps_that_file_s_notation(tmp_path, othe
     preprocessor, _ = fit_preprocessor(gspen.read(tmp_path / "train.csv").X, None, None, Runtime())
     (data,) = stream_for_model(tmp_path / "test.csv", preprocessor.schema(["a", "b"], True))
     assert preprocessor.transform(data.X, "X", Runtime())[0, 0] == 1234
+
+
+def test_a_frames_codes_stay_categories_though_most_of_them_are_numbers():
+    tickets = [f"PC {row}" if row % 4 == 0 else str(17000 + row) for row in range(40)]
+    frame = pd.DataFrame({"ticket": tickets, "fare": np.arange(40.0)})
+    assert list(infer_types(read_frame(frame, "X")).values()) == ["category", "number"]

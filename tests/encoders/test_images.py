@@ -170,9 +170,9 @@ def test_names_of_files_can_still_be_read_as_text():
         [f"cat {n}.jpg" if n % 2 else f"dog {n}.jpg" for n in range(40)],
         np.eye(2)[np.arange(40) % 2],
     )
-    fitted = gspen.MultiLabelClassifier(encoder="tfidf", recipe=recipe(), model="unary").fit(
-        names, y
-    )
+    fitted = gspen.MultiLabelClassifier(
+        encoder="tfidf", recipe=recipe(scores={"epochs": 40}), model="unary", random_state=0
+    ).fit(names, y)
     assert fitted.score(names, y) == 1
 
 

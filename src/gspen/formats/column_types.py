@@ -36,9 +36,10 @@ def infer_type(table: Table, field: Field) -> ColumnType:
         raise table.error(
             f"column {field.name!r} holds lists of numbers; give each a column of its own"
         )
-    if _holds(counts, number_readings):
+    holds = _strings_hold if table.is_frame else _holds
+    if holds(counts, number_readings):
         return "number"
-    if _is_mostly(counts, has_date_shape) and _holds(counts, date_readings):
+    if _is_mostly(counts, has_date_shape) and holds(counts, date_readings):
         return "date"
     return "text" if _are_texts(counts) else "category"
 
@@ -60,6 +61,15 @@ def _is_vector(text: str) -> bool:
 def _holds(counts: Counter[str], reads: Callable[[str], object]) -> bool:
     """Return whether a column holds what `reads` can read, so that any other cell is a fault."""
     return _is_mostly(counts, reads) and not _are_categories(counts, reads)
+
+
+def _strings_hold(counts: Counter[str], reads: Callable[[str], object]) -> bool:
+    """Likewise for a data frame, whose author chose strings, as for codes such as 17599 and A/5.
+
+    Only among many different values that can be read is a rare other one taken for a fault.
+    """
+    share = sum(count for text, count in counts.items() if reads(text)) / counts.total()
+    return share == 1 or (share > 0.9 and len(counts) > FEW_CATEGORIES and _holds(counts, reads))
 
 
 def _is_mostly(counts: Counter[str], reads: Callable[[str], object]) -> bool:

@@ -33,7 +33,7 @@ def best(problem: Problem) -> Vertex:
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     """Return the marginals, by sum-product."""
     polytope, unary, pairwise = problem[:3]
-    compute = _Differentiable.apply if tracked(unary, pairwise) else _marginals
+    compute = _ForestMarginals.apply if tracked(unary, pairwise) else _marginals
     return Marginals(*compute(unary, pairwise, polytope, float(temperature), edges))
 
 
@@ -68,7 +68,7 @@ def _marginals(
     )
 
 
-class _Differentiable(torch.autograd.Function):
+class _ForestMarginals(torch.autograd.Function):
     """Sum-product, with the backward pass of the kernels."""
 
     @staticmethod

@@ -17,7 +17,7 @@ from gspen.oracles.topology import topology
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     """Return the marginals, by sweeps of message passing."""
     if tracked(problem.unary, problem.pairwise):
-        outputs = _Differentiable.apply(problem.unary, problem.pairwise, problem, temperature)
+        outputs = _SweptMarginals.apply(problem.unary, problem.pairwise, problem, temperature)
         edges = True
     else:
         outputs = _sweep(problem, temperature, edges)
@@ -59,7 +59,7 @@ def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, .
     return value.to(unary.dtype), beliefs, joint, gap.clone(), steps.long(), messages
 
 
-class _Differentiable(torch.autograd.Function):
+class _SweptMarginals(torch.autograd.Function):
     """Message passing, differentiated at its fixed point."""
 
     @staticmethod

@@ -29,7 +29,7 @@ class _Example(NamedTuple):
     text: str | None
 
 
-class _Mistake(NamedTuple):
+class _WrongRow(NamedTuple):
     """An example's wrong labels, each with its probability. The worst come first."""
 
     example: _Example
@@ -37,7 +37,7 @@ class _Mistake(NamedTuple):
     wrongly_given: list[str]
 
 
-class _Change(NamedTuple):
+class _ChangedLabel(NamedTuple):
     """A label on which the whole model differs from its node scores."""
 
     example: _Example
@@ -93,7 +93,7 @@ class LabelSetReport(Report):
         probabilities = self.prediction.probabilities[self.known]
         return performance.measure_calibration(probabilities, self.truth[self.known] == 1)
 
-    def mistakes(self) -> list[_Mistake]:
+    def mistakes(self) -> list[_WrongRow]:
         losses = self._log_losses(self.prediction)
         wrong = self.known & (self.prediction.labels != self.truth)
 
@@ -104,7 +104,7 @@ class LabelSetReport(Report):
 
         worst_rows = np.argsort(-(losses * wrong).sum(1), kind="stable")[:_MAX_LISTED]
         return [
-            _Mistake(
+            _WrongRow(
                 self._example(row),
                 missed=worst_first(row, wrong[row] & (self.truth[row] == 1)),
                 wrongly_given=worst_first(row, wrong[row] & (self.truth[row] == 0)),
@@ -152,7 +152,7 @@ class LabelSetReport(Report):
         num_listed = min(_MAX_LISTED, changed.any(1).sum())
         for row in np.argsort(-shifts.max(1), kind="stable")[:num_listed]:
             label = shifts[row].argmax()
-            change = _Change(
+            change = _ChangedLabel(
                 self._example(row),
                 self.label_names[label],
                 is_added=bool(self.prediction.labels[row, label]),

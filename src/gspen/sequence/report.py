@@ -42,14 +42,14 @@ class _Place(NamedTuple):
     excerpt: _Excerpt | None  # if the model reads tokens
 
 
-class _Mistake(NamedTuple):
+class _WrongTag(NamedTuple):
     place: _Place
     true_tag: str
     predicted_tag: str
     probability: float
 
 
-class _Change(NamedTuple):
+class _ChangedTag(NamedTuple):
     """A position at which the whole model differs from its node scores."""
 
     place: _Place
@@ -127,9 +127,9 @@ class SequenceReport(Report):
         confidences = self.tagging.confidences[predicted]
         return performance.measure_calibration(confidences, np.isin(predicted, correct))
 
-    def mistakes(self) -> list[_Mistake]:
+    def mistakes(self) -> list[_WrongTag]:
         return [
-            _Mistake(
+            _WrongTag(
                 self._place(position),
                 true_tag=self._true_tag(position),
                 predicted_tag=self.tag_names[self.predicted[position]],
@@ -177,7 +177,7 @@ class SequenceReport(Report):
         before = self.by_part["nodes"].codes
         changed = self.known & (before != self.predicted)
         largest = [
-            _Change(
+            _ChangedTag(
                 self._place(position),
                 old_tag=self.tag_names[before[position]],
                 new_tag=self.tag_names[self.predicted[position]],
