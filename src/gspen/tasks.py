@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import gspen
 from gspen.base.pipeline import Pipeline
-from gspen.base.task import DataFile, Task
+from gspen.base.task import Task
 from gspen.errors import InputError
-from gspen.formats import Dataset, SequenceDataset
+from gspen.formats import DataFile, Dataset, SequenceDataset
 from gspen.formats.reading import read_for_training
 from gspen.rows.task import LabelSetTask
 from gspen.runtime import check_device
@@ -31,13 +31,7 @@ def read_training_data(file: DataFile, options: Mapping[str, Any]) -> Dataset | 
     """Read the file that `gspen train` was given. What it holds decides the task."""
     if file.input_format is not None:  # Each of those formats is one of tokens.
         return token_files.read_labelled(file, None)
-    return read_for_training(
-        file.path,
-        labels=file.labels,
-        separator=file.separator,
-        pictures=options.get("encoder") != "tfidf",
-        all_columns=file.all_columns,
-    )
+    return read_for_training(file, pictures=options.get("encoder") != "tfidf")
 
 
 def load_pipeline(path: str | os.PathLike[str], device: str) -> Pipeline:

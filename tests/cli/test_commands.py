@@ -102,18 +102,6 @@ def test_train_says_which_role_each_column_has(run):
     assert gspen.load("new.gspen").metric == "hamming_loss"
 
 
-def test_all_columns_is_suggested_only_if_it_was_not_given(run):
-    header = ["@relation 'toy: -C 1'", "@attribute y {0,1}", "@attribute x numeric"]
-    header += ["@attribute day date 'yyyy-MM-dd'", "@attribute key string", "@data"]
-    rows = [f"{n % 2},{n % 2},2020-01-{n + 1:02},k{n}" for n in range(20)]
-    Path("dated.arff").write_text("\n".join(header + rows))
-    command = "train dated.arff --model unary --out new.gspen"
-    assert "--all-columns would" in run(command).err
-    err = run(f"{command} --all-columns").err
-    assert "ignored: key (string column)" in err
-    assert "--all-columns would" not in err
-
-
 def test_a_seed_repeats_the_model_file_and_another_does_not(run):
     for seed in (0, 1):
         run(f"train train.arff --seed {seed} --out new.gspen")

@@ -7,10 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 import gspen
-from gspen.base.task import DataFile
 from gspen.cli.app import app
 from gspen.errors import InputError
-from gspen.formats import stream_for_model
+from gspen.formats import DataFile, stream_for_model
 from gspen.formats.column_types import infer_types
 from gspen.formats.frames import read_frame
 from gspen.rows.preprocessor_choice import fit_preprocessor
@@ -159,7 +158,9 @@ def test_a_model_fitted_on_a_read_file_keeps_that_file_s_notation(tmp_path, othe
     (tmp_path / "train.csv").write_text(f"x;c;labels\n0,5;{other};a\n2;{other};b\n")
     (tmp_path / "test.csv").write_text(f"x;c\n1.234;{other}\n")
     preprocessor, _ = fit_preprocessor(gspen.read(tmp_path / "train.csv").X, None, None, Runtime())
-    (data,) = stream_for_model(tmp_path / "test.csv", preprocessor.schema(["a", "b"], True))
+    (data,) = stream_for_model(
+        DataFile(tmp_path / "test.csv"), preprocessor.schema(["a", "b"], True)
+    )
     assert preprocessor.transform(data.X, "X", Runtime())[0, 0] == 1234
 
 

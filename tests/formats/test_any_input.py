@@ -13,7 +13,15 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Schema, limits, read_for_model, read_rules, stream_for_model, text
+from gspen.formats import (
+    DataFile,
+    Schema,
+    limits,
+    read_for_model,
+    read_rules,
+    stream_for_model,
+    text,
+)
 from gspen.formats.tokens import open_for_tagging
 
 ROUNDS = int(os.environ.get("GSPEN_FUZZ_ROUNDS", "60"))
@@ -88,8 +96,8 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, name):
     rng, path, sample = random.Random(name), tmp_path / name, SAMPLES[name]
     readers = [
         lambda: gspen.read(path),
-        lambda: read_for_model(path, rng.choice(MODELS)),
-        lambda: list(stream_for_model(path, rng.choice(MODELS))),
+        lambda: read_for_model(DataFile(path), rng.choice(MODELS)),
+        lambda: list(stream_for_model(DataFile(path), rng.choice(MODELS))),
         lambda: list(open_for_tagging(text.TextFile(path), None, ["O"]).documents()),
         lambda: read_rules(path),
     ]

@@ -18,7 +18,7 @@ def test_a_dense_file_gives_features_and_each_columns_role(arff):
     plain = read(arff(attributes, *rows), labels="tag")
     assert (plain.X.tolist(), plain.X.dtype) == ([[1.5, 0, 1, 1], [-2000, 1, 0, 0]], np.float32)
     assert plain.ignored["day"] == "date column"
-    data = read(arff(attributes, *rows), labels="tag", all_columns=True)
+    data = read(arff(attributes, *rows), labels="tag")
     assert data.X.iloc[:, :4].to_numpy().tolist() == [[1.5, 0, 1, 1], [-2000, 1, 0, 0]]
     assert list(map(str, data.X["day"])) == ["2020-01-02 03:00:00", "NaT"]
     assert (data.y.tolist(), data.y.dtype, data.weights) == ([[1], [0]], np.int32, None)

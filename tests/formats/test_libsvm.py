@@ -4,7 +4,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Schema, read_for_model
+from gspen.formats import DataFile, Schema, read_for_model
 
 
 @pytest.fixture
@@ -33,12 +33,12 @@ def test_the_header_gives_the_sizes(svm):
 
 def test_a_later_file_counts_as_the_training_file_did(svm):
     with pytest.warns(UserWarning, match="features after 1 were not in training"):
-        data = read_for_model(svm("10,2 1:5 7:1"), Schema(["0", "1"], 2, ["2", "3"]))
+        data = read_for_model(DataFile(svm("10,2 1:5 7:1")), Schema(["0", "1"], 2, ["2", "3"]))
     assert (data.X.toarray().tolist(), data.label_names) == ([[0, 5]], ["2", "3", "10"])
     with pytest.raises(InputError, match="line 1: it has a feature 0"):
-        read_for_model(svm("2 0:5"), Schema(["1", "2"], 2, ["2"]))
+        read_for_model(DataFile(svm("2 0:5")), Schema(["1", "2"], 2, ["2"]))
     with pytest.raises(InputError, match="count from 0 or from 1"):
-        read_for_model(svm("2 1:5"), Schema(None, 2, ["2"]))
+        read_for_model(DataFile(svm("2 1:5")), Schema(None, 2, ["2"]))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from gspen.errors import InputError
-from gspen.formats import Schema, read_for_model, stream_for_model
+from gspen.formats import DataFile, Schema, read_for_model, stream_for_model
 
 NAMES = ["size", "colour=red", "colour=a=b", "wet"]
 FEATURES = ["size real", "colour {red,a=b}", "wet {0,1}"]
@@ -9,7 +9,11 @@ FEATURES = ["size real", "colour {red,a=b}", "wet {0,1}"]
 
 def for_model(path, feature_names=NAMES, label_names=("a", "b"), labelled=False):
     model = Schema(feature_names, len(feature_names or NAMES), list(label_names))
-    return read_for_model(path, model) if labelled else next(stream_for_model(path, model))
+    return (
+        read_for_model(DataFile(path), model)
+        if labelled
+        else next(stream_for_model(DataFile(path), model))
+    )
 
 
 def test_columns_and_values_are_matched_by_name_in_any_order(arff):

@@ -9,7 +9,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Schema, read_for_model, stream_for_model
+from gspen.formats import DataFile, Schema, read_for_model, stream_for_model
 from gspen.formats.notation import Notation
 
 FRAME = pd.DataFrame(
@@ -145,7 +145,7 @@ def test_a_formula_without_a_result_is_no_empty_cell(tmp_path):
 
 def streamed(path, notation):
     model = Schema(["x", "code"], 2, ["a"], types=["number", "text"], notation=notation)
-    return pd.concat([data.X for data in stream_for_model(path, model)])
+    return pd.concat([data.X for data in stream_for_model(DataFile(path), model)])
 
 
 def test_a_models_kinds_and_notation_hold_unless_the_file_proves_another(table):
@@ -160,7 +160,7 @@ def test_a_models_kinds_and_notation_hold_unless_the_file_proves_another(table):
 def test_a_table_serves_a_model_of_arff_whose_means_fill_gaps(table):
     model = Schema(["x", "c=red", "c=blue"], 3, ["a", "b"], means=np.array([7, 0.25, 0.75]))
     with pytest.warns(UserWarning, match="column 'x' has a missing value"):
-        data = read_for_model(table("B,c,x,A", "1,Blue,,no", "0,,2,yes"), model)
+        data = read_for_model(DataFile(table("B,c,x,A", "1,Blue,,no", "0,,2,yes")), model)
     assert (data.X.tolist(), data.y.tolist()) == ([[7, 0, 1], [2, 0.25, 0.75]], [[0, 1], [1, 0]])
 
 
@@ -175,7 +175,7 @@ def test_a_table_serves_a_model_of_arff_whose_means_fill_gaps(table):
 )
 def test_rows_are_given_before_later_ones_are_parsed(tmp_path, name, content):
     (tmp_path / name).write_bytes(content("x\n" + "1\n" * 3000 + "z"))
-    parts = stream_for_model(tmp_path / name, Schema(["x"], 1, ["a"]))
+    parts = stream_for_model(DataFile(tmp_path / name), Schema(["x"], 1, ["a"]))
     assert next(parts).X.shape == (1024, 1)
     with pytest.raises(InputError, match="line 300"):
         list(parts)
@@ -186,6 +186,6 @@ def test_rows_are_given_before_later_ones_are_parsed(tmp_path, name, content):
 def test_a_cell_that_lists_the_models_labels_is_no_header(table, delimiter, mark, heading):
     rows = [["text", heading], ["one", mark.join("abcde")], ["a", "b"], ["three", ""]]
     path, model = table(*map(delimiter.join, rows)), Schema(["text"], None, list("abcde"))
-    data = read_for_model(path, model)
+    data = read_for_model(DataFile(path), model)
     assert (data.X, data.y.sum(1).tolist()) == (["one", "a", "three"], [5, 1, 0])
-    assert next(stream_for_model(path, model)).X == data.X
+    assert next(stream_for_model(DataFile(path), model)).X == data.X

@@ -10,7 +10,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Schema, stream_for_model
+from gspen.formats import DataFile, Schema, stream_for_model
 from gspen.formats.sheets import open_sheet
 from gspen.formats.text import TextFile
 
@@ -48,7 +48,7 @@ def test_a_text_file_is_opened_once(tmp_path, monkeypatch):
     )
     gspen.read(path)
     assert opened == [path]
-    list(stream_for_model(path, Schema(["x", "day"], 2, ["a"], types=["number", "date"])))
+    list(stream_for_model(DataFile(path), Schema(["x", "day"], 2, ["a"], types=["number", "date"])))
     assert opened == [path, path]
 
 
@@ -58,9 +58,10 @@ def test_numbers_and_texts_are_read_for_a_model_without_pandas(tmp_path):
     program = """if True:
         import sys
         from pathlib import Path
-        from gspen.formats import Schema, stream_for_model
-        print(next(stream_for_model(Path("numbers.csv"), Schema(None, 2, ["a"]))).X.tolist())
-        print(len(next(stream_for_model(Path("texts.csv"), Schema(None, None, ["a"]))).X))
+        from gspen.formats import DataFile, Schema, stream_for_model
+        numbers, texts = DataFile(Path("numbers.csv")), DataFile(Path("texts.csv"))
+        print(next(stream_for_model(numbers, Schema(None, 2, ["a"]))).X.tolist())
+        print(len(next(stream_for_model(texts, Schema(None, None, ["a"]))).X))
         print("pandas" in sys.modules)"""
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert output.splitlines() == ["[[1200.5, 2.0]]", "3", "False"]

@@ -8,7 +8,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import Schema, read_for_model, stream_for_model
+from gspen.formats import DataFile, Schema, read_for_model, stream_for_model
 
 
 @pytest.fixture
@@ -27,7 +27,9 @@ def sets(data):
 def for_model(path, *, text="text", names=("b", "a"), labelled=True, **layout):
     model = Schema(text and [text], None, list(names))
     return (
-        read_for_model(path, model, **layout) if labelled else next(stream_for_model(path, model))
+        read_for_model(DataFile(path, **layout), model)
+        if labelled
+        else next(stream_for_model(DataFile(path), model))
     )
 
 

@@ -2,27 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from gspen.base.pipeline import Pipeline
 from gspen.errors import InputError
+from gspen.formats import DataFile
 from gspen.runtime import Runtime
 
 PipelineT = TypeVar("PipelineT", bound=Pipeline)
 DatasetT = TypeVar("DatasetT")
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """A file that a command was given, with the options that say how to read it."""
-
-    path: Path
-    labels: str | None = None
-    separator: str | None = None
-    input_format: str | None = None
-    all_columns: bool = False
 
 
 class Task(ABC, Generic[PipelineT, DatasetT]):

@@ -56,6 +56,17 @@ Separator = Annotated[
         metavar="CHAR", help="What is between the labels in a CSV's cell.  [default: | ; or ,]"
     ),
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="That of DATA's text, such as cp1252.  [default: detected]"),
+]
+NoHeader = Annotated[
+    bool, typer.Option("--no-header", help="The table has no header; its columns are 1, 2, ...")
+]
+Sheet = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A workbook's sheet, by name or number.  [default: 1]"),
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -122,9 +133,13 @@ def train(
         ),
     ] = None,
     separator: Separator = None,
-    all_columns: Annotated[
-        bool, typer.Option("--all-columns", help="Learn from an ARFF file's strings and dates too.")
-    ] = False,
+    types: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME=TYPE,...",
+            help="The types of some columns: number, date, category, text or ignore.",
+        ),
+    ] = None,
     rules: Annotated[
         Path | None,
         typer.Option(
@@ -148,6 +163,9 @@ def train(
         typer.Option(help="For sequences: which tags may follow which.  [default: auto]"),
     ] = None,
     input_format: InputFormat = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
     seed: Seed = 0,
     device: Device = "cpu",
     resume: Annotated[
@@ -158,13 +176,13 @@ def train(
     ] = False,
 ) -> None:
     """Train a model, and print each stage's validation score."""
-    from gspen.base.task import DataFile
     from gspen.cli.commands import train
+    from gspen.formats import DataFile
 
     options = {"model": model, "recipe": recipe, "random_state": seed}
     optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
-    file = DataFile(data, labels, separator, input_format, all_columns)
+    file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet, types)
     train(file, out, valid, options | given, device, resume=resume)
 
 
@@ -190,13 +208,17 @@ def predict(
         int | None, typer.Option(min=0, help="Give only this many probabilities, the highest.")
     ] = None,
     input_format: InputFormat = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
     device: Device = "cpu",
 ) -> None:
     """Write a line for each example or sentence. A tagger also takes plain text."""
-    from gspen.base.task import DataFile
     from gspen.cli.commands import predict
+    from gspen.formats import DataFile
 
-    predict(model, DataFile(data, input_format=input_format), out, output_format, top, device)
+    file = DataFile(data, None, None, input_format, encoding, not no_header, sheet)
+    predict(model, file, out, output_format, top, device)
 
 
 @app.command()
@@ -207,13 +229,17 @@ def evaluate(
     labels: LabelColumns = None,
     separator: Separator = None,
     input_format: InputFormat = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
     device: Device = "cpu",
 ) -> None:
     """Score a model on labelled data."""
-    from gspen.base.task import DataFile
     from gspen.cli.commands import evaluate
+    from gspen.formats import DataFile
 
-    evaluate(model, DataFile(data, labels, separator, input_format), as_json, device)
+    file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    evaluate(model, file, as_json, device)
 
 
 @app.command()
@@ -226,13 +252,17 @@ def report(
     labels: LabelColumns = None,
     separator: Separator = None,
     input_format: InputFormat = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
     device: Device = "cpu",
 ) -> None:
     """Write a page on what a model has learned, and how it does on labelled data."""
-    from gspen.base.task import DataFile
     from gspen.cli.commands import report
+    from gspen.formats import DataFile
 
-    report(model, DataFile(data, labels, separator, input_format), out, device)
+    file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    report(model, file, out, device)
 
 
 @app.command()

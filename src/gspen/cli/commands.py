@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gspen.base.task import DataFile
 from gspen.cli.files import (
     STANDARD_OUTPUT,
     check_not_an_input,
@@ -16,7 +15,8 @@ from gspen.cli.files import (
     open_output,
 )
 from gspen.cli.runs import checkpointed, exclusive_output, join_quietly
-from gspen.formats.labels import xml_files_beside
+from gspen.formats import DataFile
+from gspen.formats.labels import LabelSpec, xml_files_beside
 from gspen.runtime import Runtime, check_device
 from gspen.storage.atomic import check_writable, is_stream
 from gspen.storage.model_file import write_file
@@ -119,8 +119,8 @@ def _check_files(out: Path, *inputs: Path | None) -> None:
     check_not_an_input(out, *inputs)
 
 
-def _label_files(spec: str | None, *tables: Path | None) -> list[Path]:
+def _label_files(spec: LabelSpec | None, *tables: Path | None) -> list[Path]:
     """Return the Mulan XML files from which the tables' labels may be read."""
-    if spec is not None:
+    if isinstance(spec, str):
         return [Path(spec)] if spec.lower().endswith(".xml") else []
     return [xml for table in tables if table is not None for xml in xml_files_beside(table)]

@@ -11,6 +11,7 @@ A table takes the same four steps, whatever its format:
 LIBSVM, `.npz` and files of tokens have no columns to choose from, and go straight to a data set.
 """
 
+from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
 from gspen.formats.reading import read, read_for_model, read_for_tagger, stream_for_model
 from gspen.formats.rules import read_rules
@@ -18,6 +19,7 @@ from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
 
 __all__ = [
+    "DataFile",
     "Dataset",
     "Schema",
     "SequenceDataset",

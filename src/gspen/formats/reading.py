@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -11,6 +11,7 @@ from gspen.errors import InputError
 from gspen.formats import libsvm
 from gspen.formats.arff import ArffReader
 from gspen.formats.compression import has_suffix
+from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
 from gspen.formats.images import is_image_name, stream_pictures
 from gspen.formats.labels import LabelSpec
@@ -37,7 +38,10 @@ def read(
     *,
     labels: LabelSpec | None = None,
     separator: str | None = None,
-    all_columns: bool = False,
+    types: Mapping[str, str] | str | None = None,
+    encoding: str | None = None,
+    header: bool = True,
+    sheet: str | int | None = None,
 ) -> Dataset | SequenceDataset:
     r"""Read label sets from a table, ARFF or LIBSVM, or sequences from CoNLL, JSON Lines or `.npz`.
 
@@ -51,7 +55,12 @@ def read(
             column or MISC key, or a key of JSON Lines.
         separator: The character between the labels in a table's cell. By default it is whichever
             of `|`, `;` and `,` the column holds.
-        all_columns: Whether an ARFF file's strings and dates are features beside its others.
+        types: The types of some columns, as `{"zip": "category"}` or `"zip=category"`: "number",
+            "date", "category", "text" or "ignore". By default their cells decide.
+        encoding: That of a text file, as Python names it. By default it is detected.
+        header: Whether a table has a row of headings. Without one, its columns are named by
+            their numbers from 1.
+        sheet: A workbook's sheet, by name or by number from 1. By default, the first visible one.
 
     Returns:
         A data set, whose `X` and `y` are what an estimator's `fit` takes, and whose `label_names`
@@ -76,19 +85,22 @@ def read(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name; got a {type(path).__name__}")
-    return read_for_training(as_path(path), labels, separator, all_columns=all_columns)
+    file = DataFile(
+        as_path(path),
+        labels=labels,
+        separator=separator,
+        types=types,
+        encoding=encoding,
+        header=header,
+        sheet=sheet,
+    )
+    return read_for_training(file)
 
 
-def read_for_training(
-    path: Path,
-    labels: LabelSpec | None,
-    separator: str | None,
-    *,
-    pictures: bool = True,
-    all_columns: bool = False,
-) -> Dataset | SequenceDataset:
+def read_for_training(file: DataFile, *, pictures: bool = True) -> Dataset | SequenceDataset:
     """Do what `read` does. Without `pictures`, a column of pictures' names is read as text."""
-    source = TextFile(path)
+    path, labels, separator = file.path, file.labels, file.separator
+    source = file.open_text()
     file_format = _detect_format(source)
     may_hold_tokens = file_format == "sheet or tokens" and (separator is None or not is_csv(path))
     if may_hold_tokens and holds_tokens(source, labels):
@@ -97,39 +109,37 @@ def read_for_training(
                 f"{path}: a separator is for a table's cells of labels, but this holds tokens"
             )
         return read_tokens(open_tokens(source), labels)
-    _check_options(path, file_format, labels, separator)
+    _check_options(file, file_format)
     if file_format == "npz":
         return read_npz(path)
     if file_format == "libsvm":
         return libsvm.read_libsvm(source)
-    reader = _open_table(source, file_format, labels, ())
-    return read_table(reader, labels, separator, pictures=pictures, all_columns=all_columns)
+    reader = _open_table(file, source, file_format, ())
+    return read_table(reader, file, pictures=pictures)
 
 
-def read_for_model(
-    path: Path, schema: Schema, labels: LabelSpec | None = None, separator: str | None = None
-) -> Dataset:
+def read_for_model(file: DataFile, schema: Schema) -> Dataset:
     """Read a model's features as X. y has its labels, and then any others of the file."""
-    if schema.pictures and _is_picture_or_folder(path):
-        raise InputError(f"{path}: pictures and their labels are listed in a CSV file")
-    source = TextFile(path)
+    if schema.pictures and _is_picture_or_folder(file.path):
+        raise InputError(f"{file.path}: pictures and their labels are listed in a CSV file")
+    source = file.open_text()
     file_format = _detect_label_set_format(source)
-    _check_options(path, file_format, labels, separator)
+    _check_options(file, file_format)
     if file_format == "libsvm":
         return libsvm.read_libsvm_for_model(source, schema)
-    reader = _open_table(source, file_format, labels, schema.feature_names or ())
-    return read_table_for_model(reader, schema, labels, separator)
+    reader = _open_table(file, source, file_format, schema.feature_names or ())
+    return read_table_for_model(reader, file, schema)
 
 
-def stream_for_model(path: Path, schema: Schema) -> Iterator[Dataset]:
+def stream_for_model(file: DataFile, schema: Schema) -> Iterator[Dataset]:
     """Yield a model's features, a batch of rows at a time. Labels are neither needed nor read."""
-    if schema.pictures and _is_picture_or_folder(path):
-        return stream_pictures(path)
-    source = TextFile(path)
+    if schema.pictures and _is_picture_or_folder(file.path):
+        return stream_pictures(file.path)
+    source = file.open_text()
     file_format = _detect_label_set_format(source)
     if file_format == "libsvm":
         return libsvm.stream_libsvm(source, schema)
-    reader = _open_table(source, file_format, None, schema.feature_names or ())
+    reader = _open_table(file, source, file_format, schema.feature_names or ())
     return stream_table(reader, schema)
 
 
@@ -168,7 +178,7 @@ def _detect_label_set_format(source: TextFile) -> _Format:
 
 
 def _open_table(
-    source: TextFile, file_format: _Format, labels: LabelSpec | None, features: Sequence[str]
+    file: DataFile, source: TextFile, file_format: _Format, features: Sequence[str]
 ) -> TableReader:
     """Return the reader of a table. The names that the caller expects help to find a header.
 
@@ -176,6 +186,7 @@ def _open_table(
     """
     if file_format == "arff":
         return ArffReader(source)
+    labels = file.labels
     if isinstance(labels, str):
         labels = [labels, *labels.split(",")]
     items = labels if isinstance(labels, list) else []
@@ -195,10 +206,9 @@ def _is_picture_or_folder(path: Path) -> bool:
     return (path.is_dir() and not is_dash(path)) or is_image_name(path.name)
 
 
-def _check_options(
-    path: Path, file_format: _Format, labels: LabelSpec | None, separator: str | None
-) -> None:
-    if separator is not None and file_format in ("arff", "libsvm", "npz"):
+def _check_options(file: DataFile, file_format: _Format) -> None:
+    path = file.path
+    if file.separator is not None and file_format in ("arff", "libsvm", "npz"):
         raise InputError(f"{path}: a separator is for a table's cells of labels, as in a .csv file")
-    if labels is not None and file_format in ("libsvm", "npz"):
+    if file.labels is not None and file_format in ("libsvm", "npz"):
         raise InputError(f"{path}: it has no columns to choose labels from")

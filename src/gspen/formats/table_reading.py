@@ -4,39 +4,30 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from gspen.formats.conversion import Converter
+from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
 from gspen.formats.feature_values import feature_values
 from gspen.formats.label_values import label_values
-from gspen.formats.labels import LabelSpec
 from gspen.formats.notation import Notation
 from gspen.formats.roles import Roles, roles_for_model, roles_for_training
 from gspen.formats.schema import Schema
 from gspen.formats.table import Table, TableReader
 
 
-def read_table(
-    reader: TableReader,
-    spec: LabelSpec | None,
-    separator: str | None,
-    *,
-    pictures: bool,
-    all_columns: bool,
-) -> Dataset:
+def read_table(reader: TableReader, file: DataFile, *, pictures: bool) -> Dataset:
     """Read a training file."""
     table = reader.read()
-    roles = roles_for_training(table, spec, pictures=pictures, all_columns=all_columns)
+    roles = roles_for_training(table, file.labels, pictures=pictures)
     converter = _converter(table, roles, Notation())
-    return _dataset(table, roles, converter, None, separator)
+    return _dataset(table, roles, converter, None, file.separator)
 
 
-def read_table_for_model(
-    reader: TableReader, schema: Schema, spec: LabelSpec | None, separator: str | None
-) -> Dataset:
+def read_table_for_model(reader: TableReader, file: DataFile, schema: Schema) -> Dataset:
     """Read a model's features, its labels, and then any other labels of the file."""
     table = reader.read()
-    roles = roles_for_model(table, schema, spec, labelled=True)
+    roles = roles_for_model(table, schema, file.labels, labelled=True)
     converter = _converter(table, roles, schema.notation)
-    return _dataset(table, roles, converter, schema, separator)
+    return _dataset(table, roles, converter, schema, file.separator)
 
 
 def stream_table(reader: TableReader, schema: Schema) -> Iterator[Dataset]:

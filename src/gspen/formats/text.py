@@ -35,8 +35,9 @@ class TextFile:
     checked before any of it is given, as its last byte may decide the encoding.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
+        self._given_encoding = encoding
 
     @property
     def is_stream(self) -> bool:
@@ -79,7 +80,9 @@ class TextFile:
     def _encoding(self) -> str:
         with decompressed(self._from_start(), self.path) as stream:
             start = stream.read(2)
-        if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        if self._given_encoding is not None:
+            candidates = [self._given_encoding]
+        elif start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             candidates = ["utf-16"]
         elif start.count(0) == 1:  # An ASCII character in UTF-16, with no byte-order mark.
             candidates = ["utf-16-le" if start[0] else "utf-16-be"]

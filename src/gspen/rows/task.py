@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from gspen.base.delimited import DELIMITERS, table_line
 from gspen.base.params import FitData
-from gspen.base.task import DataFile, Task, check_labelled, check_no_input_format
+from gspen.base.task import Task, check_labelled, check_no_input_format
 from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
-from gspen.formats import Dataset, Schema, read_for_model, read_rules, stream_for_model
+from gspen.formats import DataFile, Dataset, Schema, read_for_model, read_rules, stream_for_model
 from gspen.formats.column_types import infer_types
 from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
 from gspen.formats.table import ColumnType
@@ -59,8 +60,6 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
     ) -> LabelSetPipeline:
         from gspen.rows.fitting import fit_pipeline  # It imports scikit-learn.
 
-        if {"string column", "date column"} & set(data.ignored.values()) and not file.all_columns:
-            print("  --all-columns would learn from strings and dates too", file=sys.stderr)
         if "scheme" in options:
             raise InputError(f"--scheme is for sequences, but {file.path} holds label sets")
         if "encoder" in options and not _has_texts_or_pictures(data):
@@ -75,7 +74,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         X_val = y_val = None
         if valid is not None:
             schema = _expected_schema(data)
-            held_out = read_for_model(valid, schema, labels=file.labels, separator=file.separator)
+            held_out = read_for_model(replace(file, path=valid), schema)
             _check_scorable(held_out, valid)
             if unseen := held_out.label_names[len(data.label_names) :]:
                 warn(f"{valid}: labels unseen in training are ignored: {', '.join(unseen)}")
@@ -98,13 +97,13 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         if output_format in DELIMITERS and top is not None:
             raise InputError("--top goes with --format jsonl; a table has a column for every label")
         check_no_input_format(file)
-        return _predicted_lines(pipeline, file.path, output_format, top)
+        return _predicted_lines(pipeline, file, output_format, top)
 
     def read_labelled(self, pipeline: LabelSetPipeline, file: DataFile) -> Dataset:
         """Read X as the pipeline takes it. y has its labels, and then any others of the file."""
         check_no_input_format(file)
         schema = pipeline.schema()
-        data = read_for_model(file.path, schema, labels=file.labels, separator=file.separator)
+        data = read_for_model(file, schema)
         unseen = data.label_names[len(pipeline.label_names) :]
         if not pipeline.labels_are_named and not all(name.isdecimal() for name in unseen):
             raise InputError(
@@ -149,13 +148,13 @@ def _column_types(data: Dataset) -> dict[str, ColumnType]:
 
 
 def _predicted_lines(
-    pipeline: LabelSetPipeline, path: Path, output_format: str, top: int | None
+    pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None
 ) -> Iterator[str]:
     schema = pipeline.schema()
     runtime = Runtime(verbose=schema.pictures)
     names = np.array(schema.label_names, dtype=object)
     is_table = output_format in DELIMITERS
-    for batch, data in enumerate(stream_for_model(path, schema)):
+    for batch, data in enumerate(stream_for_model(file, schema)):
         probabilities, labels = pipeline.predict(data.X, runtime=runtime)
         if is_table and batch == 0:
             # Labels are a JSON array and headings have a prefix, so no name can run as a formula.

@@ -10,9 +10,9 @@ from typing import Any
 
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.base.params import FitData
-from gspen.base.task import DataFile, Task, check_labelled, check_no_input_format
+from gspen.base.task import Task, check_labelled, check_no_input_format
 from gspen.errors import InputError
-from gspen.formats import SequenceDataset, read_for_tagger
+from gspen.formats import DataFile, SequenceDataset, read_for_tagger
 from gspen.formats.npz import holds_sequences
 from gspen.runtime import Runtime
 from gspen.sequence import token_files
@@ -52,7 +52,7 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         check_labelled(file.path, _count_labelled(data), to_split=valid is None)
         X_val = y_val = None
         if valid is not None:
-            validation = self._read_validation(valid, data, file.path)
+            validation = self._read_validation(valid, data, file)
             X_val, y_val = validation.X, validation.y
         pipeline = fit_pipeline(params, FitData(data.X, data.y, None, X_val, y_val), runtime)
         return replace(pipeline, tag_column=data.tag_column)
@@ -101,13 +101,14 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         return SequenceReport(pipeline, data).html(title)
 
     def _read_validation(
-        self, path: Path, training: SequenceDataset, training_path: Path
+        self, path: Path, training: SequenceDataset, training_file: DataFile
     ) -> SequenceDataset:
         """Read a file of validation data as that of training was read."""
-        if holds_sequences(training_path):
+        if holds_sequences(training_file.path):
             data = read_for_tagger(path, num_features=training.X[0].shape[1], labelled=True)
         else:
-            data = token_files.read_labelled(DataFile(path), training.tag_column)
+            file = replace(training_file, path=path, labels=None, input_format=None)
+            data = token_files.read_labelled(file, training.tag_column)
             print(f"{path}: {self.describe(data)}", file=sys.stderr)
             _check_shares_tags(path, data, training.label_names)
         check_labelled(path, _count_labelled(data))

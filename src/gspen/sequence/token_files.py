@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gspen.base.delimited import DELIMITERS, tag_table
-from gspen.base.task import DataFile
 from gspen.errors import InputError
-from gspen.formats import SequenceDataset
-from gspen.formats.text import TextFile
+from gspen.formats import DataFile, SequenceDataset
 from gspen.formats.tokens import (
     Sentence,
     TagColumn,
@@ -57,14 +55,14 @@ def describe(data: SequenceDataset) -> str:
 def read_labelled(file: DataFile, tag_column: TagColumn) -> SequenceDataset:
     """Read tokens and tags. Unless the file's options name a column, it is `tag_column`."""
     check_not_given("separator", file.separator)
-    reader = open_tokens(TextFile(file.path), file.input_format)
+    reader = open_tokens(file.open_text(), file.input_format)
     return read_tokens(reader, file.labels, tag_column)
 
 
 def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> Iterator[str]:
     """Return the lines of output for a file of tokens or text, computed as they are read."""
     model_tags = pipeline.schema().tags
-    reader = open_for_tagging(TextFile(file.path), file.input_format, model_tags)
+    reader = open_for_tagging(file.open_text(), file.input_format, model_tags)
     hint = "; --input-format overrides this" if file.input_format is None else ""
     print(f"{file.path}: read as {reader.format_name}{hint}", file=sys.stderr)
     if output_format == "conllu" and not isinstance(reader, Conllu):

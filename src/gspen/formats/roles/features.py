@@ -30,13 +30,11 @@ class Feature(NamedTuple):
     category: str | None = None
 
 
-def training_features(table: Table, labels: Collection[str], all_columns: bool) -> list[Feature]:
+def training_features(table: Table, labels: Collection[str]) -> list[Feature]:
     """Return the features of a training file, whose label columns are given."""
     if table.is_arff:
         features = _coded_features(table, labels)
-        # Programs rely on X being a matrix for such a file, so the others must be asked for.
-        if all_columns or not features:
-            features += _string_and_date_features(table, labels)
+        features += _string_and_date_features(table, labels)
         _check_distinct(table, features)
         return features
 

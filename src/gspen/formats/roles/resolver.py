@@ -35,19 +35,16 @@ class Roles:
     ignored: dict[str, str]
 
 
-def roles_for_training(
-    table: Table, spec: LabelSpec | None, *, pictures: bool, all_columns: bool
-) -> Roles:
+def roles_for_training(table: Table, spec: LabelSpec | None, *, pictures: bool) -> Roles:
     """Return the roles that the table itself, and the `labels` option, give its columns.
 
     Args:
         table: The whole training file.
         spec: The `labels` option.
         pictures: Whether a column of pictures' names stands for the pictures, or is text.
-        all_columns: Whether an ARFF file's strings and dates are features beside its others.
     """
     labels = training_labels(table, spec)
-    features = training_features(table, set(labels.names), all_columns)
+    features = training_features(table, set(labels.names))
     content = _content(table, features, pictures)
     return _with_other_columns(table, labels, features, content)
 
