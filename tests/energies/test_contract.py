@@ -137,3 +137,19 @@ def test_the_arguments_and_the_weights_rebuild_the_energy(kind, options):
     beliefs, scores = views(kind, options)
     assert rebuilt.arguments() == energy.arguments()
     assert_close(rebuilt(beliefs, scores), energy(beliefs, scores), 0)
+
+
+@every_energy
+def test_resetting_makes_it_a_no_op_again(kind, options):
+    energy = build(kind, options)
+    for parameter in energy.parameters():
+        parameter.detach().fill_(torch.nan)
+    energy.reset_parameters()
+    assert not energy(*views(kind, options)).any()
+
+
+@pytest.mark.parametrize("kind", built_in_energies().values())
+def test_it_can_be_built_by_a_stage_that_gives_no_hidden_size(kind):
+    offered = {"num_nodes": 5, "width": 3} | OPTIONS[0]
+    energy = kind(**{key: offered[key] for key in kind.argument_names() if key in offered})
+    assert list(energy.arguments()) == kind.argument_names()

@@ -25,7 +25,8 @@ class BuiltInEnergy(nn.Module):
 
     A subclass sets `name`, defines `bind`, and starts as a no-op. Its constructor may take any of
     `num_nodes`, `num_states`, `num_edges`, `hidden`, `width` and `with_scores`, which a recipe's
-    stage supplies, and keeps each argument as an attribute of the same name.
+    stage supplies, and keeps each argument as an attribute of the same name. `hidden` needs a
+    default, as a stage may give none.
     """
 
     name: ClassVar[str]
@@ -43,11 +44,15 @@ class BuiltInEnergy(nn.Module):
         with full_precision(scores.unary.device):
             return self.bind(scores)(beliefs)[0]
 
+    def reset_parameters(self) -> None:
+        """Make the energy a no-op again, as a new one is."""
+        new = self._named_class()(**self.arguments())
+        self.load_state_dict(new.state_dict(), strict=False)
+
     @classmethod
     def argument_names(cls) -> list[str]:
         """Return the names of the constructor's arguments."""
-        defining = next(base for base in cls.__mro__ if "name" in vars(base))
-        return list(inspect.signature(defining).parameters)
+        return list(inspect.signature(cls._named_class()).parameters)
 
     def arguments(self) -> dict[str, int | bool]:
         """Return the arguments that would build this energy again."""
@@ -60,6 +65,11 @@ class BuiltInEnergy(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
+
+    @classmethod
+    def _named_class(cls) -> type[nn.Module]:
+        """Return the built-in class, of which this may be a user's subclass."""
+        return next(base for base in cls.__mro__ if "name" in vars(base))
 
 
 @cache

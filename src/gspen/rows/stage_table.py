@@ -27,11 +27,11 @@ def comparison_table(history: list[StageSummary], metric: str) -> str:
         f"log loss: {_finding(final['log_loss'], -1)}",
         f"log loss with half known: {_finding(final['log_loss_half_known'], -1)}",
     ]
-    return (
-        f"{table(headings, rows, left=2)}\n"
-        "Later rows are changes from the first, with 95% bootstrap intervals.\n"
-        f"Does structure help here? {'; '.join(findings)}."
-    )
+    notes = ["Later rows are changes from the first, with 95% bootstrap intervals."]
+    if not all(stage["kept"] for stage in later):
+        notes.append("A row's model is named for its own part and those that were kept before it.")
+    notes.append(f"Does structure help here? {'; '.join(findings)}.")
+    return "\n".join([table(headings, rows, left=2), *notes])
 
 
 def _format_change(change: list[float], sign: int) -> str:

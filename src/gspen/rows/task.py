@@ -227,4 +227,4 @@ def _has_pictures(data: Dataset) -> bool:
 def _abridged(names: list[str], unit: str) -> str:
     """Return the names, or the first and last few of them, and their count."""
     shown = names if len(names) <= _MAX_LISTED else [*names[:3], "...", *names[-2:]]
-    return f"{', '.join(shown)} ({len(names):,} {unit})"
+    return f"{', '.join(shown)} ({len(names):,} {unit if len(names) != 1 else unit[:-1]})"
