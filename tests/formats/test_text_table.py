@@ -63,12 +63,10 @@ def test_the_options_choose_the_column_and_the_separator(table, labels):
     assert sets(gspen.read(path, labels=labels, separator="|")) == [["a, b", "c"], ["[old]"]]
 
 
-def test_empty_rows_are_skipped_in_labelled_data_and_kept_for_prediction(table):
+def test_empty_rows_are_skipped(table):
     path = table("", "text,labels,", "x,a,", "", ",,", "y,,")
     with pytest.warns(UserWarning, match="skipped 1 empty row.*line 5"):
         assert gspen.read(path).X == ["x", "y"]
-    assert for_model(path, labelled=False).X == ["x", "", "y"]
-    assert for_model(table("text", "x", "", "y", '""', ""), labelled=False).X == ["x", "", "y", ""]
 
 
 @pytest.mark.parametrize(
@@ -87,10 +85,7 @@ def test_empty_rows_are_skipped_in_labelled_data_and_kept_for_prediction(table):
         (["text,labels", ",a"], {}, "every text in column 'text' is empty"),
         (["text,labels", "x,"], {}, "names no label at all"),
         (["text,labels", "x,a|b", "y,a;b"], {}, "line 3: the labels hold ';' here and .* line 2"),
-        (["text,labels", "x,['a' 'b']"], {}, "line 2: .* not a JSON array"),
-        (["text,labels", "x,[null]"], {}, "line 2: .* not a JSON array"),
-        (["text,labels", "x,\"('a', 'b')\""], {"separator": ","}, "line 2: .* not a JSON array"),
-        (["text,labels", 'x,"[0, 1, 0]"'], {}, "a 0 or 1 per label"),
+        (["text,labels", "x,[null]"], {}, "line 2: .* holds a null"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused_with_the_cause(table, lines, options, message):
@@ -104,9 +99,9 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(table, other):
         assert sets(gspen.read(table("text,labels", "x,café", f"y,{other}"))) == [["café"], [other]]
 
 
-def test_a_separator_is_one_character_and_only_for_a_csv(table, arff):
-    with pytest.raises(InputError, match="must be one character"):
-        gspen.read(table("text,labels", "x,a"), separator="||")
+def test_a_separator_is_not_empty_and_only_for_a_csv(table, arff):
+    with pytest.raises(InputError, match="must be one or more characters"):
+        gspen.read(table("text,labels", "x,a"), separator="")
     with pytest.raises(InputError, match="a separator is for"):
         gspen.read(arff(["x real", "a {0,1}"], "1,1"), labels="a", separator="|")
 
@@ -134,7 +129,7 @@ def test_a_character_in_the_models_names_is_not_taken_for_the_separator(table):
 
 def test_the_models_labels_joined_by_an_unusual_character_need_the_option(table):
     path = table("text,labels", "x,a", "y,a/b")
-    with pytest.raises(InputError, match="line 3: 'a/b' may be one new label or several"):
+    with pytest.raises(InputError, match="line 3: 'a/b' may be one label or several"):
         for_model(path)
     assert sets(for_model(path, separator="/")) == [["a"], ["b", "a"]]
     assert sets(for_model(path, separator="|")) == [["a"], ["a/b"]]

@@ -42,6 +42,10 @@ def test_after_the_first_words_only_wanted_ones_are_kept(read):
     assert words == ["a", "c d"]
 
 
+def test_utf_16_gives_the_same_words(read):
+    assert read(TEXT.encode("utf-16"))[0] == read(TEXT)[0]
+
+
 def test_a_word_that_is_not_utf_8_is_left_out_with_a_warning(read):
     with pytest.warns(UserWarning, match="line 2: the word is not UTF-8"):
         assert read(b"a 1 2\ncaf\xc3 3 4\n")[0] == ["a"]
@@ -60,8 +64,7 @@ def test_a_word_that_is_not_utf_8_is_left_out_with_a_warning(read):
         ("a 1 2\nb 1 nan\n", "line 2: 'nan' is not a finite"),
         ("3 2\na 1 2\n", "declares 3 words, but 1 follow"),
         (b"1 2\na " + np.float32([0.5, 1]).tobytes(), "word2vec's binary format, convert it"),
-        (b"PK\3\4", "unzip it"),
-        (TEXT.encode("utf-16"), "save it as UTF-8"),
+        (b"PK\3\4\x14\0", "unzip it"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "damaged or cut short"),
     ],
 )

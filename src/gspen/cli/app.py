@@ -29,8 +29,8 @@ DataPath = Annotated[
     typer.Argument(
         metavar="DATA",
         parser=as_path,
-        help="CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or LIBSVM for label sets; CoNLL, CoNLL-U, "
-        "JSON Lines or .npz for sequences. - is standard input.",
+        help="CSV, TSV, xlsx, Parquet, JSON, fastText, ARFF or LIBSVM for label sets; CoNLL, "
+        "CoNLL-U, JSON Lines or .npz for sequences. - is standard input.",
     ),
 ]
 ModelPath = Annotated[
@@ -53,7 +53,7 @@ LabelColumns = Annotated[
 Separator = Annotated[
     str | None,
     typer.Option(
-        metavar="CHAR", help="What is between the labels in a CSV's cell.  [default: | ; or ,]"
+        metavar="TEXT", help="What is between the labels in a cell.  [default: | ; , or a new line]"
     ),
 ]
 Encoding = Annotated[
@@ -159,7 +159,8 @@ def train(
         ),
     ] = None,
     scheme: Annotated[
-        Literal["auto", "BIO", "BIOES", "IOB1", "none"] | None,
+        Literal["auto", "BIO", "BIOES", "BILOU", "BMES", "BMEWO", "IOB1", "IOE", "IOE1", "none"]
+        | None,
         typer.Option(help="For sequences: which tags may follow which.  [default: auto]"),
     ] = None,
     input_format: InputFormat = None,

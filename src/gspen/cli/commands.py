@@ -50,7 +50,7 @@ def train(
             data = read_training_data(file, options)
             task = task_of(data)
             workers.on_first(lambda: check_not_an_input(out, *task.listed_files(data)))
-            print(f"{file.path}: {task.describe(data)}", file=sys.stderr)
+            print(f"{file.path}: {task.describe(data)}{file.describe_encoding()}", file=sys.stderr)
 
             # The rules count as data, wherever their file is.
             settings = {name: value for name, value in options.items() if name != "rules"}

@@ -1,11 +1,21 @@
 """A file of data, with the options that say how to read it."""
 
+import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from gspen.errors import InputError, check_count
 from gspen.formats.labels import LabelSpec
 from gspen.formats.text import TextFile
+
+_PURPOSES = {
+    "encoding": ("--encoding", "text files"),
+    "header": ("--no-header", "CSV, TSV and workbooks"),
+    "sheet": ("--sheet", "workbooks"),
+    "types": ("--types", "tables and ARFF"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,40 @@ class DataFile:
     sheet: str | int | None = None
     types: Mapping[str, str] | str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.header, bool):
+            raise InputError(f"header must be True or False; got {self.header!r}")
+        if not isinstance(self.sheet, str | None):
+            check_count("sheet, unless it is a name,", self.sheet)
+        try:
+            if self.encoding is not None:
+                "a".encode(self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"encoding must be a name such as utf-8, cp1252 or shift_jis; got {self.encoding!r}"
+            ) from None
+
     def open_text(self) -> TextFile:
-        """Return the file's text. A pipe can be opened only once."""
+        """Return the file's text. It is always the same object, as a pipe can be read only once."""
+        return self._text
+
+    def describe_encoding(self) -> str:
+        """Return a line for the summary of a file that was read as text, unless in Unicode."""
+        name = codecs.lookup(self._text.encoding or "utf-8").name
+        if name.startswith(("utf", "ascii")):
+            return ""
+        origin = "" if self.encoding else " (detected; --encoding overrides this)"
+        return f"\n  encoding: {name}{origin}"
+
+    def check_options(self, content: str, *applicable: str) -> None:
+        """Refuse any option that was given but is not `applicable` to the file's `content`."""
+        for name, (flag, purpose) in _PURPOSES.items():
+            if name not in applicable and getattr(self, name) != getattr(DataFile, name):
+                raise InputError(
+                    f"{self.path}: {name}= ({flag} on the command line) is for {purpose}, but "
+                    f"this is {content}"
+                )
+
+    @cached_property
+    def _text(self) -> TextFile:
         return TextFile(self.path, self.encoding)

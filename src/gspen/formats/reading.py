@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -19,15 +20,24 @@ from gspen.formats.npz import holds_sequences, read_npz
 from gspen.formats.roles import LABEL_HEADINGS
 from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
-from gspen.formats.sheets import is_binary, is_csv, is_json, open_sheet
+from gspen.formats.sheets import (
+    is_binary,
+    is_csv,
+    is_json,
+    is_table_of_texts,
+    is_workbook,
+    open_sheet,
+)
+from gspen.formats.sheets.fasttext import is_fasttext, is_plain_texts, open_fasttext
+from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import TableReader, folded
 from gspen.formats.table_reading import read_table, read_table_for_model, stream_table
 from gspen.formats.text import TextFile
 from gspen.formats.tokens import holds_tokens, open_tokens, read_tokens
-from gspen.formats.tokens.detection import first_lines, is_arff
+from gspen.formats.tokens.detection import first_lines, has_sentence_breaks, is_arff
 from gspen.streams import as_path, is_dash
 
-_Format: TypeAlias = Literal["npz", "libsvm", "arff", "sheet", "sheet or tokens"]
+_Format: TypeAlias = Literal["npz", "libsvm", "arff", "fasttext", "sheet", "sheet or tokens"]
 
 # The key of tokens, or the tags of spans where that key was given another name.
 _JSON_TOKENS = re.compile(r'"tokens"\s*:(?!\s*\d)|"(ner_)?tags"\s*:\s*\[("O", ?)*"B-[A-Z]+"[],]')
@@ -46,18 +56,19 @@ def read(
     r"""Read label sets from a table, ARFF or LIBSVM, or sequences from CoNLL, JSON Lines or `.npz`.
 
     Args:
-        path: The file. A table is CSV, TSV, xlsx, Parquet or JSON Lines. A text file may be
-            compressed by gzip, bzip2 or xz. "-" is standard input.
+        path: The file. A table is CSV, TSV, xlsx, Parquet, JSON or fastText's lines. A text
+            file may be compressed by gzip, bzip2 or xz. "-" is standard input.
         labels: The label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a column named `labels` or `tags`, a Mulan XML beside the file or MEKA's
             `-C n` says which they are. A file of tokens has one such column: a number, a CoNLL-U
             column or MISC key, or a key of JSON Lines.
-        separator: The character between the labels in a table's cell. By default it is whichever
-            of `|`, `;` and `,` the column holds.
+        separator: The text between the labels in a table's cell. By default it is whichever of
+            `|`, `;`, `,` and a line break the column holds.
         types: The types of some columns, as `{"zip": "category"}` or `"zip=category"`: "number",
             "date", "category", "text" or "ignore". By default their cells decide.
-        encoding: That of a text file, as Python names it. By default it is detected.
+        encoding: That of a text file, as Python names it. By default it is detected, and a pipe
+            is UTF-8.
         header: Whether a table has a row of headings. Without one, its columns are named by
             their numbers from 1.
         sheet: A workbook's sheet, by name or by number from 1. By default, the first visible one.
@@ -103,7 +114,9 @@ def read_for_training(file: DataFile, *, pictures: bool = True) -> Dataset | Seq
     source = file.open_text()
     file_format = _detect_format(source)
     may_hold_tokens = file_format == "sheet or tokens" and (separator is None or not is_csv(path))
+    may_hold_tokens = may_hold_tokens and (file.header or has_sentence_breaks(first_lines(source)))
     if may_hold_tokens and holds_tokens(source, labels):
+        file.check_options("a file of tokens", "encoding")
         if separator is not None:
             raise InputError(
                 f"{path}: a separator is for a table's cells of labels, but this holds tokens"
@@ -134,12 +147,21 @@ def read_for_model(file: DataFile, schema: Schema) -> Dataset:
 def stream_for_model(file: DataFile, schema: Schema) -> Iterator[Dataset]:
     """Yield a model's features, a batch of rows at a time. Labels are neither needed nor read."""
     if schema.pictures and _is_picture_or_folder(file.path):
+        file.check_options("a picture or a folder")
         return stream_pictures(file.path)
     source = file.open_text()
     file_format = _detect_label_set_format(source)
+    _check_options(file, file_format)
     if file_format == "libsvm":
         return libsvm.stream_libsvm(source, schema)
-    reader = _open_table(file, source, file_format, schema.feature_names or ())
+    features = schema.feature_names or []
+    takes_texts = schema.takes_list and not schema.pictures and features in ([], ["text"])
+    is_nameless = file_format == "sheet or tokens" and not is_csv(file.path)
+    if takes_texts and is_nameless and file.header and is_plain_texts(source):
+        file_format = "fasttext"
+    reader = _open_table(file, source, file_format, features)
+    if not file.header and isinstance(reader, Sheet):
+        reader = _name_features(reader, features)
     return stream_table(reader, schema)
 
 
@@ -167,7 +189,11 @@ def _detect_format(source: TextFile) -> _Format:
     if is_json(source):
         has_tokens = any(map(_JSON_TOKENS.search, first_lines(source)))
         return "sheet or tokens" if has_tokens else "sheet"
-    return "libsvm" if libsvm.is_libsvm(source) else "sheet or tokens"
+    if is_fasttext(source):
+        return "fasttext"
+    if libsvm.is_libsvm(source):
+        return "libsvm"
+    return "sheet" if is_table_of_texts(source) else "sheet or tokens"
 
 
 def _detect_label_set_format(source: TextFile) -> _Format:
@@ -186,20 +212,53 @@ def _open_table(
     """
     if file_format == "arff":
         return ArffReader(source)
+    if file_format == "fasttext":
+        return open_fasttext(source)
     labels = file.labels
     if isinstance(labels, str):
         labels = [labels, *labels.split(",")]
     items = labels if isinstance(labels, list) else []
     requested = [folded(item) for item in items if isinstance(item, str)]
-    names = {*LABEL_HEADINGS, *map(folded, features)}
-    names.update(name for name in requested if not name.isdecimal())
+    names = {*LABEL_HEADINGS, *(name for name in requested if not name.isdecimal())}
+    # A row of data may hold a number or two by chance.
+    names.update(folded(name) for name in features if len(features) > 2 or not name.isdecimal())
     patterns = [name for name in requested if "*" in name]
 
     def is_expected(heading: str) -> bool:
         name = folded(heading)
         return name in names or any(fnmatchcase(name, pattern) for pattern in patterns)
 
-    return open_sheet(source, is_expected)
+    sheet = open_sheet(source, is_expected, header=file.header, sheet=file.sheet)
+    has_features = {field.name for field in sheet.fields}.issuperset(features)
+    if file.header and _are_numbered(features) and not has_features:
+        raise InputError(
+            f"{file.path}: the model's columns are numbered, but the header does not name them "
+            "so; if the table has no header, give --no-header"
+        )
+    return sheet
+
+
+def _name_features(sheet: Sheet, features: Sequence[str]) -> Sheet:
+    """Name the columns of a table without a header, where it lacks those of the labels.
+
+    The features are then its last columns, if it has no others or if none stood between them.
+    """
+    width, count = len(sheet.fields), len(features)
+    if _are_numbered(features):
+        numbers = list(map(int, features))
+        are_adjacent = max(numbers) - min(numbers) == count - 1
+        is_clear = width < max(numbers) and (width == count or (are_adjacent and width > count))
+    else:
+        is_clear = width == count == 1
+    if not is_clear:
+        return sheet
+    last = zip(sheet.fields[-count:], features, strict=True)
+    renamed = [replace(field, name=name) for field, name in last]
+    return replace(sheet, fields=[*sheet.fields[:-count], *renamed])
+
+
+def _are_numbered(features: Sequence[str]) -> bool:
+    return bool(features) and all(name.isdecimal() and name != "0" for name in features)
 
 
 def _is_picture_or_folder(path: Path) -> bool:
@@ -208,7 +267,20 @@ def _is_picture_or_folder(path: Path) -> bool:
 
 def _check_options(file: DataFile, file_format: _Format) -> None:
     path = file.path
-    if file.separator is not None and file_format in ("arff", "libsvm", "npz"):
+    if file_format == "npz":
+        file.check_options("an .npz file")
+    elif file_format == "libsvm":
+        file.check_options("LIBSVM", "encoding")
+    elif is_workbook(path):
+        file.check_options("a workbook", "types", "header", "sheet")
+    elif is_binary(path):
+        file.check_options("Parquet", "types")
+    elif file_format in ("arff", "fasttext") or is_json(file.open_text()):
+        content = {"arff": "ARFF", "fasttext": "in fastText's format"}.get(file_format, "JSON")
+        file.check_options(content, "types", "encoding")
+    else:
+        file.check_options("a table in text", "types", "encoding", "header")
+    if file.separator is not None and file_format in ("arff", "fasttext", "libsvm", "npz"):
         raise InputError(f"{path}: a separator is for a table's cells of labels, as in a .csv file")
     if file.labels is not None and file_format in ("libsvm", "npz"):
         raise InputError(f"{path}: it has no columns to choose labels from")

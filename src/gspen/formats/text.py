@@ -6,14 +6,17 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+import chardet
+
 from gspen.errors import InputError
 from gspen.formats.compression import decompressed
 from gspen.formats.limits import MAX_LINE_LENGTH, check_expansion
+from gspen.formats.table import located_error
 from gspen.streams import is_dash, open_input
 
 if TYPE_CHECKING:
@@ -21,6 +24,15 @@ if TYPE_CHECKING:
 
 _BLOCK_SIZE = 2**20
 _END_OF_FILE = "\x1a"  # DOS tools end a file with Ctrl-Z.
+_DETECTION_SIZE = 2**24
+# On little evidence, these would win over ASCII or Windows-1252, which are far more common.
+_LOOKALIKES = ("utf-7", "hz", "iso8859-1", "iso8859-15")
+_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be")
+_MARKS = {"utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
+
+
+class NotTextError(InputError):
+    """A file that should hold text is binary."""
 
 
 def read_text(path: Path) -> str:
@@ -32,12 +44,23 @@ class TextFile:
     """Text that can be gone through many times, even a pipe's, and is never held in memory.
 
     The file is opened once, when it is first read, and is closed with this object. All of it is
-    checked before any of it is given, as its last byte may decide the encoding.
+    checked before any of it is given.
+
+    Args:
+        path: The file.
+        encoding: Its encoding. By default chardet finds that of a file, and a pipe is UTF-8.
+        errors: As for `open`. Invalid bytes would mislead chardet, so a file that may have
+            them must be in Unicode.
+
+    Attributes:
+        encoding: The encoding, or None until the text is first read.
     """
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    def __init__(self, path: Path, encoding: str | None = None, errors: str = "strict") -> None:
         self.path = path
+        self.encoding: str | None = None
         self._given_encoding = encoding
+        self._errors = errors
 
     @property
     def is_stream(self) -> bool:
@@ -46,7 +69,7 @@ class TextFile:
 
     def text(self, *, own_line_ends: bool = False) -> str:
         """Return the whole text. Its lines end in "\\n", or as in the file."""
-        with self._decoded(self._from_start(), self._encoding, own_line_ends) as reader:
+        with self._checked(own_line_ends) as reader:
             return reader.read().removesuffix(_END_OF_FILE)
 
     def lines(self, *, own_line_ends: bool = False) -> Iterator[str]:
@@ -54,7 +77,7 @@ class TextFile:
 
         Only CR and LF end a line; Unicode's other separators may be tokens.
         """
-        with self._decoded(self._from_start(), self._encoding, own_line_ends) as reader:
+        with self._checked(own_line_ends) as reader:
             for line in reader:
                 if line[-1] != _END_OF_FILE:
                     yield line if own_line_ends else line.removesuffix("\n")
@@ -76,34 +99,69 @@ class TextFile:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from None
         return file
 
-    @cached_property
-    def _encoding(self) -> str:
-        with decompressed(self._from_start(), self.path) as stream:
-            start = stream.read(2)
-        if self._given_encoding is not None:
-            candidates = [self._given_encoding]
-        elif start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            candidates = ["utf-16"]
-        elif start.count(0) == 1:  # An ASCII character in UTF-16, with no byte-order mark.
-            candidates = ["utf-16-le" if start[0] else "utf-16-be"]
-        else:
-            candidates = ["utf-8", "cp1252"]
-        for encoding in candidates:
+    def _checked(self, own_line_ends: bool) -> AbstractContextManager[io.TextIOWrapper]:
+        """Open the text, which is checked the first time."""
+        if self.encoding is None:
+            encoding = self._given_encoding or self._detect_encoding()
             try:
                 self._check_text(encoding)
             except UnicodeError:
-                continue
-            return encoding
-        raise InputError(f"{self.path}: cannot decode the file; save it as UTF-8 text")
+                cause = (
+                    f"the text is not valid {encoding.upper()}; mend the line, or name the file's "
+                    "encoding with encoding= (--encoding on the command line)"
+                )
+                raise located_error(self.path, self._invalid_line(encoding), cause) from None
+            self.encoding = encoding
+        return self._decoded(self._from_start(), self.encoding, self._errors, own_line_ends)
+
+    def _detect_encoding(self) -> str:
+        if self.is_stream:
+            return "utf-8"
+        with decompressed(self._from_start(), self.path) as stream:
+            head = stream.read(_DETECTION_SIZE)
+        if head.startswith(codecs.BOM_UTF8):  # chardet overrules the mark for one invalid byte.
+            return "utf-8"
+        encoding = chardet.detect(
+            head,
+            max_bytes=_DETECTION_SIZE,
+            compat_names=False,
+            prefer_superset=False,
+            include_encodings=None if self._errors == "strict" else _UNICODE,
+            exclude_encodings=_LOOKALIKES,
+            no_match_encoding=None,
+        )["encoding"]
+        # UTF-8 may follow a head of ASCII. Where nothing fits, the check says why.
+        return "utf-8" if encoding is None or encoding == "ascii" else encoding
+
+    def _invalid_line(self, encoding: str) -> int:
+        """Return the first line that changes when invalid bytes are replaced, and not dropped."""
+        line = 1
+        with (
+            suppress(UnicodeError),  # UTF-16 without its byte-order mark fails at once.
+            self._decoded(self._from_start(), encoding, "replace") as replaced,
+            self._decoded(self._from_start(), encoding, "ignore") as dropped,
+        ):
+            while text := replaced.readline(_BLOCK_SIZE):
+                if "\0" in text:
+                    raise self._not_text()
+                if text != dropped.readline(_BLOCK_SIZE):
+                    break
+                line += text.endswith("\n")
+        return line
+
+    def _not_text(self) -> NotTextError:
+        return NotTextError(
+            f"{self.path}: not a text file, nor one compressed by gzip, bzip2 or xz"
+        )
 
     def _check_text(self, encoding: str) -> None:
         """Decode the whole file, and check that it is text and within the limits."""
-        is_binary, size = False, 0
-        line, line_length = 1, 0
+        size, line, line_length = 0, 1, 0
         file = self._from_start()
-        with self._decoded(file, encoding, own_line_ends=False) as reader:
+        with self._decoded(file, encoding, self._errors) as reader:
             while block := reader.read(_BLOCK_SIZE):
-                is_binary = is_binary or "\0" in block
+                if "\0" in block:
+                    raise self._not_text()
                 size += len(block)
                 check_expansion(self.path, file.tell(), size)
                 first_end = block.find("\n")
@@ -116,22 +174,20 @@ class TextFile:
                 if first_end >= 0:
                     line += block.count("\n")
                     line_length = len(block) - block.rfind("\n") - 1
-        if is_binary:
-            raise InputError(
-                f"{self.path}: not a text file, nor one compressed by gzip, bzip2 or xz"
-            )
 
     def _from_start(self) -> IO[bytes]:
         return io.BufferedReader(_Cursor(self._file))
 
     @contextmanager
     def _decoded(
-        self, file: IO[bytes], encoding: str, own_line_ends: bool
+        self, file: IO[bytes], encoding: str, errors: str, own_line_ends: bool = False
     ) -> Iterator[io.TextIOWrapper]:
         with decompressed(file, self.path) as stream:
-            if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-                stream.seek(0)
-            with io.TextIOWrapper(stream, encoding, newline="" if own_line_ends else None) as text:
+            start = stream.read(len(codecs.BOM_UTF8))
+            # Python keeps the mark under these names. That of UTF-8 is no text in any encoding.
+            mark = _MARKS.get(codecs.lookup(encoding).name, codecs.BOM_UTF8)
+            stream.seek(len(mark) if start.startswith(mark) else 0)
+            with io.TextIOWrapper(stream, encoding, errors, "" if own_line_ends else None) as text:
                 yield text
 
 

@@ -1,7 +1,5 @@
 """Word vectors in the text formats of GloVe, word2vec and fastText, read a line at a time."""
 
-import codecs
-import io
 import re
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -11,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gspen.errors import InputError, warn
-from gspen.formats.compression import decompressed
 from gspen.formats.notation import MAX_FLOAT32
+from gspen.formats.text import NotTextError, TextFile
 
-_HEAD_SIZE = 4096
 _HEADER = re.compile(r" *([0-9]+) +([1-9][0-9]*)")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -67,29 +64,17 @@ def read_vectors(
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their numbers."""
     try:
-        with path.open("rb") as file, decompressed(file, path) as stream:
-            _check_text(stream.read(_HEAD_SIZE), path)
-            stream.seek(0)
-            with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
-                for number, line in enumerate(text, 1):
-                    # A word may hold any other white space. DOS tools end a file with Ctrl-Z.
-                    if content := line.replace("\t", " ").rstrip(" \n\x1a"):
-                        yield number, content
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-
-
-def _check_text(head: bytes, path: Path) -> None:
-    if head.startswith(b"PK\3\4"):
-        raise InputError(f"{path}: this is a zip archive; unzip it, and name one of its files")
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head[:4].count(0) == 2:
-        raise InputError(f"{path}: the file is in UTF-16; save it as UTF-8 text")
-    if re.search(rb"[\x00-\x08]", head):
+        for number, line in enumerate(TextFile(path, errors="surrogateescape").lines(), 1):
+            # A word may hold any other white space.
+            if content := line.replace("\t", " ").rstrip(" "):
+                yield number, content
+    except NotTextError:
         raise InputError(
-            f"{path}: not a text file. If it is in word2vec's binary format, convert it with "
-            "gensim: KeyedVectors.load_word2vec_format(path, binary=True)"
+            f"{path}: not a text file. If it is a zip archive, unzip it, and name one of its "
+            "files. If it is in word2vec's binary format, convert it with gensim: "
+            "KeyedVectors.load_word2vec_format(path, binary=True)"
             '.save_word2vec_format("vectors.txt")'
-        )
+        ) from None
 
 
 def _width(line: str, place: str) -> int:

@@ -1,19 +1,23 @@
 """Finds the header in a grid of cells, as a CSV file or a worksheet is, and the rows below it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, islice
+from functools import partial
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gspen.errors import warn
 from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
-from gspen.formats.table import Cell, cell_text, located_error
+from gspen.formats.sheets.totals import without_totals
+from gspen.formats.table import Cell, cell_text, excerpts, located_error
 
 IsExpected: TypeAlias = Callable[[str], bool]
 """Says whether a heading is one that the caller looks for."""
 
 _SAMPLE_SIZE = 30
+_NUMBER = re.compile(r"[-+]?\d[\d.,/:-]*")
 
 
 class Header(NamedTuple):
@@ -46,7 +50,7 @@ def find_header(records: list[Record], is_expected: IsExpected) -> Header:
     most_headings = 0
     for index, record in enumerate(records):
         texts = [cell_text(cell).strip() for cell in record.cells]
-        headings = list(filter(None, texts))
+        headings = set(filter(None, texts))  # A merged cell counts once.
         # Below a full row, a row that is no fuller is data, whatever words it holds.
         if headings and (len(headings) > most_headings or most_headings == 1 or not full_rows):
             num_expected = sum(map(is_expected, headings))
@@ -63,10 +67,10 @@ def find_header(records: list[Record], is_expected: IsExpected) -> Header:
 def open_grid(
     path: Path,
     records: Callable[[], Iterator[Record]],
-    is_expected: IsExpected,
+    is_expected: IsExpected | None,
     delimiter: str | None,
 ) -> Sheet:
-    """Return the reader of the rows below the header.
+    """Return the reader of the rows below the header, or of all if `is_expected` is None.
 
     Without a `delimiter` the grid is a worksheet, whose rows end at their last filled cell.
     """
@@ -75,15 +79,16 @@ def open_grid(
     if not first_rows:
         raise located_error(path, None, "the file is empty")
     if is_ragged:
-        width = max(len(record.cells) for record in first_rows)
+        width = max(len(record.cells) for record in (first_rows if is_expected else records()))
         first_rows = [Record(line, _padded(cells, width)) for line, cells in first_rows]
-    header = find_header(first_rows, is_expected).record
-    if header.line != first_rows[0].line:
-        warn(f"{path}: line {header.line} is the header, and what is above it is skipped")
+    if is_expected is None:
+        header = Record(0, [str(index + 1) for index in range(len(first_rows[0].cells))])
+    else:
+        header = _checked_header(path, first_rows, is_expected)
     names = [cell_text(cell).strip() for cell in header.cells]
 
     def rows() -> Iterator[Record]:
-        return _rows_below(path, records(), header, is_ragged)
+        return without_totals(path, partial(_rows_below, path, records, header, is_ragged))
 
     if all(names):
         return Sheet(path, untyped_fields(names), rows, header.line, delimiter)
@@ -102,13 +107,45 @@ def open_grid(
     return Sheet(path, fields, rows_without_margins, header.line, delimiter)
 
 
+def _checked_header(path: Path, first_rows: list[Record], is_expected: IsExpected) -> Record:
+    header = find_header(first_rows, is_expected)
+    line, cells = header.record
+    texts = [cell_text(cell).strip() for cell in cells]
+    below = [row.cells for row in first_rows if row.line > line and row.cells != cells]
+    if not header.num_expected and _is_data(texts, below):
+        cause = (
+            f"{excerpts(texts)} looks like an example, not a header; if the table has none, give "
+            "header=False (--no-header on the command line), and the labels' columns by number"
+        )
+        raise located_error(path, line, cause)
+    if line != first_rows[0].line:
+        warn(f"{path}: line {line} is the header, and what is above it is skipped")
+    return header.record
+
+
+def _is_data(texts: list[str], below: list[Sequence[Cell]]) -> bool:
+    """Return whether a row is like those below: a value recurs, or numbers stand over numbers."""
+    columns = zip(*(row for row in below if len(row) == len(texts)), strict=True)
+    over_numbers = []
+    for text, column in zip(texts, columns, strict=False):
+        values = {cell_text(cell).strip() for cell in column} - {""}
+        if text and values and all(map(_NUMBER.fullmatch, values)):
+            over_numbers.append(text)
+        elif not values.isdisjoint(text.split("|")):
+            return True
+    # Headings may count, as years do and as pandas numbers its columns.
+    counts = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
+    is_counting = {second - first for first, second in pairwise(counts)} == {1}
+    return bool(over_numbers) and all(map(_NUMBER.fullmatch, over_numbers)) and not is_counting
+
+
 def _rows_below(
-    path: Path, records: Iterator[Record], header: Record, is_ragged: bool
+    path: Path, records: Callable[[], Iterator[Record]], header: Record, is_ragged: bool
 ) -> Iterator[Record]:
     """Yield the rows below the header, each with as many cells as it has."""
     width = len(header.cells)
     blank_lines = range(0)
-    for record in records:
+    for record in records():
         line, cells = record
         if line <= header.line:
             continue
@@ -121,18 +158,16 @@ def _rows_below(
         if is_ragged:
             cells = _padded(cells, width)
         if len(cells) != width and not record.is_empty:
-            cause = (
-                f"the row has {len(cells)} cell(s), but the header on line {header.line} has "
-                f"{width}"
-            )
+            first = f"the header on line {header.line}" if header.line else "the first row"
+            cause = f"the row has {len(cells)} cell(s), but {first} has {width}"
             if len(cells) > width and not is_ragged:
                 cause += "; put quotes around a cell that holds the delimiter"
             raise located_error(path, line, cause)
-        if width > 1 and cells == header.cells:
+        if width > 1 and header.line and cells == header.cells:
             warn(f"{path}, line {line}: skipped a repeat of the header")
         elif len(cells) == width:
-            yield Record(line, cells)
+            yield Record(line, cells) if is_ragged else record
 
 
 def _padded(cells: Sequence[Cell], width: int) -> list[Cell]:
-    return [*cells, *[None] * (width - len(cells))]
+    return [*cells, *[""] * (width - len(cells))]

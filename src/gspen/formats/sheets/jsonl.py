@@ -1,6 +1,7 @@
-"""JSON Lines, with an object per example. A key that an object lacks is a missing value."""
+"""JSON Lines or a JSON array, with an object per example. An absent key is a missing value."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,6 +13,8 @@ from gspen.formats.text import TextFile
 
 _MAX_KEYS = 100_000
 _SPARE_DEPTH = 20  # A cell is turned into text further down the stack than it is parsed.
+_GAP = re.compile(r"\s*,?\s*")
+_ARRAY_END = re.compile(r"\]\s*\Z")
 
 
 def open_jsonl(source: TextFile) -> Sheet:
@@ -33,15 +36,33 @@ def open_jsonl(source: TextFile) -> Sheet:
 
 
 def _objects(source: TextFile) -> Iterator[tuple[int, dict[str, Cell]]]:
-    for line, text in enumerate(source.lines(), 1):
+    is_array = next(filter(str.strip, source.lines()), "").lstrip().startswith("[")
+    for line, text in _array_items(source) if is_array else enumerate(source.lines(), 1):
         if not text.strip():
             continue
         try:
             row = _parse_object(text)
         except (ValueError, RecursionError) as error:
-            cause = f"expected one whole JSON object per line ({getattr(error, 'msg', error)})"
+            place = "in the array" if is_array else "per line"
+            cause = f"expected one whole JSON object {place} ({getattr(error, 'msg', error)})"
             raise located_error(source.path, line, cause) from None
         yield line, row
+
+
+def _array_items(source: TextFile) -> Iterator[tuple[int, str]]:
+    """Yield the first line and the text of each item of the file's one array."""
+    text = source.text()
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, text.index("[") + 1
+    try:
+        while (gap := _GAP.match(text, end)) and not _ARRAY_END.match(text, gap.end()):
+            line += text.count("\n", start, gap.end())
+            start = gap.end()
+            _, end = decoder.raw_decode(text, start)
+            yield line, text[start:end]
+    except (ValueError, RecursionError) as error:
+        cause = f"expected one JSON array of objects ({getattr(error, 'msg', error)})"
+        raise located_error(source.path, getattr(error, "lineno", line), cause) from None
 
 
 def _parse_object(text: str) -> dict[str, Cell]:

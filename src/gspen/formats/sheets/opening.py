@@ -1,6 +1,7 @@
 """Chooses the reader of a table by its name, or else by its first line."""
 
 import re
+from itertools import islice
 from pathlib import Path
 
 from gspen.formats.compression import has_suffix
@@ -14,7 +15,9 @@ from gspen.formats.text import TextFile
 
 _PARQUET = re.compile(r"\.(parquet(\.(gzip|gz|snappy))?|pq)$", re.IGNORECASE)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
-_JSON_OBJECT = re.compile(r'\s*\{\s*"')
+_JSON_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"')
+_DELIMITERS = [re.compile(mark) for mark in ("\t", ",(?! )", ";(?! )")]  # Prose adds a space.
+_SAMPLE_SIZE = 30
 
 
 def is_csv(path: Path) -> bool:
@@ -28,21 +31,45 @@ def is_binary(path: Path) -> bool:
 
 
 def is_json(source: TextFile) -> bool:
-    """Return whether the name or the first line is that of JSON Lines."""
+    """Return whether the name or the first line is that of JSON Lines or a JSON array."""
     if is_csv(source.path):
         return False
     if has_suffix(source.path, ".jsonl", ".ndjson", ".json"):
         return True
-    first_line = next(filter(str.strip, source.lines()), "")
-    return _JSON_OBJECT.match(first_line) is not None
+    start = "".join(islice(filter(str.strip, source.lines()), 3))
+    return _JSON_OBJECT.match(start) is not None
 
 
-def open_sheet(source: TextFile, is_expected: IsExpected) -> Sheet:
+def is_workbook(path: Path) -> bool:
+    """Return whether the name is that of a workbook."""
+    return _WORKBOOK.search(path.name) is not None
+
+
+def is_table_of_texts(source: TextFile) -> bool:
+    """Return whether the first lines have columns and sentences, as those of tokens never do."""
+    lines = list(islice(filter(str.strip, source.lines()), _SAMPLE_SIZE))
+    if len(lines) < 2:
+        return False
+    for delimiter in _DELIMITERS:
+        rows = list(map(delimiter.split, lines))
+        with_sentence = [row for row in rows if any(len(cell.split()) > 2 for cell in row)]
+        if min(map(len, rows)) > 1 and 2 * len(with_sentence) >= len(rows):
+            return True
+    return False
+
+
+def open_sheet(
+    source: TextFile,
+    is_expected: IsExpected,
+    *,
+    header: bool = True,
+    sheet: str | int | None = None,
+) -> Sheet:
     """Return a table's reader. `is_expected` helps to find a header that is below a title."""
     if _PARQUET.search(source.path.name):
         return open_parquet(source.path)
-    if _WORKBOOK.search(source.path.name):
-        return open_workbook(source.path, is_expected)
+    if is_workbook(source.path):
+        return open_workbook(source.path, is_expected if header else None, sheet)
     if is_json(source):
         return open_jsonl(source)
-    return open_csv(source, is_expected)
+    return open_csv(source, is_expected if header else None)

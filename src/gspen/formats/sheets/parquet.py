@@ -22,8 +22,13 @@ _BUFFER_SIZE = 2**16
 def open_parquet(path: Path) -> Sheet:
     """Return the reader of a Parquet file."""
     with _opened(path) as file:
+        # Arrow restores a dictionary only for strings. pandas notes its other categories itself.
+        notes = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+        categories = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
         fields = [
-            Field(column.name.strip(), position, _stored_type(column.type))
+            Field(
+                column.name.strip(), position, _stored_type(column.type, column.name in categories)
+            )
             for position, column in enumerate(file.schema_arrow)
         ]
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
@@ -35,9 +40,11 @@ def open_parquet(path: Path) -> Sheet:
     return Sheet(path, fields, partial(_records, path, len(fields)))
 
 
-def _stored_type(arrow_type: "DataType") -> StoredType | None:
+def _stored_type(arrow_type: "DataType", is_categorical: bool) -> StoredType | None:
     from pyarrow import types
 
+    if is_categorical or types.is_dictionary(arrow_type):
+        return "category"
     numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
     if any(test(arrow_type) for test in numeric):
         return "number"

@@ -30,7 +30,7 @@ class Sheet:
         path: The file.
         fields: One for each column.
         records: Goes through the rows anew at each call. Each has a cell per field.
-        header_line: Where the header is, if the format has lines.
+        header_line: Where the header of a CSV file or a worksheet is, or 0 if it has none.
         delimiter: That of a CSV file.
     """
 
@@ -48,33 +48,46 @@ class Sheet:
                 raise located_error(self.path, self.header_line, cause)
 
     def read(self) -> Table:
-        """Return all the examples. A row with nothing in it is none, and is skipped."""
-        records, empty_lines = [], []
-        for record in self.records():
-            if record.is_empty:
-                empty_lines.append(record.line)
-            else:
-                records.append(record)
-        if empty_lines:
-            warn(
-                f"{self.path}: skipped {len(empty_lines)} empty row(s), the first on line "
-                f"{empty_lines[0]}"
-            )
-        return self._table(records)
+        """Return all the examples."""
+        return self._table(self._examples(lambda record: record.is_empty))
 
     def batches(self) -> Iterator[Table]:
-        """Yield every row, in tables of a bounded size."""
-        record_batches = batches(self.records(), len(self.fields))
+        """Yield the examples, in tables of a bounded size."""
+        record_batches = batches(self._examples(self._is_blank), len(self.fields))
         yield self._table(next(record_batches, []))
         yield from map(self._table, record_batches)
 
-    def _table(self, records: list[Record]) -> Table:
-        if not records:
+    def _is_blank(self, record: Record) -> bool:
+        """Return whether there is nothing to predict from. Parquet and JSON store an empty text."""
+        return record.is_empty and (self.header_line is not None or "" not in record.cells)
+
+    def _examples(self, is_blank: Callable[[Record], bool]) -> Iterator[Record]:
+        """Yield the rows that are not blank, and then warn of the others."""
+        num_blank = first_blank = 0
+        for record in self.records():
+            if is_blank(record):
+                num_blank += 1
+                first_blank = first_blank or record.line
+            else:
+                yield record
+        if num_blank:
+            warn(f"{self.path}: skipped {num_blank} empty row(s), the first on line {first_blank}")
+
+    def _table(self, records: Iterable[Record]) -> Table:
+        # Rows are let go batch by batch, or the garbage collector would search them many times.
+        lines: list[int] = []
+        columns: list[list[Cell]] = [[] for _ in self.fields]
+        for batch in batches(records):
+            lines.extend(record.line for record in batch)
+            transposed = zip(*(record.cells for record in batch), strict=True)
+            for column, cells in zip(columns, transposed, strict=True):
+                column.extend(cells)
+        if not lines:
             raise located_error(self.path, self.header_line, "no row follows the header")
-        columns = list(zip(*(record.cells for record in records), strict=True))
-        lines = [record.line for record in records]
+        # The collector does not search a tuple of strings and numbers twice.
+        frozen = list(map(tuple, columns))
         return Table(
-            self.path, self.fields, lines, lambda field: columns[field.position], self.delimiter
+            self.path, self.fields, lines, lambda field: frozen[field.position], self.delimiter
         )
 
 
