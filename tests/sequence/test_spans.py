@@ -7,7 +7,7 @@ import pytest
 from seqeval import metrics as seqeval
 
 import gspen
-from gspen.schemes import SCHEMES, legal_moves
+from gspen.schemes import SCHEMES, grammar_of, legal_moves, spelling_of
 from gspen.sequence.corpus import sentence_starts
 from gspen.sequence.metrics import span_metrics
 from gspen.sequence.spans import SpanTags
@@ -27,7 +27,8 @@ def drawn(rng, lengths, tags=TAGS):
 
 
 def written(sentence, scheme):
-    codes, tags = span_tags([sentence]).legal_tags(scheme)
+    spans = span_tags([sentence])
+    codes, tags = spans.written(spans.legal_roles(scheme), spelling_of(TAGS, scheme))
     return [tags[code] if code >= 0 else None for code in codes]
 
 
@@ -67,18 +68,20 @@ def test_rewriting_keeps_the_spans_and_is_legal_and_is_detected(scheme):
     rng = np.random.default_rng(0)
     sentences = drawn(rng, rng.integers(1, 7, 200))
     legal = [written(sequence, scheme) for sequence in sentences]
-    assert seqeval.f1_score(sentences, legal) == 1
+    in_bioes = dict(zip("MLUW", "IESS", strict=True))
+    respelt = [[in_bioes.get(tag[0], tag[0]) + tag[1:] for tag in tags] for tags in legal]
+    assert seqeval.f1_score(sentences, respelt) == 1
     names = sorted({tag for sequence in legal for tag in sequence})
     moves = legal_moves(names, scheme)
     assert all(is_legal([names.index(tag) for tag in sequence], moves) for sequence in legal)
     assert [written(sequence, scheme) for sequence in legal] == legal
-    assert span_tags(legal).detect_scheme() == scheme
+    assert span_tags(legal).detect_grammar() == grammar_of(scheme)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", sorted(set(SCHEMES) - {"IOE1"}))
 def test_labels_allow_just_the_paths_that_fit_the_known_tags(scheme):
     rng = np.random.default_rng(1)
-    everything = {tag for tag in TAGS if tag[0] in SCHEMES[scheme]}
+    everything = {f"{letter}-{kind}" for letter in SCHEMES[scheme] for kind in ("X", "Y-Z")}
     tagset, starts = (
         Tagset(tuple(sorted(with_needed_tags(everything, scheme))), scheme, True),
         sentence_starts(np.array([4])),

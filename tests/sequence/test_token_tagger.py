@@ -1,5 +1,5 @@
 import pickle
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pandas as pd
@@ -44,10 +44,12 @@ def test_the_default_energy_carries_a_cue_to_the_other_mentions_in_a_document():
     assert trained.score(X_test, y_test) > 0.95
 
 
-@pytest.mark.parametrize(("model", "scheme"), list(zip(MODELS, [*SCHEMES, "BIO"], strict=True)))
+@pytest.mark.parametrize(("model", "scheme"), list(zip(cycle(MODELS), SCHEMES)))
 def test_the_scheme_is_detected_and_even_an_untrained_model_keeps_to_it(model, scheme):
     untrained = token_recipe(scores={"learning_rate": 0})
-    trained = tagger(model, recipe=untrained).fit(X, in_scheme(scheme))
+    adjoining = written(["B-PER", "B-PER", "I-PER", "I-PER"], scheme)  # It tells IOE1 from IOB1.
+    trained = tagger(model, recipe=untrained)
+    trained.fit([*X, ["Ann", "Bob", "B.", "Cox"]], [*in_scheme(scheme), adjoining])
     names = trained.classes_.tolist()
     assert trained.scheme_ == scheme
     predicted = sentences_of(trained.predict(X_test))
@@ -56,7 +58,7 @@ def test_the_scheme_is_detected_and_even_an_untrained_model_keeps_to_it(model, s
         assert is_legal(list(map(names.index, tags)), legal_moves(names, scheme))
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", ["BIO", "BIOES", "IOB1", "IOE", "IOE1"])
 @pytest.mark.parametrize("energy", [None, gspen.energies.Pooled], ids=["expanded", "as given"])
 def test_tags_marginals_and_confidences_are_those_of_enumeration(scheme, energy):
     adjoining = [Document([["Ann", "Bob"]] * 2)], [[written(["B-PER", "B-PER"], scheme)] * 2]
@@ -153,7 +155,7 @@ def test_only_tags_of_a_scheme_are_constrained(tags, scheme):
 
 def test_a_stray_tag_among_span_tags_is_pointed_out():
     with pytest.warns(UserWarning, match="'0' fit no scheme"):
-        tagger("unary").fit([["a", "b", "c"]] * 3, [["B-X", "I-X", "0"]] * 3)
+        tagger("unary").fit([["a", "b", "c", "d"]] * 3, [["B-X", "I-X", "0", "O"]] * 3)
 
 
 def test_partly_known_tags_teach_the_rest():

@@ -36,7 +36,8 @@ class CRF(nn.Module):
         batch_first: Whether the first axis is the batch, and not the position.
         energy: `energy(beliefs, scores) -> [B]`, over the unmasked positions moved to the front.
         tag_names: The tags' names, in order.
-        scheme: "BIO", "BIOES" or "IOB1". It forbids the moves between `tag_names` that are illegal.
+        scheme: "BIO", "BIOES", "BILOU", "BMES", "BMEWO", "IOB1", "IOE" or "IOE1". It forbids the
+            moves between `tag_names` that are illegal. They may be spelt as B-PER, B_PER or PER_B.
         loss: "ssvm", which with no energy and no margin is the negative log-likelihood, or
             "marginal".
         margin: The weight of the Hamming term in "ssvm".

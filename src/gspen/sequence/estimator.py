@@ -24,7 +24,8 @@ class SequenceTagger(Estimator[SequencePipeline]):
     Args:
         model: "unary", "struct" (a CRF), "spen" (with an energy) or "gspen" (with both); or,
             for arrays, the baseline "nlstruct".
-        scheme: "BIO", "BIOES" or "IOB1" keeps spans legal. "auto" detects it; None is free.
+        scheme: "BIO", "BIOES", "BILOU", "BMES", "BMEWO", "IOB1", "IOE" or "IOE1" keeps spans legal.
+            "auto" detects it; None is free. The tags' spelling, such as PER_B, is always detected.
         recipe: "default", "paper-words" or a `Recipe`.
         encoder: For tokens: "lexical" (the default), "bilstm-cnn[:VECTORS]", "flair[:NAMES]", a
             Hugging Face model's name or folder, or "fine-tune:" and one of those.

@@ -134,10 +134,11 @@ def _tagset_and_targets(
     if scheme is None:
         return Tagset(tuple(given.tags)), given
     legal = given.repaired(scheme, "y", positions.corpus)
-    tags = tuple(sorted(with_needed_tags({*given.tags, *legal.tags}, scheme)))
+    has_unknown = bool((given.codes < 0).any())
+    tags = with_needed_tags({*given.tags, *legal.tags}, scheme, has_unknown=has_unknown)
     # The user's energy, or a recipe of fixed size, knows the tags by their place in classes_.
-    expanded = input_kind != "arrays" and params.energy is None
-    return Tagset(tags, scheme, expanded), legal
+    expanded = input_kind != "arrays" and params.energy is None and scheme != "IOE1"
+    return Tagset(tuple(sorted(tags)), scheme, expanded), legal
 
 
 def _identity_of(

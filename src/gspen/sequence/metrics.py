@@ -9,7 +9,7 @@ from gspen.base.inputs import scored_weights
 from gspen.errors import InputError
 from gspen.matrices import Flags, Floats, Indices
 from gspen.sequence.examples import SequenceExamples
-from gspen.sequence.spans import UNKNOWN_PREFIX, Spans, SpanTags
+from gspen.sequence.spans import UNKNOWN_ROLE, Spans, SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.sequence.targets import TagTargets
 
@@ -68,7 +68,7 @@ def matched_spans(truth: SpanTags, predicted: SpanTags) -> SpanMatches:
 
     A span that touches an unknown tag is skipped, since its true extent is not known.
     """
-    doubtful = (truth.prefixes == UNKNOWN_PREFIX) | truth.after_unknown | truth.before_unknown
+    doubtful = (truth.roles == UNKNOWN_ROLE) | truth.after_unknown | truth.before_unknown
     true_spans = _spans_clear_of(doubtful, truth)
     predicted_spans = _spans_clear_of(doubtful, predicted)
     shared_starts, in_true, in_predicted = np.intersect1d(

@@ -69,5 +69,5 @@ def _span_structure(states: Sequence[Tag]) -> tuple[Strings, Flags, Flags]:
     def of_second(values: np.ndarray) -> np.ndarray:
         return values[1::2].reshape(shape)
 
-    in_span = of_second(span_tags.prefixes != "O")
+    in_span = of_second(span_tags.roles != "O")
     return of_second(span_tags.types)[0], in_span[0], in_span & ~of_second(span_tags.begins)

@@ -13,18 +13,24 @@ import numpy as np
 
 from gspen.matrices import Flags, Indices
 from gspen.regions import UNKNOWN
-from gspen.schemes import SCHEMES, Moves, legal_moves
-from gspen.sequence.spans import SpanTags, format_tag, parse_tag
+from gspen.schemes import ROLES, SCHEMES, Moves, Spelling, grammar_of, legal_moves, spelling_of
+from gspen.sequence.spans import SpanTags
 from gspen.storage.checks import check_names, require
 from gspen.storage.state import Saveable, State
 
 Tag = str | int
 
 _NO, _YES, _MAYBE = range(3)
-# The prefixes of BIOES that fit a position, at 3 × (it begins its span) + (it ends its span).
-_PREFIX_SETS = ("I", "E", "IE", "B", "S", "BS", "BI", "ES", "BIES")
-# For each scheme, the prefixes without which no legal path may reach or leave a prefix.
-_NEEDED_PREFIXES = {"BIO": {"I": "B"}, "IOB1": {"B": "I"}, "BIOES": dict.fromkeys("BIE", "BE")}
+# The roles of BIOES that fit a position, at 3 × (it begins its span) + (it ends its span).
+_ROLE_SETS = ("I", "E", "IE", "B", "S", "BS", "BI", "ES", "BIES")
+# For each grammar, the roles without which no legal path may reach or leave a role.
+_NEEDED_ROLES = {
+    "BIO": {"I": "B"},
+    "IOB1": {"B": "I"},
+    "IOE": {"I": "E"},
+    "IOE1": {"E": "I"},
+    "BIOES": dict.fromkeys("BIE", "BE"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,10 @@ class Tagset(Saveable):
 
     Attributes:
         tags: Sorted. No legal path needs a tag that is not among them.
-        scheme: "BIO", "BIOES", "IOB1", or None if the tags mark no spans.
+        scheme: One of `SCHEMES`, or None if the tags mark no spans.
         expanded: Whether the states are those of BIOES whatever the scheme, as a model learns more
-            from them. Otherwise the states are the tags.
+            from them. Otherwise the states are the tags. It is never so under IOE1, where a
+            tag would depend on the next state.
     """
 
     kind = "tagset"
@@ -45,12 +52,17 @@ class Tagset(Saveable):
     expanded: bool = False
 
     @cached_property
+    def spelling(self) -> Spelling:
+        return spelling_of(self.tags, self.scheme)
+
+    @cached_property
     def states(self) -> tuple[Tag, ...]:
         """The name of each state."""
         if not self.expanded:
             return self.tags
-        pairs = product(self._entity_types, "BIES")
-        return ("O", *(format_tag(prefix, entity_type) for entity_type, prefix in pairs))
+        pairs = product(self._entity_types, ROLES)
+        in_spans = [self.spelling.format(role, entity_type) for entity_type, role in pairs]
+        return (self.spelling.outside, *in_spans)
 
     @cached_property
     def tag_of_state(self) -> Indices:
@@ -65,7 +77,7 @@ class Tagset(Saveable):
         return np.array(
             [
                 [code_of_tag.get(self._tag_for(before, state), -1) for state in self.states]
-                for before in (*self.states, "O")
+                for before in (*self.states, self.spelling.outside)
             ]
         )
 
@@ -74,7 +86,8 @@ class Tagset(Saveable):
         """The moves between states that the scheme allows, and for which there is a tag."""
         if self.scheme is None:
             return None
-        moves = legal_moves(list(map(str, self.states)), "BIOES" if self.expanded else self.scheme)
+        scheme = "BIOES" if self.expanded and self._grammar != "BIOES" else self.scheme
+        moves = legal_moves(list(map(str, self.states)), scheme)
         has_tag = self.tag_of_state >= 0
         return Moves(moves.first & has_tag[-1], moves.between & has_tag[:-1], moves.last)
 
@@ -83,8 +96,8 @@ class Tagset(Saveable):
         """The states that each label allows, `[labels, states]`. The states are the first."""
         rows = list(np.eye(len(self.states), dtype=bool))
         if self.expanded:
-            for entity_type, prefixes in product(self._entity_types, _PREFIX_SETS):
-                allowed = [format_tag(prefix, entity_type) for prefix in prefixes]
+            for entity_type, roles in product(self._entity_types, _ROLE_SETS):
+                allowed = [self.spelling.format(role, entity_type) for role in roles]
                 rows.append(np.isin(self.states, allowed))
         return np.array(rows)
 
@@ -94,13 +107,13 @@ class Tagset(Saveable):
             return np.where(codes < 0, UNKNOWN, codes)
         span_tags = SpanTags.of(codes, self.tags, starts_sentence)
         begins = np.where(span_tags.begins, _YES, _NO)
-        begins[span_tags.continues_unknown] = _MAYBE if self.scheme == "IOB1" else _NO
+        begins[span_tags.continues_unknown] = _MAYBE if self.scheme in ("IOB1", "IOE") else _NO
         ends = np.where(span_tags.ends, _YES, _NO)
-        ends[span_tags.runs_into_unknown] = _NO if self.scheme == "BIOES" else _MAYBE
+        ends[span_tags.runs_into_unknown] = _NO if self._grammar in ("BIOES", "IOE") else _MAYBE
 
         type_indices = np.searchsorted(self._entity_types, span_tags.types)
-        labels = len(self.states) + len(_PREFIX_SETS) * type_indices + 3 * begins + ends
-        labels[(span_tags.prefixes == "O") | (codes < 0)] = self.states.index("O")
+        labels = len(self.states) + len(_ROLE_SETS) * type_indices + 3 * begins + ends
+        labels[(span_tags.roles == "O") | (codes < 0)] = self.states.index(self.spelling.outside)
 
         # A label that allows just one state is written as that state.
         allowed = self.states_of_label
@@ -127,33 +140,50 @@ class Tagset(Saveable):
             require(not self.expanded, "the states are those of spans, but there is no scheme")
         else:
             require(self.scheme in SCHEMES, f"the scheme is {self.scheme!r:.40}")
-            require(all(map(parse_tag, self.tags)), f"not every tag is one of {self.scheme}")
+            is_spelt = all(map(self.spelling.parse, self.tags))
+            require(is_spelt, f"not every tag is one of {self.scheme}")
+            require(not self.expanded or self.scheme != "IOE1", "the states of IOE1 are its tags")
+
+    @cached_property
+    def _grammar(self) -> str | None:
+        return self.scheme and grammar_of(self.scheme)
 
     @cached_property
     def _entity_types(self) -> list[str]:
-        return sorted({_prefix_and_type(tag)[1] for tag in self.tags if tag != "O"})
+        return sorted(self.spelling.letters_by_type(self.tags))
 
     def _tag_for(self, state_before: Tag, state: Tag) -> Tag:
         """Return how this scheme writes a state of BIOES."""
-        if state == "O" or self.scheme == "BIOES":
+        role, entity_type = _role_and_type(state, self.spelling)
+        if role == "O" or self._grammar == "BIOES":
             return state
-        prefix, entity_type = _prefix_and_type(state)
-        after_same_type = state_before != "O" and _prefix_and_type(state_before)[1] == entity_type
-        is_marked = prefix in "BS" and (self.scheme == "BIO" or after_same_type)
-        return format_tag("B" if is_marked else "I", entity_type)
+        if self.scheme == "IOE":
+            return self.spelling.format("E" if role in "ES" else "I", entity_type)
+        role_before, type_before = _role_and_type(state_before, self.spelling)
+        after_same_type = role_before != "O" and type_before == entity_type
+        is_marked = role in "BS" and (self.scheme == "BIO" or after_same_type)
+        return self.spelling.format("B" if is_marked else "I", entity_type)
 
 
-def with_needed_tags(tags: set[Tag], scheme: str) -> set[Tag]:
-    """Return the tags, with O and any that a legal path may need to reach them or leave them."""
-    needed: set[Tag] = {"O"}
-    for prefix, entity_type in map(_prefix_and_type, tags):
-        for needed_prefix in _NEEDED_PREFIXES[scheme].get(prefix, ""):
-            needed.add(format_tag(needed_prefix, entity_type))
+def with_needed_tags(tags: set[Tag], scheme: str, *, has_unknown: bool = True) -> set[Tag]:
+    """Return the tags, with any that a legal path may need to reach them or leave them.
+
+    The outside is one, unless every tag is known and spans of any length can fill a sequence, as
+    they do where the spans are words.
+    """
+    spelling, grammar = spelling_of(tags, scheme), grammar_of(scheme)
+    parsed = [_role_and_type(tag, spelling) for tag in tags]
+    needed: set[Tag] = set()
+    for role, entity_type in parsed:
+        for needed_role in _NEEDED_ROLES[grammar].get(role, ""):
+            needed.add(spelling.format(needed_role, entity_type))
+    if has_unknown or (grammar == "BIOES" and all(role != "S" for role, _ in parsed)):
+        needed.add(spelling.outside)
     return tags | needed
 
 
-def _prefix_and_type(tag: Tag) -> tuple[str, str]:
+def _role_and_type(tag: Tag, spelling: Spelling) -> tuple[str, str]:
     """Parse a tag that is known to belong to a scheme."""
-    parsed = parse_tag(tag)
+    parsed = spelling.parse(tag)
     assert parsed is not None
     return parsed

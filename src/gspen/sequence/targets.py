@@ -10,9 +10,17 @@ import numpy as np
 from gspen.errors import InputError, check_choice, warn
 from gspen.matrices import Indices
 from gspen.regions import UNKNOWN
-from gspen.schemes import SCHEMES, legal_moves
+from gspen.schemes import (
+    SCHEMES,
+    Spelling,
+    are_span_tags,
+    grammar_of,
+    legal_moves,
+    scheme_with_letters,
+    spelling_of,
+)
 from gspen.sequence.corpus import Corpus, as_list, sentence_starts
-from gspen.sequence.spans import SpanTags, parse_tag
+from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tag, Tagset
 
 _MAX_ILLEGAL_SHARE = 0.2  # With more, tags only look like those of a scheme.
@@ -27,11 +35,13 @@ class TagTargets:
         codes: For each position an index into `tags`, or -1 where the tag is unknown.
         tags: Those that occur.
         lengths: Of the sentences.
+        spelling: That of the tags, if they mark spans.
     """
 
     codes: Indices
     tags: Sequence[Tag]
     lengths: Indices
+    spelling: Spelling
 
     @classmethod
     def of(cls, y: object, name: str, corpus: Corpus, lengths: Indices) -> Self:
@@ -58,11 +68,11 @@ class TagTargets:
         code_of_tag: dict[Tag | None, int] = {tag: code for code, tag in enumerate(distinct)}
         code_of_tag[None] = -1
         codes = np.fromiter(map(code_of_tag.get, all_tags), np.int64, len(all_tags))
-        return cls(codes, distinct, lengths)
+        return cls(codes, distinct, lengths, spelling_of(distinct))
 
     @property
     def span_tags(self) -> SpanTags:
-        return SpanTags.of(self.codes, self.tags, sentence_starts(self.lengths))
+        return SpanTags.of(self.codes, self.tags, sentence_starts(self.lengths), self.spelling)
 
     def choose_scheme(self, wanted: str | None, *, expect_spans: bool) -> str | None:
         """Return the `wanted` scheme, once checked, or for "auto" the one that the tags follow.
@@ -79,7 +89,8 @@ class TagTargets:
 
     def in_scheme(self, scheme: str) -> Self:
         """Return the legal tags of a scheme for the same spans."""
-        codes, tags = self.span_tags.legal_tags(scheme)
+        span_tags, spelling = self.span_tags, spelling_of(self.tags, scheme)
+        codes, tags = span_tags.written(span_tags.legal_roles(scheme), spelling)
         return replace(self, codes=codes, tags=tags)
 
     def repaired(self, scheme: str, name: str, corpus: Corpus) -> Self:
@@ -107,45 +118,56 @@ class TagTargets:
 
     def comparable_with(self, tagset: Tagset) -> Self:
         """Return the targets in a model's scheme, and warn of tags that the model lacks."""
-        targets = self if tagset.scheme is None else self._converted(tagset.scheme)
+        targets = self if tagset.scheme is None else self._converted(tagset, tagset.scheme)
         if unseen := sorted(map(repr, set(targets.tags) - set(tagset.tags))):
             warn(f"tags unseen in training count as misses: {', '.join(unseen)}")
         return targets
 
     def _detect_scheme(self, expect_spans: bool) -> str | None:
-        strays = [tag for tag in self.tags if parse_tag(tag) is None]
-        typed = [tag for tag in self.tags if parse_tag(tag) and "-" in str(tag)]
-        if strays:
-            if len(typed) > len(strays):
-                shown = ", ".join(map(repr, strays[:_MAX_TAGS_SHOWN]))
+        is_clear = are_span_tags(self.tags)
+        letters = set[str]().union(*self.spelling.letters_by_type(self.tags).values())
+        scheme = scheme_with_letters(letters)
+        strays = [tag for tag in self.tags if self.spelling.parse(tag) is None]
+        if strays or scheme is None:
+            if is_clear:
+                shown = ", ".join(map(repr, (strays or sorted(letters))[:_MAX_TAGS_SHOWN]))
                 warn(
                     f"most tags mark spans, but {shown} fit no scheme; so predictions may be "
                     "illegal, and there is no entity F1"
                 )
             return None
-        # Letters such as E and S may be tags in their own right.
-        if not typed and not {"B", "I"} <= set(self.tags):
+        # Letters such as E and S may be tags in their own right, or a part of one, as in NOUN_S.
+        has_types = bool(self.spelling.joiner)
+        if not is_clear and (not has_types or letters.isdisjoint("BI")):
             return None
         span_tags = self.span_tags
-        scheme = span_tags.detect_scheme()
-        if expect_spans and typed:
+        if grammar_of(scheme) != "BIOES":
+            scheme = span_tags.detect_grammar()
+        if expect_spans and has_types and is_clear:
             return scheme
-        num_illegal = (span_tags.legal_prefixes(scheme) != span_tags.prefixes).sum()
-        is_followed = num_illegal <= _MAX_ILLEGAL_SHARE * (span_tags.prefixes != "O").sum()
+        num_illegal = (span_tags.legal_roles(scheme) != span_tags.roles).sum()
+        is_followed = num_illegal <= _MAX_ILLEGAL_SHARE * (span_tags.roles != "O").sum()
         return scheme if is_followed else None
 
-    def _converted(self, scheme: str) -> Self:
-        """Rewrite the spans if they are in another scheme. Tags of no scheme stay as they are."""
-        is_stray = np.array([*(parse_tag(tag) is None for tag in self.tags), False])[self.codes]
-        without_strays = replace(self, codes=np.where(is_stray, -1, self.codes))
-        if without_strays.span_tags.detect_scheme() == scheme:
-            return self
-        converted = without_strays.in_scheme(scheme)
-        tags = [*converted.tags, *self.tags]
-        codes = np.where(is_stray, len(converted.tags) + self.codes, converted.codes)
+    def _converted(self, tagset: Tagset, scheme: str) -> Self:
+        """Rewrite the spans in a model's scheme and spelling, and keep tags of no scheme."""
+
+        def strays(spelling: Spelling) -> list[bool]:
+            return [spelling.parse(tag) is None for tag in self.tags]
+
+        spelling = min(tagset.spelling, self.spelling, key=lambda x: sum(strays(x)))
+        is_stray = np.array([*strays(spelling), False])[self.codes]
+        known_codes = np.where(is_stray, -1, self.codes)
+        span_tags = replace(self, codes=known_codes, spelling=spelling).span_tags
+        is_in_scheme = span_tags.detect_grammar() == grammar_of(scheme)
+        roles = span_tags.roles if is_in_scheme else span_tags.legal_roles(scheme)
+        new_codes, new_tags = span_tags.written(roles, tagset.spelling)
+
+        tags = [*new_tags, *self.tags]
+        codes = np.where(is_stray, len(new_tags) + self.codes, new_codes)
         used = np.unique(codes[codes >= 0])
         codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
-        return replace(self, codes=codes, tags=[tags[code] for code in used])
+        return replace(self, codes=codes, tags=[tags[x] for x in used], spelling=tagset.spelling)
 
 
 def _sentences(y: object, name: str, corpus: Corpus) -> list[Any]:
