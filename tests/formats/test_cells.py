@@ -56,7 +56,7 @@ def test_a_list_that_is_typed_by_hand_is_read(tmp_path):
     assert read_labels(tmp_path, """[ 'a',"b" ]""") == ["a", "b"]
 
 
-@pytest.mark.parametrize("cell", ["['a' 'b']", "['a', 'b''c']", "['a'] # b", "['a', 1]", "{'a'}"])
+@pytest.mark.parametrize("cell", ["['a', 'b''c']", "['a'] # b", "['a', 'b", "[['a'], 'b']"])
 def test_a_python_literal_that_is_no_list_of_names_is_refused(tmp_path, cell):
-    with pytest.raises(InputError, match=r"line 2: .* not a JSON array"):
+    with pytest.raises(InputError, match=r"line 2: .* not a whole list"):
         read_labels(tmp_path, cell)

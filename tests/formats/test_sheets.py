@@ -68,7 +68,7 @@ def test_lists_of_labels_may_be_the_formats_own(tmp_path, name):
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     data = gspen.read(tmp_path / name)
     assert (data.X, data.label_names) == (["x", "y", "z"], ["a|b", "c"])
-    assert data.y.tolist() == [[1, 1], [0, 0], [0, 0]]
+    np.testing.assert_array_equal(data.y, [[1, 1], [0, 0], [np.nan, np.nan]])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_cell_that_could_be_misread_is_refused(table, cells, mark, message):
 
 
 def test_a_few_numbers_and_a_recurring_word_are_categories(table):
-    assert column(table, *"12312", "more", "more") == [*"12312", "more", "more"]
+    assert column(table, *"12312", "more", "more")["x"].tolist() == [*"12312", "more", "more"]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ DataPath = Annotated[
         metavar="DATA",
         parser=as_path,
         help="CSV, TSV, xlsx, Parquet, JSON, fastText, ARFF or LIBSVM for label sets; CoNLL, "
-        "CoNLL-U, JSON Lines or .npz for sequences. - is standard input.",
+        "CoNLL-U, a table or .npz for sequences. - is standard input.",
     ),
 ]
 ModelPath = Annotated[
@@ -40,7 +40,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
 InputFormat = Annotated[
-    Literal["conll", "conllu", "jsonl", "text"] | None,
+    Literal["conll", "conllu", "jsonl", "table", "text"] | None,
     typer.Option(help="What a file of tokens is, if its content misleads."),
 ]
 LabelColumns = Annotated[

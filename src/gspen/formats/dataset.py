@@ -22,6 +22,7 @@ class Dataset:
         ignored: The file's other columns, each with the reason.
         rules: ("implies", child, parent) for each nested label of a Mulan XML.
         ids: The cells of the `id` column, or None.
+        num_merged_rows: How many rows only added labels to an earlier row's example.
     """
 
     X: Any
@@ -34,6 +35,7 @@ class Dataset:
     ignored: dict[str, str]
     rules: list[tuple[str, str, str]] = field(default_factory=list)
     ids: list[str] | None = None
+    num_merged_rows: int = 0
 
     def __repr__(self) -> str:
         if isinstance(self.X, list):

@@ -27,8 +27,8 @@ class LabelColumns:
         names: The columns' names. An XML file may give some that the table lacks.
         source: What named them, for messages.
         rules: The hierarchy of an XML file.
-        are_listed: Whether one column lists each row's labels. Otherwise each label has a column.
-        is_guess: Whether that column is merely the only one left, which its cells must confirm.
+        are_listed: Whether the cells name each row's labels. Otherwise each label has a column.
+        is_guess: Whether the columns are merely those left over, which their cells must confirm.
     """
 
     names: list[str]

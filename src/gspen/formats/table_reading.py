@@ -9,7 +9,8 @@ from gspen.formats.dataset import Dataset
 from gspen.formats.feature_values import feature_values
 from gspen.formats.label_values import label_values
 from gspen.formats.notation import Notation
-from gspen.formats.roles import Roles, roles_for_model, roles_for_training
+from gspen.formats.repeated_rows import drop_repeats, id_field, merge_rows
+from gspen.formats.roles import Roles, has_labels, roles_for_model, roles_for_training
 from gspen.formats.schema import Schema
 from gspen.formats.table import Table, TableReader
 
@@ -17,7 +18,7 @@ from gspen.formats.table import Table, TableReader
 def read_table(reader: TableReader, file: DataFile, *, pictures: bool) -> Dataset:
     """Read a training file."""
     table = reader.read()
-    roles = roles_for_training(table, file.labels, pictures=pictures)
+    roles = roles_for_training(table, file.labels, pictures=pictures, types=file.types)
     converter = _converter(table, roles, Notation())
     return _dataset(table, roles, converter, None, file.separator)
 
@@ -36,7 +37,12 @@ def stream_table(reader: TableReader, schema: Schema) -> Iterator[Dataset]:
     first = next(tables)
     roles = roles_for_model(first, schema, None, labelled=False)
     converter = _converter(first, roles, schema.notation, reader.batches)
-    for table in chain([first], tables):
+    tables = chain([first], tables)
+    features = {feature.field.name for feature in roles.features}
+    # Only a table with labels can have a row for each. Any other gets a prediction for every row.
+    if id_field(roles) and not first.is_arff and has_labels(first, schema, features):
+        tables = drop_repeats(tables, roles)
+    for table in tables:
         yield _dataset(table, roles, converter, schema, None)
 
 
@@ -55,9 +61,10 @@ def _dataset(
 ) -> Dataset:
     known_labels = [] if schema is None else schema.label_names
     y, label_names = label_values(table, roles.labels, separator, known_labels)
-    id_field = roles.id
-    if id_field is None and roles.content == "pictures":
-        id_field = roles.features[0].field
+    num_rows = table.num_rows
+    if roles.labels.names:
+        table, y = merge_rows(table, roles, y)
+    ids = id_field(roles)
     return Dataset(
         X=feature_values(table, roles, converter, schema),
         y=y,
@@ -68,5 +75,6 @@ def _dataset(
         feature_columns=list(dict.fromkeys(feature.field.name for feature in roles.features)),
         ignored=roles.ignored,
         rules=list(roles.labels.rules),
-        ids=None if id_field is None else table.texts(id_field),
+        ids=None if ids is None else table.texts(ids),
+        num_merged_rows=num_rows - table.num_rows,
     )

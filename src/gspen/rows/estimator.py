@@ -98,7 +98,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
 
         Args:
             X: An array, a sparse matrix or a data frame, or a list of texts or of pictures' paths.
-            y: A 0/1 matrix with NaN for unknown, or a list of label names per example.
+            y: A 0/1 matrix with NaN for unknown, or a list of label names per example, with
+                None for an example whose labels are unknown.
             sample_weight: A weight for each example.
             X_val: Validation examples, which are never trained on. Without them, the recipe
                 validates on a part of `X`.

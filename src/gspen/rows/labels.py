@@ -1,5 +1,6 @@
 """Labels, known labels and rules as users hold them, checked once."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,9 +14,14 @@ from gspen.base.inputs import as_weights, column_names, in_order, unmasked
 from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import read_rules
+from gspen.formats.label_cells import RowLabels
+from gspen.formats.label_syntax import stored_labels
+from gspen.formats.label_values import label_matrix
+from gspen.formats.table import excerpts
 from gspen.matrices import Floats, Matrix, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.rows.params import RuleList
+from gspen.schemes import are_span_tags
 from gspen.training.examples import RowExamples
 
 if TYPE_CHECKING:
@@ -31,13 +37,14 @@ def as_label_sets(
     """Return 0, 1 and UNKNOWN `[n, labels]`, and the labels' names if the input has any.
 
     Args:
-        labels: A matrix or a data frame, or a list of label names for each example.
+        labels: A matrix or a data frame, or for each example a list of label names, a dict of
+            flags by name, or None if its labels are unknown.
         name: What errors call it.
         names: The labels that come first. Any others follow them.
     """
     if labels is None:
         raise InputError(f"fitting requires {name} to be passed, but the target {name} is None")
-    name_lists = _as_name_lists(labels)
+    name_lists = _as_name_lists(labels, name)
     if name_lists is not None:
         return _from_name_lists(name_lists, name, names or [])
     table = in_order(labels, name, names, keep_others=True)
@@ -121,16 +128,32 @@ def fill_never_known(examples: RowExamples, names: list[str], rules: Rules) -> R
     return replace(examples, labels=np.where(never_known, rules.complete(labels == 1), labels))
 
 
-def _as_name_lists(labels: object) -> list[list[str]] | None:
+def _as_name_lists(labels: object, name: str) -> list[RowLabels] | None:
     """Return each example's label names, or None if `labels` is not in that form."""
     if hasattr(labels, "columns") or sparse.issparse(labels) or not isinstance(labels, Iterable):
         return None
     if isinstance(labels, np.ndarray) and labels.dtype.kind not in "OU":
         return None
     rows = list(labels)
-    if not all(map(_is_name_list, rows)):
+    if not all(_is_null(row) or isinstance(row, dict) or _is_name_list(row) for row in rows):
         return None
-    return [list(map(str, row)) for row in rows]
+    name_lists: list[RowLabels] = []
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            name_lists.append(None if _is_null(row) else list(map(str, row)))
+            continue
+        try:
+            flags = stored_labels(row)
+        except InputError as error:
+            raise InputError(f"{name}[{index}]: {error}") from None
+        name_lists.append(list(filter(None, flags)) if isinstance(flags, list) else flags)
+    return name_lists
+
+
+def _is_null(row: object) -> bool:
+    """Return whether it is None, or what pandas holds in its place."""
+    is_nan = isinstance(row, float) and math.isnan(row)
+    return row is None or is_nan or type(row).__name__ == "NAType"
 
 
 def _is_name_list(row: object) -> bool:
@@ -138,23 +161,23 @@ def _is_name_list(row: object) -> bool:
 
 
 def _from_name_lists(
-    name_lists: list[list[str]], name: str, first_names: Sequence[str]
+    name_lists: list[RowLabels], name: str, first_names: Sequence[str]
 ) -> tuple[NDArray[np.int8], list[str]]:
     """Return the 0/1 matrix, and its columns' names: `first_names`, and then the others sorted."""
-    used = {label for row in name_lists for label in row}
-    lengths = set(map(len, name_lists))
+    used = {label for row in name_lists for label in row or ()}
+    lengths = {len(row) for row in name_lists if isinstance(row, list)}
     is_rectangular = len(lengths) == 1 and max(lengths) > 1
     if is_rectangular and all(label.lower() in _FLAGS_AS_TEXT for label in used):
         raise InputError(f"{name} looks like a 0/1 matrix held as text; convert it to numbers")
+    if not first_names and are_span_tags(used):
+        raise InputError(
+            f"{name} holds {excerpts(sorted(used))}, which are tags of spans; use SequenceTagger "
+            "to tag tokens, or give a 0/1 data frame if they are labels of whole examples"
+        )
     names = [*first_names, *sorted(used.difference(first_names))]
     if not names:
         raise InputError(f"{name} names no label at all")
-
-    columns = {label: column for column, label in enumerate(names)}
-    matrix = np.zeros((len(name_lists), len(names)), np.int8)
-    for row, labels in enumerate(name_lists):
-        matrix[row, [columns[label] for label in labels]] = 1
-    return matrix, names
+    return _from_table(label_matrix(name_lists, names), name), names
 
 
 def _from_table(table: object, name: str) -> NDArray[np.int8]:
@@ -181,6 +204,8 @@ def _as_floats(table: Any) -> Floats | None:
     try:
         if sparse.issparse(table):
             table = table.toarray()
+        elif hasattr(table, "iloc") and table.ndim == 1:  # A column may hold multi-hot lists.
+            table = table.tolist()
         elif hasattr(table, "iloc"):  # pandas has a missing value of its own, which is no number.
             table = table.astype(np.float32)
         return np.asarray(unmasked(table), np.float32)

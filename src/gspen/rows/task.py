@@ -16,7 +16,7 @@ from gspen.base.task import Task, check_labelled, check_no_input_format
 from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import DataFile, Dataset, Schema, read_for_model, read_rules, stream_for_model
-from gspen.formats.column_types import infer_types
+from gspen.formats.column_types import infer_types, second_type
 from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
 from gspen.formats.table import ColumnType
 from gspen.rows.metrics import label_set_metrics, pad_unseen
@@ -39,7 +39,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
     def describe(self, data: Dataset) -> str:
         unit = "labels" if data.label_source.startswith(("column ", "the start")) else "columns"
         lines = [
-            f"{len(data.y):,} examples",
+            _describe_examples(data),
             f"labels, from {data.label_source}: {_abridged(data.label_names, unit)}",
             *_describe_features(data),
         ]
@@ -124,19 +124,37 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         return LabelSetReport(pipeline, data).html(title)
 
 
+def _describe_examples(data: Dataset) -> str:
+    parts = [f"{len(data.y):,} examples"]
+    if data.num_merged_rows:
+        num_rows = len(data.y) + data.num_merged_rows
+        parts.append(f"from {num_rows:,} rows, joined where the id and the features are equal")
+    if num_unknown := np.isnan(data.y).all(1).sum():
+        parts.append(f"of which {num_unknown:,} with unknown labels, left out of training")
+    return ", ".join(parts)
+
+
 def _describe_features(data: Dataset) -> list[str]:
     """Return a line for each type of feature that the data has."""
     if isinstance(data.X, list):
         content = "pictures" if _has_pictures(data) else "texts"
         return [f"{content}: {data.feature_columns[0]}"]
     types = _column_types(data)
-    if not types:
-        return [f"features: {_abridged(data.feature_columns, 'columns')}"]
-    lines = []
+    lines = [] if types else [f"features: {_abridged(data.feature_columns, 'columns')}"]
     for column_type, plural in _PLURALS.items():
         if names := [name for name in types if types[name] == column_type]:
             lines.append(f"{plural}: {_abridged(names, 'columns')}")
+    if names := _columns_read_twice(data):
+        lines.append(f"codes or quantities, as the labels show: {_abridged(names, 'columns')}")
     return lines
+
+
+def _columns_read_twice(data: Dataset) -> list[str]:
+    if not is_frame(data.X):
+        return []
+    table = read_frame(data.X, "X")
+    types = infer_types(table)
+    return [field.name for field in types if second_type(table, field, types[field])]
 
 
 def _column_types(data: Dataset) -> dict[str, ColumnType]:
@@ -212,6 +230,8 @@ def _expected_schema(data: Dataset) -> Schema:
 
 def _check_scorable(data: Dataset, path: Path) -> None:
     check_labelled(path, int((~np.isnan(data.y)).any(1).sum()))
+    if num_unknown := np.isnan(data.y).all(1).sum():
+        warn(f"{path}: {num_unknown:,} example(s) with unknown labels are not scored")
     if data.weights is not None:
         warn(f"{path}: row weights count only in training, so all rows are scored alike")
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection
 
 from gspen.errors import InputError
-from gspen.formats.label_cells import parse_flag
+from gspen.formats.label_cells import holds_names
+from gspen.formats.label_syntax import parse_flag
 from gspen.formats.labels import (
     LabelColumns,
     LabelSpec,
@@ -23,13 +24,13 @@ _OPTION = "labels= (--labels on the command line)"
 
 def training_labels(table: Table, spec: LabelSpec | None) -> LabelColumns:
     """Return the label columns of a training file."""
-    labels = _named_labels(table, spec, taken=())
+    labels = _named_labels(table, spec, taken=()) or _by_other_heading(table, table.names)
     if labels is None:
         raise no_labels_error(table)
     check_not_empty(table, labels)
     _check_present(table, labels, taken=())
-    if len(labels.names) == 1 and not table.is_arff:
-        return _listed_in(labels.names[0])
+    if not table.is_arff and _are_listed(table, labels.names, ()):
+        return _listed_in(labels.names)
     return labels
 
 
@@ -83,8 +84,9 @@ def model_labels(
     columns = {label: name for label, name in columns.items() if name not in taken}
     matched = list(columns.values())
 
-    if named and len(named.names) == 1 and named.names != matched:
-        return _listed_in(named.names[0])
+    is_own_column = named and len(named.names) == 1 and named.names == matched
+    if named and not is_own_column and _are_listed(table, named.names, schema.label_names):
+        return _listed_in(named.names)
     if len(matched) == len(schema.label_names):
         others = [name for name in named.names if name not in matched] if named else []
         return LabelColumns([*matched, *others], "the model")
@@ -93,9 +95,27 @@ def model_labels(
     if named or matched:
         absent = next(label for label in schema.label_names if label not in columns)
         raise table.error(f"there is no column for label {absent!r} of the model")
-    if len(free) == 1:  # Training may have been told another heading.
-        return _listed_in(free[0], is_guess=True)
+    if labels_by_heading := _by_other_heading(table, free):
+        return _listed_in(labels_by_heading.names)
+    if len(free) > 1 and all(map(str.isdecimal, free)):  # The table has no header.
+        known = set(schema.label_names)
+        free = [name for name in free if known.intersection(table.texts(table.by_name[name]))]
+        if len(free) != 1:
+            raise table.error(f"give the numbers of the labels' columns with {_OPTION}")
+    # Training may have been told other headings.
+    are_numbered = len({name.rstrip("0123456789") for name in free}) == 1
+    if are_numbered and _are_listed(table, free, schema.label_names):
+        return _listed_in(free, is_guess=True)
     raise no_labels_error(table)
+
+
+def has_labels(table: Table, schema: Schema, features: Collection[str]) -> bool:
+    """Return whether `evaluate` would find columns of labels in the table."""
+    try:
+        model_labels(table, schema, None, features)
+    except InputError:
+        return False
+    return True
 
 
 def no_labels_error(table: Table) -> InputError:
@@ -110,7 +130,7 @@ def no_labels_error(table: Table) -> InputError:
     hint = f", perhaps {excerpts(candidates)}" if len(candidates) > 1 else ""
     return table.error(
         f"the header has no column named labels or tags, only {excerpts(table.names)}; name the "
-        f"labels' columns with {_OPTION}{hint}"
+        f"labels' columns with {_OPTION}{hint}. If that row is no header, also give --no-header"
     )
 
 
@@ -129,8 +149,27 @@ def _named_labels(
     return LabelColumns(headings, "the header") if headings else declared_labels(table)
 
 
-def _listed_in(name: str, *, is_guess: bool = False) -> LabelColumns:
-    return LabelColumns([name], f"column {name!r}", are_listed=True, is_guess=is_guess)
+def _by_other_heading(table: Table, names: list[str]) -> LabelColumns | None:
+    """Return the column `label`, or spaCy's `cats`, for a table that names its labels no better.
+
+    Beside `label_text` or `label2`, `label` is not chosen: the other would give the answer away.
+    """
+    chosen = [name for name in names if "label" in name.lower()]
+    if not chosen and "cats" in names:
+        are_objects = any(text.startswith("{") for text in table.texts(table.by_name["cats"]))
+        chosen = ["cats"] if are_objects else []
+    if table.is_arff or len(chosen) != 1 or chosen[0].lower() not in ("label", "cats"):
+        return None
+    return LabelColumns(chosen, "the header")
+
+
+def _are_listed(table: Table, names: list[str], known: Collection[str]) -> bool:
+    return len(names) == 1 or holds_names(table, [table.by_name[name] for name in names], known)
+
+
+def _listed_in(names: list[str], *, is_guess: bool = False) -> LabelColumns:
+    source = f"column {names[0]!r}" + (f" to {names[-1]!r}" if len(names) > 1 else "")
+    return LabelColumns(names, source, are_listed=True, is_guess=is_guess)
 
 
 def _check_present(table: Table, labels: LabelColumns, taken: Collection[str]) -> None:
