@@ -57,7 +57,8 @@ def warn(message: str) -> None:
     """Give a warning, which points at the first line outside gspen."""
     frame = inspect.currentframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("gspen."):
+    inner = ("gspen.", "contextlib")  # A context manager that decorates a function adds a frame.
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(inner):
         frame = frame.f_back
         level = level + 1
     warnings.warn(message, stacklevel=level)
