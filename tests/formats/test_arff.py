@@ -15,9 +15,9 @@ ATTRIBUTES = ["size numeric", "colour {red,blue}", "tag {0,1}"]
 def test_a_dense_file_gives_features_and_each_columns_role(arff):
     attributes = ["id string", *ATTRIBUTES, "wet {1,0}", "day date 'yyyy-MM-dd HH'"]
     rows = ["a,1.5,blue,1,1,'2020-01-02 03'", "?,-2e3,red,0,0,?"]
-    plain = read(arff(attributes, *rows), labels="tag")
+    plain = read(arff(attributes, *rows), labels="tag", types={"day": "ignore"})
     assert (plain.X.tolist(), plain.X.dtype) == ([[1.5, 0, 1, 1], [-2000, 1, 0, 0]], np.float32)
-    assert plain.ignored["day"] == "date column"
+    assert plain.ignored["day"] == "as asked"
     data = read(arff(attributes, *rows), labels="tag")
     assert data.X.iloc[:, :4].to_numpy().tolist() == [[1.5, 0, 1, 1], [-2000, 1, 0, 0]]
     assert list(map(str, data.X["day"])) == ["2020-01-02 03:00:00", "NaT"]
@@ -41,10 +41,10 @@ def test_a_date_has_the_pattern_and_the_zone_that_it_declares(arff):
         read(arff(attributes, "1999,1"), labels="tag")
 
 
-def test_strings_are_texts_unless_they_are_keys(arff):
+def test_a_lone_string_is_a_list_of_texts(arff):
     path = arff(["key string", "body string", "tag {0,1}"], "k1,'so good',1", "k2,?,0")
-    data = read(path, labels="tag")
-    assert (data.X, data.ignored) == (["so good", ""], {"key": "string column"})
+    assert list(read(path, labels="tag").X) == ["key", "body"]
+    assert read(path, labels="tag", types="key=ignore").X == ["so good", ""]
 
 
 def test_sparse_empty_and_dense_rows_mix_into_a_sparse_matrix(arff):
@@ -134,7 +134,7 @@ def test_a_bad_row_is_refused_with_its_line_and_the_cause(arff, row, cause):
         ("@attribute a {}", "declares no values"),
         ("@attribute a {x,'x'}", "declares the value 'x' twice"),
         ("@attribute a relational\n@data", "line 1: this relational attribute has no @end"),
-        ("@attribute a real\n@data\n1", "no numeric or nominal column is left"),
+        ("@attribute a real\n@data\n1", "no column of texts or other features"),
         ("@attribute a real\n@attribute b {c}\n@attribute b=c real\n@data\n1,c,1", "named 'b=c'"),
     ],
 )

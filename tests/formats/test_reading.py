@@ -44,7 +44,8 @@ def test_numbered_values_match_however_they_are_declared(arff, kind, row):
     [
         (FEATURES[1:], "red,1", "no column for the model's feature 'size'"),
         (FEATURES[::2], "1,1", "no column for the model's feature 'colour=red'"),
-        (["size string", *FEATURES[1:]], "1,red,1", "'size' must be numeric or nominal"),
+        (["size string", *FEATURES[1:]], "big,red,1", "'big' in column 'size' is not a number"),
+        (["size date", *FEATURES[1:]], "1,red,1", "'size' must be numeric or nominal"),
         (["size {big}", *FEATURES[1:]], "big,red,1", "line 6: column 'size' holds 'big'"),
         (["colour real", *FEATURES[::2]], "1,1,1", "'colour' is numeric"),
     ],

@@ -2,28 +2,34 @@
 
 import math
 import os
+import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from gspen.encoders.roughness import are_labels_rough
 from gspen.encoders.text import TextEncoder
 from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError, warn
-from gspen.formats.column_types import FEW_CATEGORIES
-from gspen.formats.conversion import Converter
-from gspen.formats.notation import MAX_FLOAT32
+from gspen.formats.column_types import FEW_CATEGORIES, second_type
+from gspen.formats.conversion import READINGS, Converter
+from gspen.formats.notation import MAX_FLOAT32, is_error_cell, is_missing
 from gspen.formats.table import Cell, ColumnType, Field, Table, folded
 from gspen.matrices import Doubles, Matrix, is_sparse
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable, State
 
+_SECOND_TYPES = {"number": (None, "category"), "category": (None, "number", "date")}
 _MAX_CATEGORIES = 1000
+_MAX_GRADES = 12
 _MAX_DENSE_CELLS = 1 << 23
+_SECONDS_PER_DAY = 86_400
+_NUMERAL = re.compile(r"\+?0*(?P<whole>[0-9]+)(?:\.(?P<fraction>[0-9]*?)0*)?")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Column:
         has_missing_indicator: Whether a second feature says that it was missing.
         categories: The values that have a feature. "" stands for a missing one.
         has_all_categories: Whether those are all that training saw.
+        second_type: What else it is read as: numbers as categories, or those as numbers or dates.
+        convention: The decimal mark, or the order of day and month, for reading categories so.
     """
 
     name: str
@@ -45,11 +53,15 @@ class Column:
     has_missing_indicator: bool = False
     categories: list[str] = field(default_factory=list)
     has_all_categories: bool = True
+    second_type: ColumnType | None = None
+    convention: str = ""
 
     def __post_init__(self) -> None:
         is_valid = (
             isinstance(self.name, str)
             and self.type in get_args(ColumnType)
+            and self.second_type in _SECOND_TYPES.get(self.type, (None,))
+            and isinstance(self.convention, str)
             and abs(self.fill_value) <= MAX_FLOAT32
             and isinstance(self.has_missing_indicator, bool)
             and isinstance(self.categories, list)
@@ -59,11 +71,20 @@ class Column:
             raise ValueError(f"column {self.name!r:.40} is not described as one")
 
     @property
+    def has_categories(self) -> bool:
+        return "category" in (self.type, self.second_type)
+
+    @property
+    def has_number(self) -> bool:
+        return self.type in ("number", "date") or self.second_type is not None
+
+    @property
     def num_features(self) -> int:
         """How many features it gives, unless it holds texts."""
-        if self.type == "category":
-            return max(len(self.categories), 1)  # A column of keys has no value that recurs.
-        return 2 if self.has_missing_indicator else 1
+        for_number = 1 + self.has_missing_indicator if self.has_number else 0
+        # A column of keys has no value that recurs.
+        for_categories = max(len(self.categories), 1) if self.has_categories else 0
+        return for_number + for_categories
 
 
 @dataclass(frozen=True)
@@ -87,10 +108,12 @@ class Columns(Saveable):
         converter: Converter,
         encoder: str | os.PathLike[str] | None,
         runtime: Runtime,
+        labels: np.ndarray | None = None,
     ) -> tuple[Self, Matrix]:
         """Return the encoder of the converter's columns, and the table's features.
 
-        `encoder` names the encoder of texts.
+        `encoder` names the encoder of texts. `labels` show whether values that may be quantities
+        need features as categories too.
         """
         columns, texts, blocks = [], {}, []
         for source, column_type in converter.types.items():
@@ -99,16 +122,11 @@ class Columns(Saveable):
                 texts[column.name], block = fit_text_encoder(
                     _strings(table, source), encoder, runtime
                 )
-            elif column_type == "category":
-                keys = _category_keys(table, source)
-                column = _fit_categories(source.name, keys)
-                block = _one_hot(column, keys)
+                blocks.append(block)
             else:
-                values = _numbers(table, source, converter)
-                column = _fit_numbers(source.name, column_type, values)
-                block = _impute(column, values, source.is_sparse)
+                column = _fit_column(table, source, converter, labels)
+                blocks += _encode(column, table, source, converter)
             columns.append(column)
-            blocks.append(block)
         if encoder is not None and not texts:
             raise InputError(f"encoder={encoder!r} is for texts, but no column of X holds any")
         return cls(columns, texts), _join(blocks)
@@ -118,12 +136,9 @@ class Columns(Saveable):
         blocks = []
         for column, source in zip(self.columns, table.fields, strict=True):
             if column.type == "text":
-                block = self.texts[column.name].transform(_strings(table, source), runtime)
-            elif column.type == "category":
-                block = _one_hot(column, _category_keys(table, source))
+                blocks.append(self.texts[column.name].transform(_strings(table, source), runtime))
             else:
-                block = _impute(column, _numbers(table, source, converter), source.is_sparse)
-            blocks.append(block)
+                blocks += _encode(column, table, source, converter)
         return _join(blocks)
 
     @property
@@ -153,6 +168,8 @@ class Columns(Saveable):
                 "has_missing_indicator": column.has_missing_indicator,
                 "categories": column.categories,
                 "has_all_categories": column.has_all_categories,
+                "second_type": column.second_type,
+                "convention": column.convention,
             }
             for column in self.columns
         ]
@@ -168,6 +185,8 @@ class Columns(Saveable):
                 has_missing_indicator=column["has_missing_indicator"],
                 categories=column["categories"],
                 has_all_categories=column["has_all_categories"],
+                second_type=column["second_type"],
+                convention=column["convention"],
             )
             for column in state["columns"]
         ]
@@ -180,25 +199,79 @@ class Columns(Saveable):
             check_kind("a column's encoder", encoder, TextEncoder)
 
 
-def _numbers(table: Table, source: Field, converter: Converter) -> Doubles:
+def _fit_column(
+    table: Table, source: Field, converter: Converter, labels: np.ndarray | None
+) -> Column:
+    column_type = converter.types[source]
+    column = Column(source.name, column_type, second_type=second_type(table, source, column_type))
+    if column_type == "category" and column.second_type is not None:
+        readings = map(READINGS[column.second_type], _strings(table, source))
+        votes = Counter(convention for reading in readings for convention in reading)
+        column = replace(column, convention=max(votes, key=votes.__getitem__, default=""))
+    if column.has_number:
+        values = _numbers(column, table, source, converter)
+        known = values[~np.isnan(values)]
+        mean = float(known.mean()) if len(known) else 0
+        column = replace(column, fill_value=mean, has_missing_indicator=len(known) < len(values))
+    if not column.has_categories:
+        return column
+    keys = _category_keys(column, table, source, converter)
+    if column.has_number and labels is not None and _act_as_quantities(values, keys, labels):
+        # A feature for each value of a quantity is only noise to overfit.
+        if column.type == "number":
+            return replace(column, second_type=None)
+        if len(set(keys)) > _MAX_GRADES:
+            keys = [key for key, value in zip(keys, values, strict=True) if math.isnan(value)]
+    return _fit_categories(column, keys)
+
+
+def _act_as_quantities(values: Doubles, keys: list[str], labels: np.ndarray) -> bool:
+    """Return whether the labels tell close values apart no more than a quantity's would."""
+    rows = np.flatnonzero(~np.isnan(values))
+    if not len(rows):
+        return False
+    pairs = [(values[row], keys[row]) for row in rows]  # 01 and 1 are neighbours, not equals.
+    ranks = {pair: rank for rank, pair in enumerate(sorted(set(pairs)))}
+    return not are_labels_rough(np.array([ranks[pair] for pair in pairs]), labels[rows])
+
+
+def _encode(column: Column, table: Table, source: Field, converter: Converter) -> list[Matrix]:
+    """Return a block of features for each reading of a column."""
+    blocks = []
+    if column.has_number:
+        values = _numbers(column, table, source, converter)
+        blocks.append(_impute(column, values, source.is_sparse))
+    if column.has_categories:
+        blocks.append(_one_hot(column, _category_keys(column, table, source, converter)))
+    return blocks
+
+
+def _numbers(column: Column, table: Table, source: Field, converter: Converter) -> Doubles:
     """Return a column of numbers, or of dates as days since 1970, with NaN where one is missing."""
-    if converter.types[source] == "number":
+    if column.type == "number":
         return converter.numbers(table, source)
-    since_1970 = converter.dates(table, source) - np.datetime64(0, "s")
-    return since_1970 / np.timedelta64(1, "D")
+    if column.type == "date":
+        since_1970 = converter.dates(table, source) - np.datetime64(0, "s")
+        return since_1970 / np.timedelta64(1, "D")
+    texts = _strings(table, source)
+    values = {text: _category_as_number(column, text) for text in set(texts)}
+    return np.array([values[text] for text in texts], float)
 
 
-def _fit_numbers(name: str, column_type: ColumnType, values: Doubles) -> Column:
-    known = values[~np.isnan(values)]
-    mean = float(known.mean()) if len(known) else 0
-    return Column(name, column_type, mean, has_missing_indicator=len(known) < len(values))
+def _category_as_number(column: Column, text: str) -> float:
+    """Return the number or the day that a category spells, or else NaN."""
+    readings = READINGS[str(column.second_type)](text)
+    value = readings.get(column.convention, next(iter(readings.values()), math.nan))
+    if column.second_type == "date":
+        return value / _SECONDS_PER_DAY
+    return value if abs(value) <= MAX_FLOAT32 else math.nan
 
 
 def _impute(column: Column, values: Doubles, as_sparse: bool) -> Matrix:
-    is_missing = np.isnan(values)
-    features = [np.where(is_missing, column.fill_value, values)]
+    is_gap = np.isnan(values)
+    features = [np.where(is_gap, column.fill_value, values)]
     if column.has_missing_indicator:
-        features.append(is_missing)
+        features.append(is_gap)
     block = np.column_stack(features).astype(np.float32)
     return sparse.csc_array(block) if as_sparse else block
 
@@ -207,37 +280,64 @@ def _strings(table: Table, source: Field) -> list[str]:
     """Return Python's text for each cell, by which saved models know their categories."""
     cells = table.cells(source)
     values = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    return ["" if _is_missing(cell) else str(cell) for cell in values]
+    return list(map(_string, values))
 
 
-def _is_missing(cell: Cell) -> bool:
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+def _string(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return "" if is_error_cell(cell) else str(cell)
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
 
 
-def _category_keys(table: Table, source: Field) -> list[str]:
+def _category_keys(column: Column, table: Table, source: Field, converter: Converter) -> list[str]:
     """Return each cell's category. 1 and 1.0 are one, as pandas makes 1.0 of 1 beside a gap."""
-    keys = map(folded, _strings(table, source))
+    if column.type == "number":
+        keys = map(_string, converter.numbers(table, source).tolist())
+    else:
+        keys = map(folded, _strings(table, source))
     return [key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key for key in keys]
 
 
-def _fit_categories(name: str, keys: list[str]) -> Column:
+def _fit_categories(column: Column, keys: list[str]) -> Column:
     """Keep the commonest categories. Among many, one that a single row has gets no feature."""
     counts = Counter(keys)
     min_count = 1 if len(counts) <= FEW_CATEGORIES else 2
     candidates = [key for key, count in counts.items() if count >= min_count]
     candidates.sort(key=lambda key: (-counts[key], key))
     kept = sorted(candidates[:_MAX_CATEGORIES])
-    return Column(name, "category", categories=kept, has_all_categories=len(kept) == len(counts))
+    return replace(column, categories=kept, has_all_categories=len(kept) == len(counts))
+
+
+def _loose_key(key: str) -> str:
+    """Return what is left of a category once a program has read it as a number, or as missing."""
+    if numeral := _NUMERAL.fullmatch(key):
+        return f"{numeral['whole']}.{numeral['fraction'] or ''}"
+    return "" if is_missing(key) else key
+
+
+def _positions(column: Column, keys: set[str]) -> dict[str, int]:
+    """Return the features of known keys. 2139 finds "02139", and the reverse, if no other fits."""
+    positions = {category: position for position, category in enumerate(column.categories)}
+    if unseen := keys - positions.keys():
+        loose: dict[str, list[int]] = {}
+        for category, position in positions.items():
+            loose.setdefault(_loose_key(category), []).append(position)
+        for key in unseen:
+            if len(matches := loose.get(_loose_key(key), [])) == 1:
+                positions[key] = matches[0]
+    return positions
 
 
 def _one_hot(column: Column, keys: list[str]) -> Matrix:
-    positions = {category: position for position, category in enumerate(column.categories)}
-    if column.has_all_categories and any(key and key not in positions for key in keys):
+    positions = _positions(column, set(keys))
+    has_unseen = any(key and key not in positions for key in keys)
+    if has_unseen and column.has_all_categories and column.second_type is None:
         warn(f"column {column.name!r} has values that training lacked; they count as none")
     codes = np.array([positions.get(key, -1) for key in keys], np.int32)
     rows = np.flatnonzero(codes >= 0).astype(np.int32)
     ones = np.ones(len(rows), np.float32)
-    return sparse.csr_array((ones, (rows, codes[rows])), shape=(len(keys), column.num_features))
+    shape = (len(keys), max(len(column.categories), 1))
+    return sparse.csr_array((ones, (rows, codes[rows])), shape=shape)
 
 
 def _join(blocks: list[Matrix]) -> Matrix:

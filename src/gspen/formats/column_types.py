@@ -4,43 +4,51 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
+import numpy as np
+
+from gspen.formats import identifiers
 from gspen.formats.conversion import plain_numbers, stored_numbers
 from gspen.formats.dates import date_readings, has_date_shape
-from gspen.formats.notation import BOOLEANS, MISSING, is_missing, number_readings
+from gspen.formats.notation import BOOLEANS, is_missing, number_readings
 from gspen.formats.table import ColumnType, Field, Table, cell_text, folded
 
 FEW_CATEGORIES = 50
 
-_MAX_GRADES = 12
+_MAX_CODE_LENGTH = 24
 _MAX_VECTOR_LENGTH = 10**5
 _VECTOR = re.compile(r"\[[-+0-9.e,\s]*\.[-+0-9.e,\s]*\]")
+_DIGIT = re.compile("[0-9]")
 _BYTES_PER_WORD = 6  # For scripts that put no spaces between words.
 
 
 def infer_type(table: Table, field: Field) -> ColumnType:
-    """Return a column's type: the one that its format stores, or else that of most of its cells.
+    """Return a column's type: the one that is given or stored, or else that of most of its cells.
 
-    The other cells of a column of numbers or dates are reported as faults when it is converted.
+    Codes are categories, even if they are stored as numbers. The other cells of a column of
+    numbers or dates are reported as faults when it is converted.
     """
-    if field.stored_type in ("number", "date", "category"):
+    if field.given_type is not None:
+        return field.given_type
+    if field.stored_type in ("date", "category"):
         return field.stored_type
-    cells = table.cells(field)
-    if stored_numbers(cells) is not None or plain_numbers(cells) is not None:
+    if _are_clearly_quantities(table, field):
         return "number"
-
-    texts = map(str.strip, table.texts(field))
-    counts = Counter(text for text in texts if text.lower() not in MISSING)
+    counts = _count_values(table, field)
     if not counts:
         return "number"
     if all(map(_is_vector, counts)):
         raise table.error(
             f"column {field.name!r} holds lists of numbers; give each a column of its own"
         )
-    holds = _strings_hold if table.is_frame else _holds
-    if holds(counts, number_readings):
-        return "number"
-    if _is_mostly(counts, has_date_shape) and holds(counts, date_readings):
+    if _is_mostly(counts, _is_number):
+        if _are_codes(table, field, counts):
+            return "category"
+        if not _has_other_values(counts, _is_number):
+            return "number"
+    elif _are_mostly_dates(counts) and not _has_other_values(counts, date_readings):
         return "date"
+    if _is_named_as_codes(field) and max(map(len, counts)) <= _MAX_CODE_LENGTH:
+        return "category"
     return "text" if _are_texts(counts) else "category"
 
 
@@ -49,47 +57,107 @@ def infer_types(table: Table) -> dict[Field, ColumnType]:
     return {field: infer_type(table, field) for field in table.fields}
 
 
+def second_type(table: Table, field: Field, column_type: ColumnType) -> ColumnType | None:
+    """Return what else a column may hold, if nothing tells. A model then gets both readings.
+
+    Scattered whole numbers may be codes. Categories such as 01 to 12, or ages with a recurring
+    "unknown", may be quantities.
+    """
+    if field.given_type is not None or field.stored_type == "category" or field.is_sparse:
+        return None
+    if column_type == "number":
+        values = stored_numbers(table.cells(field))
+        if values is None:
+            readings = map(number_readings, table.texts(field))
+            values = np.array([max(reading.values(), default=np.nan) for reading in readings])
+        return "category" if identifiers.may_be_codes(values) else None
+    if column_type != "category":
+        return None
+    counts = _count_values(table, field)
+    if _is_mostly(counts, lambda text: _DIGIT.search(text) and _is_number(text)):
+        return None if identifiers.are_named_codes(field.name, counts) else "number"
+    return "date" if _are_mostly_dates(counts) else None
+
+
+def is_text_when_alone(table: Table, field: Field, column_type: ColumnType) -> bool:
+    """Return whether a table's only feature is read as texts, as any words are, however few."""
+    if column_type != "category" or field.given_type is not None:
+        return column_type == "text"
+    return not _is_named_as_codes(field) and not _is_mostly(_count_values(table, field), _is_number)
+
+
 def is_blank(table: Table, field: Field) -> bool:
     """Return whether every cell of a column is missing."""
     return all(is_missing(cell_text(cell)) for cell in table.cells(field))
+
+
+def _count_values(table: Table, field: Field) -> Counter[str]:
+    counts = Counter(map(str.strip, table.texts(field)))
+    return Counter({text: count for text, count in counts.items() if not is_missing(text)})
+
+
+def _is_named_as_codes(field: Field) -> bool:
+    return identifiers.is_code_name(field.name) or identifiers.is_serial_name(field.name)
+
+
+def _are_clearly_quantities(table: Table, field: Field) -> bool:
+    """Return whether a column is numbers without a sign of codes. That is quick to see."""
+    if field.is_sparse and field.stored_type == "number":
+        return True
+    cells = table.cells(field)
+    stored = stored_numbers(cells)
+    values = plain_numbers(cells) if stored is None else stored
+    if values is None:
+        return False
+    if np.isinf(values).any():
+        return True
+    if _is_named_as_codes(field):
+        return False
+    if stored is not None and (values < identifiers.MIN_LONG_CODE).any():
+        return True
+    return bool((values > np.floor(values)).any())
+
+
+def _are_codes(table: Table, field: Field, counts: Counter[str]) -> bool:
+    if identifiers.are_named_codes(field.name, counts):
+        return True
+    is_typed = table.delimiter is None
+    are_strings = is_typed and all(isinstance(cell, str | None) for cell in table.cells(field))
+    return identifiers.are_written_as_codes(counts, are_stored_strings=are_strings)
+
+
+def _is_number(text: str) -> bool:
+    return (text.isascii() and text.isdecimal()) or bool(number_readings(text))
 
 
 def _is_vector(text: str) -> bool:
     return len(text) < _MAX_VECTOR_LENGTH and _VECTOR.fullmatch(text) is not None
 
 
-def _holds(counts: Counter[str], reads: Callable[[str], object]) -> bool:
-    """Return whether a column holds what `reads` can read, so that any other cell is a fault."""
-    return _is_mostly(counts, reads) and not _are_categories(counts, reads)
-
-
-def _strings_hold(counts: Counter[str], reads: Callable[[str], object]) -> bool:
-    """Likewise for a data frame, whose author chose strings, as for codes such as 17599 and A/5.
-
-    Only among many different values that can be read is a rare other one taken for a fault.
-    """
-    share = sum(count for text, count in counts.items() if reads(text)) / counts.total()
-    return share == 1 or (share > 0.9 and len(counts) > FEW_CATEGORIES and _holds(counts, reads))
-
-
 def _is_mostly(counts: Counter[str], reads: Callable[[str], object]) -> bool:
     return 2 * sum(count for text, count in counts.items() if reads(text)) > counts.total()
 
 
-def _are_categories(counts: Counter[str], reads: Callable[[str], object]) -> bool:
-    """Return whether the values that cannot be read are further categories, and not faults.
+def _are_mostly_dates(counts: Counter[str]) -> bool:
+    return _is_mostly(counts, has_date_shape) and _is_mostly(counts, date_readings)
 
-    They are in 1, 2, 3 and "more", where the word recurs, and in "yes", "no" and "maybe".
+
+def _has_other_values(counts: Counter[str], reads: Callable[[str], object]) -> bool:
+    """Return whether the cells that cannot be read are values of their own, and not faults.
+
+    They are if they recur among few values, as in 1, 2, 3 and "more", and in "yes", "no" and
+    "maybe". Among many values they must also fill a tenth of the column.
     """
-    has_booleans = any(text.lower() in BOOLEANS for text in counts)
-    if len(counts) > _MAX_GRADES and not has_booleans:
+    others = Counter({text: count for text, count in counts.items() if not reads(text)})
+    if not others:
         return False
-    unread = [count for text, count in counts.items() if not reads(text)]
-    if not unread:
-        return False
-    if not has_booleans:
-        return min(unread) > 1
-    return len(counts) <= FEW_CATEGORIES or sum(unread) >= 0.1 * counts.total()
+    are_few = len(counts) <= FEW_CATEGORIES
+    are_common = others.total() >= 0.1 * counts.total()
+    if any(text.lower() in BOOLEANS for text in counts):
+        return are_few or are_common
+    if others.total() >= 2 * len(others):
+        return are_few or are_common
+    return are_common and len(others) > 2 and not _is_mostly(others, _DIGIT.search)
 
 
 def _are_texts(counts: Counter[str]) -> bool:

@@ -14,7 +14,7 @@ from gspen.formats.notation import MAX_FLOAT32, Notation, is_missing, number_rea
 from gspen.formats.table import Cell, Cells, ColumnType, Field, Table, cell_text
 
 _NUMBER_CLASSES = (int, float, Decimal, np.integer, np.floating)
-_READINGS: dict[str, Callable[[str], dict[str, float]]] = {
+READINGS: dict[str, Callable[[str], dict[str, float]]] = {
     "number": number_readings,
     "date": date_readings,
 }
@@ -106,11 +106,13 @@ class Converter:
     def _parse(self, text: str, column_type: str, table: Table, field: Field, row: int) -> float:
         if is_missing(text):
             return math.nan
-        readings = _READINGS[column_type](text)
+        if column_type == "date" and len(text) == 8 and text.isdecimal():
+            text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
+        readings = READINGS[column_type](text)
         if not readings:
             cause = (
-                f"is not a {column_type}, as the column's other values are; correct it, or leave "
-                "the cell empty if it is missing"
+                f"is not a {column_type}, as the column's other values are; correct it, leave the "
+                "cell empty if it is missing, or train with another type for the column (--types)"
             )
             raise _invalid_cell(table, field, row, column_type, cause)
         values = set(readings.values())
@@ -150,7 +152,7 @@ class Converter:
                 for cell in cells:
                     if not isinstance(cell, str) or cell.isdecimal():
                         continue
-                    readings = _READINGS[column_type](cell)
+                    readings = READINGS[column_type](cell)
                     if len(readings) == 1:
                         evidence = f"{cell.strip()[:40]!r} on {table.place(row)}"
                         return _Convention(next(iter(readings)), evidence)
@@ -195,7 +197,8 @@ def _invalid_cell(table: Table, field: Field, row: int, column_type: str, cause:
         return _cell_error(table, field, row, cause)
     return InputError(
         f"{table.source}'s column {field.name!r} holds {str(table.cells(field)[row])[:40]!r} in "
-        f"{table.place(row)}; it must be a {_FRAME_REQUIREMENTS[column_type]}, or missing"
+        f"{table.place(row)}; it must be a {_FRAME_REQUIREMENTS[column_type]}, or missing, unless "
+        "the column has the dtype 'category' in training"
     )
 
 

@@ -8,12 +8,14 @@ from scipy import sparse
 from gspen.errors import warn
 from gspen.formats.arff import codes
 from gspen.formats.arff.dates import date_column
+from gspen.formats.column_types import infer_type, second_type
 from gspen.formats.conversion import Converter
-from gspen.formats.frames import as_frame, frame_columns
+from gspen.formats.frames import as_categorical, as_frame, frame_columns, read_frame
 from gspen.formats.images import picture_paths
+from gspen.formats.notation import is_error_cell
 from gspen.formats.roles import Feature, Roles
 from gspen.formats.schema import Schema
-from gspen.formats.table import Table, folded
+from gspen.formats.table import ColumnType, Table, folded
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -29,17 +31,28 @@ def feature_values(
     """Return X: as the model of a `schema` takes it, or else as `gspen.read` gives it."""
     features = roles.features
     if roles.content == "texts":
-        return table.texts(features[0].field)
+        return ["" if is_error_cell(text) else text for text in table.texts(features[0].field)]
     if roles.content == "pictures":
         return picture_paths(table, features[0].field)
     if schema is not None and schema.types is None:
         matrix = _number_matrix(table, features, converter)
         names = [feature.field.name for feature in features]
         return fill_missing(table, matrix, schema.means, names)
-    if table.is_arff:
-        return _arff_values(table, features, converter, as_matrix=schema is None)
-    columns = {feature.name: _column(table, feature, converter) for feature in features}
-    return as_frame(columns, converter.notation if schema is None else None)
+
+    columns: dict[str, object] = dict.fromkeys(feature.name for feature in features)
+    if coded := [feature for feature in features if _is_in_matrix(table, feature)]:
+        matrix = _number_matrix(table, coded, converter)
+        is_whole = len(coded) == len(features) and codes.find_first(matrix, np.isnan) is None
+        if is_whole and schema is None:
+            return matrix
+        names = [feature.name for feature in coded]
+        columns.update(zip(names, frame_columns(matrix), strict=True))
+    for feature in features:
+        if not _is_in_matrix(table, feature):
+            columns[feature.name] = _column(table, feature, converter)
+    if schema is not None:
+        return as_frame(columns)
+    return as_frame(columns, converter.notation, _settled_types(table, features, columns))
 
 
 def fill_missing(
@@ -60,40 +73,43 @@ def fill_missing(
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
+def _is_in_matrix(table: Table, feature: Feature) -> bool:
+    """Return whether the feature is a number that lies in an ARFF table's matrix."""
+    return table.is_arff and feature.type == "number" and codes.is_coded(feature.field)
+
+
 def _number_matrix(table: Table, features: list[Feature], converter: Converter) -> codes.Numbers:
-    if table.is_arff:
+    if all(_is_in_matrix(table, feature) for feature in features):
         sources = [(feature.field, feature.category) for feature in features]
         return codes.feature_matrix(table, sources)
     return np.column_stack([_numbers(table, feature, converter) for feature in features])
 
 
-def _arff_values(
-    table: Table, features: list[Feature], converter: Converter, *, as_matrix: bool
-) -> FeatureValues:
-    """Return a data frame or, with `as_matrix`, a matrix if all are numbers and none is missing."""
-    numbers = [feature for feature in features if feature.type == "number"]
-    others = [feature for feature in features if feature.type != "number"]
-    columns: dict[str, object] = {}
-    if numbers or not others:
-        matrix = _number_matrix(table, numbers, converter)
-        if as_matrix and not others and codes.find_first(matrix, np.isnan) is None:
-            return matrix
-        names = [feature.name for feature in numbers]
-        columns.update(zip(names, frame_columns(matrix), strict=True))
-    for feature in others:
-        if feature.type == "date":
-            columns[feature.name] = date_column(table, feature.field)
-        else:
-            columns[feature.name] = [text or None for text in table.texts(feature.field)]
-    return as_frame(columns)
+def _settled_types(
+    table: Table, features: list[Feature], columns: dict[str, object]
+) -> dict[str, ColumnType]:
+    """Return the types that `fit` must keep: all but those of columns with two readings."""
+    read = read_frame(as_frame(columns), "X")
+    return {
+        feature.name: feature.type
+        for feature, field in zip(features, read.fields, strict=True)
+        if feature.field.given_type
+        or _is_in_matrix(table, feature)
+        or second_type(read, field, feature.type) is None
+        or infer_type(read, field) != feature.type
+    }
 
 
-def _column(table: Table, feature: Feature, converter: Converter) -> np.ndarray | list[str | None]:
+def _column(table: Table, feature: Feature, converter: Converter) -> object:
+    field = feature.field
     if feature.type == "number":
         return _numbers(table, feature, converter)
     if feature.type == "date":
-        return converter.dates(table, feature.field)
-    return [text.strip() or None for text in table.texts(feature.field)]
+        has_pattern = table.is_arff and field.stored_type == "date"
+        return date_column(table, field) if has_pattern else converter.dates(table, field)
+    cells = [None if is_error_cell(text) else text.strip() or None for text in table.texts(field)]
+    is_categorical = (field.given_type or field.stored_type) == feature.type == "category"
+    return as_categorical(cells) if is_categorical else cells
 
 
 def _numbers(table: Table, feature: Feature, converter: Converter) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a data frame to a table, and from columns to a data frame. pandas is imported on demand."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -9,23 +10,22 @@ from scipy import sparse
 
 from gspen.errors import InputError
 from gspen.formats.notation import Notation
-from gspen.formats.table import Cells, Field, StoredType, Table
+from gspen.formats.table import Cells, ColumnType, Field, StoredType, Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-# `fit(data.X, data.y)` gets nothing of a file but X, so X has to carry the file's notation.
+# `fit(data.X, data.y)` gets nothing of a file but X, so X carries its notation and its types.
 _NOTATION_KEY = "gspen.notation"
+_TYPES_KEY = "gspen.types"  # One string, since pandas copies `attrs` for each column it gives.
 _COMPOUND_CLASSES = (list, tuple, dict, set, np.ndarray, complex)
 
 
 def read_frame(frame: "DataFrame", name: str) -> Table:
     """Return a data frame as a table. `name` is what errors call it."""
     columns = [series for _, series in frame.items()]
-    fields = [
-        Field(str(series.name), position, _stored_type(series), is_sparse=_is_sparse(series))
-        for position, series in enumerate(columns)
-    ]
+    types = json.loads(frame.attrs.get(_TYPES_KEY, "{}"))
+    fields = [_field(series, position, types) for position, series in enumerate(columns)]
     return Table(name, fields, range(len(frame)), lambda field: _cells(columns[field.position]))
 
 
@@ -39,14 +39,27 @@ def check_scalar_cells(table: Table) -> None:
             )
 
 
-def as_frame(columns: Mapping[str, object], notation: Notation | None = None) -> "DataFrame":
-    """Return a data frame, which remembers the notation of the file that it was read from."""
+def as_frame(
+    columns: Mapping[str, object],
+    notation: Notation | None = None,
+    types: Mapping[str, ColumnType] | None = None,
+) -> "DataFrame":
+    """Return a data frame, which remembers the notation and the types of the file it is from."""
     import pandas as pd
 
     frame = pd.DataFrame(columns)
     if notation is not None:
         frame.attrs[_NOTATION_KEY] = list(notation)
+    if types:
+        frame.attrs[_TYPES_KEY] = json.dumps(types)
     return frame
+
+
+def as_categorical(cells: list[str | None]) -> object:
+    """Return a column of the dtype `category`."""
+    import pandas as pd
+
+    return pd.Categorical(cells)
 
 
 def notation_of(X: object) -> Notation:
@@ -76,6 +89,15 @@ def frame_columns(matrix: np.ndarray | sparse.csr_array) -> Iterator[ArrayLike]:
     by_column = matrix.tocsc()
     for index in range(matrix.shape[1]):
         yield SparseArray(by_column[:, [index]].toarray().ravel(), fill_value=0)
+
+
+def _field(series: "Series", position: int, types: Mapping[str, ColumnType]) -> Field:
+    """Return a column's field. Its type from a file lapses if it has been given another dtype."""
+    name, stored_type = str(series.name), _stored_type(series)
+    given_type = types.get(name)
+    if given_type not in (("category", "text") if stored_type is None else (stored_type,)):
+        given_type = None
+    return Field(name, position, stored_type, is_sparse=_is_sparse(series), given_type=given_type)
 
 
 def _stored_type(series: "Series") -> StoredType | None:

@@ -7,8 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 BOOLEANS = {"yes": 1.0, "true": 1.0, "y": 1.0, "no": 0.0, "false": 0.0, "n": 0.0}
-MISSING = frozenset(
-    {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"}
+_PLACEHOLDERS = (
+    "",
+    "?",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+)
+# Excel's and Google Sheets' errors, as they are exported in English, German, French and Spanish.
+_ERROR_CELL = re.compile(
+    r"#(?:n/a|n/d|nv|name\?|nom\?|¿nombre\?|getting_data|#{3,}|¡?(?:div/0|value|ref|num|null|spill"
+    r"|calc|field|blocked|connect|busy|unknown|error|wert|bezug|zahl|valeur|nombre|valor)!)",
+    re.IGNORECASE,
 )
 MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -45,7 +64,14 @@ class Notation(NamedTuple):
 
 
 def is_missing(text: str) -> bool:
-    return text.strip().lower() in MISSING
+    """Return whether a text stands for no value: a placeholder, NULL's `\\N`, or an error cell."""
+    text = text.strip()
+    return text.lower() in _PLACEHOLDERS or text == "\\N" or is_error_cell(text)
+
+
+def is_error_cell(text: str) -> bool:
+    """Return whether a text is what a spreadsheet shows for a formula that failed."""
+    return "#" in text and _ERROR_CELL.fullmatch(text.strip()) is not None
 
 
 def number_readings(text: str) -> dict[str, float]:

@@ -56,9 +56,9 @@ def fit_pipeline(
     seed = params.draw_seed()
     _check_params(params, recipe, stages, is_stacked)
 
-    # X becomes features, and y a matrix of 0, 1 and UNKNOWN.
-    preprocessor, features = fit_preprocessor(data.X, params.encoder, params.base, runtime)
+    # y becomes a matrix of 0, 1 and UNKNOWN, and X features.
     labels, names_in_y = label_inputs.as_label_sets(data.y, "y")
+    preprocessor, features = fit_preprocessor(data.X, params.encoder, params.base, runtime, labels)
     num_labels = labels.shape[1]
     names = label_names or names_in_y or [str(label) for label in range(num_labels)]
     if isinstance(params.graph, Graph) and params.graph.num_nodes != num_labels:

@@ -84,6 +84,7 @@ class MatrixPreprocessor(RowPreprocessor):
     notation: Notation = field(default_factory=Notation)
 
     def transform(self, X: object, name: str, runtime: Runtime) -> Matrix:
+        X = self._with_strings_read(in_order(X, name, self.names, keep_others=False), name)
         may_have_gaps = self.means is not None and is_mixed(X)
         features = as_features(X, name, self.names, gaps=may_have_gaps)
         self._check_num_columns(features.shape[1], name)
@@ -91,6 +92,15 @@ class MatrixPreprocessor(RowPreprocessor):
             return features
         table = read_frame(X, name)
         return fill_missing(table, features, self.means, self.names or table.names)
+
+    def _with_strings_read(self, X: object, name: str) -> object:
+        """Return a data frame with its strings, such as "$3.50", as numbers; or else X."""
+        if not is_frame(X) or all(dtype.kind != "O" for dtype in X.dtypes):
+            return X
+        table = read_frame(X, name)
+        converter = Converter(table, dict.fromkeys(table.fields, "number"), self.notation)
+        columns = {str(field.position): converter.numbers(table, field) for field in table.fields}
+        return as_frame(columns).set_axis(X.columns, axis=1)
 
     def schema(self, label_names: list[str], labels_are_named: bool) -> Schema:
         schema = super().schema(label_names, labels_are_named)

@@ -12,10 +12,11 @@ from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
 from gspen.encoders.text import as_texts
 from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError, warn
-from gspen.formats.column_types import infer_types
+from gspen.formats.column_types import infer_type, infer_types, is_text_when_alone, second_type
 from gspen.formats.conversion import Converter
-from gspen.formats.frames import check_scalar_cells, is_mixed, notation_of, read_frame
-from gspen.formats.roles import is_id_name
+from gspen.formats.frames import check_scalar_cells, is_frame, is_mixed, notation_of, read_frame
+from gspen.formats.roles.keys import is_id_name, is_row_numbers
+from gspen.formats.table import Field, Table
 from gspen.matrices import Floats, Matrix, is_sparse, take
 from gspen.rows.preprocessor import (
     MatrixPreprocessor,
@@ -35,9 +36,16 @@ if TYPE_CHECKING:
 
 
 def fit_preprocessor(
-    X: Any, encoder: str | os.PathLike[str] | None, base: BaseEstimator | None, runtime: Runtime
+    X: Any,
+    encoder: str | os.PathLike[str] | None,
+    base: BaseEstimator | None,
+    runtime: Runtime,
+    labels: np.ndarray | None = None,
 ) -> tuple[RowPreprocessor, Matrix]:
-    """Return the preprocessor, and the features of X. The user's `base` may get X as it is."""
+    """Return the preprocessor, and the features of X. The user's `base` may get X as it is.
+
+    `labels`, of 0, 1 and unknown, help to tell a table's codes from its quantities.
+    """
     names = column_names(X)
     base_reads_x = base is not None and encoder is None
     if base_reads_x and hasattr(X, "columns") and reads_columns(base):
@@ -52,11 +60,11 @@ def fit_preprocessor(
         return PicturePreprocessor(names=names, encoder=pictures), features
     if texts and base_reads_text:
         return PassthroughPreprocessor(names=names), texts
-    if texts:
+    if texts and (encoder is not None or base_reads_x or not _is_typed_column(X)):
         text_encoder, features = fit_text_encoder(texts, encoder, runtime)
         return TextPreprocessor(names=names, encoder=text_encoder), features
-    if is_mixed(X) and not base_reads_x:
-        return _fit_table(X, encoder, runtime)
+    if not base_reads_x and (is_mixed(X) or _has_codes(X)):
+        return _fit_table(X, encoder, runtime, labels)
 
     if encoder is not None:
         raise InputError(f"encoder={encoder!r} is for texts or pictures, but X has neither")
@@ -66,17 +74,49 @@ def fit_preprocessor(
     return _fit_matrix(X)
 
 
+def _is_typed_column(X: object) -> bool:
+    """Return whether X is a data frame whose one column of strings is numbers, dates or codes."""
+    if not is_frame(X):
+        return False
+    table = read_frame(X, "X")
+    (field,) = table.fields
+    return not is_text_when_alone(table, field, infer_type(table, field))
+
+
+def _has_codes(X: object) -> bool:
+    """Return whether X is a data frame of named numbers, some of which may be codes or keys."""
+    if not is_frame(X) or not X.size or column_names(X) is None:
+        return False
+    table = read_frame(X, "X")
+    return any(
+        _is_key(table, field)
+        or infer_type(table, field) != "number"
+        or second_type(table, field, "number") is not None
+        for field in table.fields
+    )
+
+
+def _is_key(table: Table, field: Field) -> bool:
+    return field.given_type is None and (is_id_name(field.name) or is_row_numbers(table, field))
+
+
 def _fit_table(
-    frame: "DataFrame", encoder: str | os.PathLike[str] | None, runtime: Runtime
+    frame: "DataFrame",
+    encoder: str | os.PathLike[str] | None,
+    runtime: Runtime,
+    labels: np.ndarray | None,
 ) -> tuple[TablePreprocessor, Matrix]:
     names = column_names(frame)
     if names is not None:
-        names = [name for name in names if not is_id_name(name)] or names
+        whole = read_frame(frame, "X")
+        names = [field.name for field in whole.fields if not _is_key(whole, field)] or names
     table = read_frame(in_order(frame, "X", names, keep_others=False), "X")
     check_scalar_cells(table)
     file_notation = notation_of(frame)
     converter = Converter(table, infer_types(table), file_notation)
-    columns, features = Columns.fit(table, converter, encoder, runtime)
+    if labels is not None and len(labels) != table.num_rows:
+        labels = None  # The fault is reported when the examples are built.
+    columns, features = Columns.fit(table, converter, encoder, runtime, labels)
     # A frame that was read from a CSV file has numbers already, and only the file had a notation.
     notation = file_notation if file_notation.delimiter else converter.notation
     preprocessor = TablePreprocessor(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from gspen.errors import InputError, warn
@@ -9,6 +10,7 @@ from gspen.formats.arff.codes import category_code, check_coded, is_coded
 from gspen.formats.arff.dates import python_pattern
 from gspen.formats.column_types import infer_type, is_blank
 from gspen.formats.notation import parse_number
+from gspen.formats.roles.given_types import GivenTypes
 from gspen.formats.roles.keys import free_fields, is_id_name
 from gspen.formats.schema import Schema
 from gspen.formats.table import ColumnType, Field, Table, excerpts
@@ -30,21 +32,27 @@ class Feature(NamedTuple):
     category: str | None = None
 
 
-def training_features(table: Table, labels: Collection[str]) -> list[Feature]:
+def training_features(table: Table, labels: Collection[str], types: GivenTypes) -> list[Feature]:
     """Return the features of a training file, whose label columns are given."""
-    if table.is_arff:
-        features = _coded_features(table, labels)
-        features += _string_and_date_features(table, labels)
+    free = {field.name for field in free_fields(table, labels)}
+    features = []
+    for field in table.fields:
+        given = types.get(field.name)
+        if given == "ignore" or field.name in labels:
+            continue
+        if given is not None:
+            features.append(_given_feature(table, replace(field, given_type=given), given))
+        elif table.is_arff and is_coded(field):
+            features += [] if _is_numeric_id(table, field) else _coded_features(field)
+        elif field.name in free and _is_readable(field) and not is_blank(table, field):
+            features.append(Feature(field.name, field, infer_type(table, field)))
+    if features:
         _check_distinct(table, features)
         return features
-
-    fields = free_fields(table, labels)
-    if not fields:
-        raise table.error("there is no column of texts or other features beside the labels")
-    filled = [field for field in fields if not is_blank(table, field)]
-    if not filled:
-        raise table.error(f"every text in column {fields[0].name!r} is empty")
-    return [Feature(field.name, field, infer_type(table, field)) for field in filled]
+    candidates = [field for field in table.fields if field.name in free - types.keys()]
+    if candidates and _is_readable(candidates[0]) and is_blank(table, candidates[0]):
+        raise table.error(f"every text in column {candidates[0].name!r} is empty")
+    raise table.error("there is no column of texts or other features beside the labels")
 
 
 def model_features(table: Table, schema: Schema, reserved: Collection[str]) -> list[Feature]:
@@ -62,7 +70,8 @@ def model_features(table: Table, schema: Schema, reserved: Collection[str]) -> l
         for name, column_type in zip(schema.feature_names, types, strict=True)
     ]
     if table.is_arff:
-        features = [_checked_attribute(table, schema, feature) for feature in features]
+        for feature in features:
+            _check_attribute(table, feature)
         _warn_of_unseen_categories(table, features)
     return features
 
@@ -90,7 +99,10 @@ def _absent_feature(table: Table, name: str, role: str) -> InputError:
 
 def _features_by_position(table: Table, count: int, reserved: Collection[str]) -> list[Feature]:
     if table.is_arff:
-        features = _coded_features(table, reserved)
+        fields = [field for field in table.fields if is_coded(field) and field.name not in reserved]
+        features = [feature for field in fields for feature in _coded_features(field)]
+        if len(features) == count + 1:
+            features = [feature for feature in features if not is_id_name(feature.name)]
         _check_distinct(table, features)
     else:
         features = [Feature(field.name, field, "number") for field in free_fields(table, reserved)]
@@ -133,40 +145,28 @@ def _text_attribute(table: Table, schema: Schema) -> Field:
     return table.by_name[names[0]]
 
 
-def _coded_features(table: Table, labels: Collection[str]) -> list[Feature]:
-    """Return a feature per numeric or {0,1} attribute, and one per value of any other nominal."""
-    features = []
-    for field in table.fields:
-        if not is_coded(field) or field.name in labels:
-            continue
-        if all(parse_number(value) in (0, 1) for value in field.categories):
-            features.append(Feature(field.name, field, "number"))
-        else:
-            for value in field.categories:
-                features.append(Feature(f"{field.name}={value}", field, "number", value))
-    return features
+def _coded_features(field: Field) -> list[Feature]:
+    """Return a numeric or {0,1} attribute's feature, or one per value of any other nominal."""
+    if all(parse_number(value) in (0, 1) for value in field.categories):
+        return [Feature(field.name, field, "number")]
+    return [Feature(f"{field.name}={value}", field, "number", value) for value in field.categories]
 
 
-def _string_and_date_features(table: Table, labels: Collection[str]) -> list[Feature]:
-    """Return an ARFF file's strings and dates. Strings go into X as they are, for `fit` to type."""
-    return [
-        Feature(field.name, field, "date" if field.stored_type == "date" else "text")
-        for field in table.fields
-        if field.name not in labels and _is_informative(table, field)
-    ]
+def _is_numeric_id(table: Table, field: Field) -> bool:
+    """Return whether an ARFF attribute is the rows' id. A count of the word "id" has repeats."""
+    is_named = is_id_name(field.name) and field.stored_type == "number"
+    return is_named and len(set(table.texts(field))) == table.num_rows
 
 
-def _is_informative(table: Table, field: Field) -> bool:
-    """Return whether it is a date or a string that can be learned from, as a row's key cannot."""
-    if field.stored_type not in ("string", "date") or is_id_name(field.name):
-        return False
-    texts = list(filter(None, table.texts(field)))
-    if not texts:
-        return False
-    if field.stored_type == "date":
-        return python_pattern(field.date_pattern) is not None
-    has_repeats = len(set(texts)) < len(texts)
-    return has_repeats or any(" " in text or not text.isascii() for text in texts)
+def _is_readable(field: Field) -> bool:
+    """Return False for ARFF's bags of rows, and for its dates that count weeks or eras."""
+    return field.stored_type != "relational" and python_pattern(field.date_pattern) is not None
+
+
+def _given_feature(table: Table, field: Field, column_type: ColumnType) -> Feature:
+    if field.stored_type == "relational":
+        raise table.error(f"column {field.name!r} is relational, so its type can only be ignore")
+    return Feature(field.name, field, column_type)
 
 
 def _check_distinct(table: Table, features: list[Feature]) -> None:
@@ -175,20 +175,17 @@ def _check_distinct(table: Table, features: list[Feature]) -> None:
             raise table.error(f"two columns give a feature named {name!r}; rename one")
 
 
-def _checked_attribute(table: Table, schema: Schema, feature: Feature) -> Feature:
-    """Return a model's feature as an ARFF attribute can give it."""
+def _check_attribute(table: Table, feature: Feature) -> None:
+    """Refuse an ARFF attribute that cannot give a model's feature. Strings may spell numbers."""
     field = feature.field
-    if feature.type != "number":
-        return feature
-    if schema.types and field.stored_type == "string" and feature.category is None:
-        return feature._replace(type="text")  # They may spell numbers, which the model then reads.
+    if feature.type != "number" or (field.stored_type == "string" and feature.category is None):
+        return
     check_coded(table, field, "feature")
     is_numeric = field.stored_type == "number"
     if is_numeric and feature.category is not None and parse_number(feature.category) is None:
         raise table.error(
             f"column {field.name!r} is numeric; the model knows it as {feature.category!r}"
         )
-    return feature
 
 
 def _warn_of_unseen_categories(table: Table, features: list[Feature]) -> None:

@@ -1,13 +1,14 @@
 """Gives every column of a table a role, so that none is dropped unnoticed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from gspen.formats.arff.codes import is_coded
-from gspen.formats.column_types import is_blank
+from gspen.formats.column_types import is_blank, is_text_when_alone
 from gspen.formats.images import are_image_names
 from gspen.formats.labels import LabelColumns, LabelSpec
 from gspen.formats.roles.features import Feature, model_features, training_features
+from gspen.formats.roles.given_types import TypesSpec, given_types
 from gspen.formats.roles.keys import find_id, is_row_numbers
 from gspen.formats.roles.labels import model_labels, reserved_for_labels, training_labels
 from gspen.formats.schema import Schema
@@ -35,18 +36,24 @@ class Roles:
     ignored: dict[str, str]
 
 
-def roles_for_training(table: Table, spec: LabelSpec | None, *, pictures: bool) -> Roles:
+def roles_for_training(
+    table: Table, spec: LabelSpec | None, *, pictures: bool, types: TypesSpec | None = None
+) -> Roles:
     """Return the roles that the table itself, and the `labels` option, give its columns.
 
     Args:
         table: The whole training file.
         spec: The `labels` option.
         pictures: Whether a column of pictures' names stands for the pictures, or is text.
+        types: The `types` option.
     """
     labels = training_labels(table, spec)
-    features = training_features(table, set(labels.names))
+    given = given_types(table, types, labels.names)
+    features = training_features(table, set(labels.names), given)
     content = _content(table, features, pictures)
-    return _with_other_columns(table, labels, features, content)
+    roles = _with_other_columns(table, labels, features, content)
+    unwanted = {name: "as asked" for name in given if given[name] == "ignore"}
+    return replace(roles, ignored=roles.ignored | unwanted)
 
 
 def roles_for_model(
@@ -69,14 +76,18 @@ def roles_for_model(
 
 def _content(table: Table, features: list[Feature], pictures: bool) -> Content:
     strings = [feature.field for feature in features if feature.type in ("category", "text")]
-    candidates = strings if pictures and not table.is_arff else []
+    candidates = [
+        field for field in strings if pictures and not (table.is_arff or field.given_type)
+    ]
     images = [field for field in candidates if are_image_names(table.texts(field))]
-    if len(features) == len(strings) == 1:
-        return "pictures" if images else "texts"
+    if len(features) == len(images) == 1:
+        return "pictures"
+    if len(features) == 1 and is_text_when_alone(table, features[0].field, features[0].type):
+        return "texts"
     if images:
         raise table.error(
             f"column {images[0].name!r} names pictures, which must be the only feature; remove it "
-            "or the others, or use --encoder tfidf to read it as text"
+            "or the others, as --types NAME=ignore does, or use --encoder tfidf to read it as text"
         )
     return "columns"
 
@@ -95,11 +106,10 @@ def _with_other_columns(
 
 
 def _reason_to_ignore(table: Table, field: Field) -> str:
-    if table.is_arff:
-        if not is_coded(field):
-            return f"{field.stored_type} column"
-    elif is_row_numbers(table, field):
+    if is_row_numbers(table, field):
         return "row numbers"
-    elif is_blank(table, field):
+    if table.is_arff and not is_coded(field):
+        return f"{field.stored_type} column"
+    if not table.is_arff and is_blank(table, field):
         return "empty"
     return "not a feature of the model"

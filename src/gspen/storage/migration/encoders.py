@@ -27,6 +27,8 @@ def upgrade_table_encoder(description: Description, arrays: Arrays) -> Tree:
             "has_missing_indicator": column["flagged"],
             "categories": column["values"],
             "has_all_categories": column["complete"],
+            "second_type": None,
+            "convention": "",
         }
         for column in description["columns"]
     ]

@@ -1,0 +1,51 @@
+"""The `types` option, by which the user overrules the types that columns would be given."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal, TypeAlias, cast, get_args
+
+from gspen.errors import InputError
+from gspen.formats.table import ColumnType, Table, excerpts
+
+TypesSpec: TypeAlias = Mapping[str, str] | str
+GivenTypes: TypeAlias = dict[str, ColumnType | Literal["ignore"]]
+
+_CHOICES = (*get_args(ColumnType), "ignore")
+
+
+def given_types(table: Table, spec: TypesSpec | None, labels: Collection[str]) -> GivenTypes:
+    """Return the type that the option gives each column it names, by the table's own names."""
+    types: dict[str, str] = {}
+    for name, written in _pairs(spec):
+        field = table.find(str(name))
+        if field is None:
+            raise table.error(
+                f"types names the column {name!r}, but the header has {excerpts(table.names)}"
+            )
+        if field.name in labels:
+            raise table.error(f"types is for features, but column {field.name!r} holds labels")
+        column_type = str(written).strip().lower()
+        if column_type not in _CHOICES:
+            raise InputError(
+                f"the type of column {name!r} must be one of {', '.join(_CHOICES)}; got {written!r}"
+            )
+        if types.setdefault(field.name, column_type) != column_type:
+            raise InputError(f"types gives column {field.name!r} two types")
+    return cast(GivenTypes, types)
+
+
+def _pairs(spec: TypesSpec | None) -> list[tuple[str, str]]:
+    """Return each name with its type. In a string, a name may hold commas and `=`."""
+    if spec is None or isinstance(spec, Mapping):
+        return list((spec or {}).items())
+    fault = InputError(f"types must be written as zip=category,notes=text; got {spec!r:.80}")
+    if not isinstance(spec, str):
+        raise fault
+    pairs, start_of_name = [], ""
+    for item in spec.strip(", ").split(","):
+        name, sign, column_type = item.rpartition("=")
+        if sign:
+            pairs.append(((start_of_name + name).strip(), column_type))
+        start_of_name = "" if sign else f"{start_of_name}{item},"
+    if start_of_name.strip(","):
+        raise fault
+    return pairs
