@@ -182,6 +182,8 @@ def _from_name_lists(
 
 def _from_table(table: object, name: str) -> NDArray[np.int8]:
     """Return a matrix or a data frame of 0, 1 and NaN, with UNKNOWN for NaN."""
+    if isinstance(table, np.ndarray) and np.iscomplexobj(table):
+        raise InputError(f"Complex data not supported: {name} must hold 0 and 1")
     values = _as_floats(table)
     if values is None or values.ndim != 2 or values.shape[1] == 0:
         raise InputError(
