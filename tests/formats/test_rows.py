@@ -144,6 +144,12 @@ def test_a_table_without_a_header_needs_the_option(write, name, mark, options):
     assert (list(data.X["3"]), label_sets(data)) == (TEXTS, LABELS)
 
 
+@pytest.mark.parametrize("start", ["0.5", "some text"])
+def test_labels_that_count_from_0_to_1_are_no_header(write, start):
+    with pytest.raises(gspen.InputError, match="--no-header"):
+        gspen.read(write("t.csv", f"{start},0,1", f"{start}1,1,0"), labels="2-3")
+
+
 @pytest.mark.parametrize("header", ["0,1,2", "2019,2020,kind"])
 def test_numbers_may_be_headings(write, header):
     path = write("t.csv", header, "1,2,a", "3,4,b")
@@ -158,17 +164,19 @@ def test_a_table_without_a_header_may_lack_its_labels_for_prediction(write, star
         texts_to_predict(path, "3")
 
 
-def test_a_table_without_a_header_is_evaluated(write):
-    path = write("t.tsv", *(f"{y}\t{x}" for x, y in ROWS))
+@pytest.mark.parametrize("end", ["", "\t17"])
+def test_a_table_without_a_header_is_evaluated(write, end):
+    path = write("t.tsv", *(f"{y}\t{x}{end}" for x, y in ROWS))
     data = read_for_model(
         DataFile(path, header=False), Schema(["2"], None, ["late", "lift", "post"])
     )
     assert (data.X, label_sets(data)) == (TEXTS, LABELS)
 
 
-def test_fasttext_labels_may_be_anywhere_in_a_line(write):
+@pytest.mark.parametrize("name", ["t.train", "t.csv"])
+def test_fasttext_labels_may_be_anywhere_in_a_line(write, name):
     lines = ["__label__a one, two", "three __label__b four\t__label__a", "", "five"]
-    data = gspen.read(write("t.train", *lines))
+    data = gspen.read(write(name, *lines))
     assert (data.X, label_sets(data)) == (["one, two", "three four", "five"], ["a", "a|b", ""])
 
 

@@ -103,7 +103,7 @@ def _swallows_rows(cells: list[str], delimiter: str, sample: Callable[[], list[s
 
 def _column_parts(source: TextFile, delimiter: str) -> list[set[str]]:
     """Return the parts of each column's first cells."""
-    rows = []
+    rows: list[list[str]] = []
     with suppress(csv.Error):
         rows.extend(
             islice(filter(None, csv.reader(_lines(source), delimiter=delimiter)), _SAMPLE_SIZE)

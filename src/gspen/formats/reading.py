@@ -1,8 +1,9 @@
 """Finds a file's format, and reads it: on its own terms, or on those of a trained model."""
 
+import gc
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,11 +22,11 @@ from gspen.formats.roles import LABEL_HEADINGS
 from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
 from gspen.formats.sheets import (
+    check_table_options,
     is_binary,
     is_csv,
     is_json,
     is_table_of_texts,
-    is_workbook,
     open_sheet,
 )
 from gspen.formats.sheets.fasttext import is_fasttext, is_plain_texts, open_fasttext
@@ -33,14 +34,11 @@ from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import TableReader, folded
 from gspen.formats.table_reading import read_table, read_table_for_model, stream_table
 from gspen.formats.text import TextFile
-from gspen.formats.tokens import holds_tokens, open_tokens, read_tokens
+from gspen.formats.tokens import is_conll, open_tokens, read_if_tokens, read_tokens
 from gspen.formats.tokens.detection import first_lines, has_sentence_breaks, is_arff
 from gspen.streams import as_path, is_dash
 
 _Format: TypeAlias = Literal["npz", "libsvm", "arff", "fasttext", "sheet", "sheet or tokens"]
-
-# The key of tokens, or the tags of spans where that key was given another name.
-_JSON_TOKENS = re.compile(r'"tokens"\s*:(?!\s*\d)|"(ner_)?tags"\s*:\s*\[("O", ?)*"B-[A-Z]+"[],]')
 
 
 def read(
@@ -110,24 +108,31 @@ def read(
 
 def read_for_training(file: DataFile, *, pictures: bool = True) -> Dataset | SequenceDataset:
     """Do what `read` does. Without `pictures`, a column of pictures' names is read as text."""
+    with _collector_paused():
+        return _read_any_format(file, pictures)
+
+
+def _read_any_format(file: DataFile, pictures: bool) -> Dataset | SequenceDataset:
     path, labels, separator = file.path, file.labels, file.separator
     source = file.open_text()
     file_format = _detect_format(source)
     may_hold_tokens = file_format == "sheet or tokens" and (separator is None or not is_csv(path))
     may_hold_tokens = may_hold_tokens and (file.header or has_sentence_breaks(first_lines(source)))
-    if may_hold_tokens and holds_tokens(source, labels):
-        file.check_options("a file of tokens", "encoding")
+    if may_hold_tokens and is_conll(source, labels):
         if separator is not None:
             raise InputError(
                 f"{path}: a separator is for a table's cells of labels, but this holds tokens"
             )
-        return read_tokens(open_tokens(source), labels)
+        return read_tokens(open_tokens(file), labels)
     _check_options(file, file_format)
     if file_format == "npz":
         return read_npz(path)
     if file_format == "libsvm":
         return libsvm.read_libsvm(source)
     reader = _open_table(file, source, file_format, ())
+    tokens = read_if_tokens(file, reader) if isinstance(reader, Sheet) else None
+    if tokens is not None:
+        return tokens
     return read_table(reader, file, pictures=pictures)
 
 
@@ -141,7 +146,8 @@ def read_for_model(file: DataFile, schema: Schema) -> Dataset:
     if file_format == "libsvm":
         return libsvm.read_libsvm_for_model(source, schema)
     reader = _open_table(file, source, file_format, schema.feature_names or ())
-    return read_table_for_model(reader, file, schema)
+    with _collector_paused():
+        return read_table_for_model(reader, file, schema)
 
 
 def stream_for_model(file: DataFile, schema: Schema) -> Iterator[Dataset]:
@@ -176,19 +182,30 @@ def read_for_tagger(path: Path, *, num_features: int, labelled: bool) -> Sequenc
     return data
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, whose searches of a large file's rows grow faster than it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _detect_format(source: TextFile) -> _Format:
     path = source.path
     if holds_sequences(path):
         return "npz"
     if is_binary(path):
         return "sheet"
-    if is_csv(path):
-        return "sheet or tokens"
+    if is_csv(path) and not is_json(source):
+        return "fasttext" if is_fasttext(source) else "sheet or tokens"
     if has_suffix(path, ".arff") or is_arff(source):
         return "arff"
     if is_json(source):
-        has_tokens = any(map(_JSON_TOKENS.search, first_lines(source)))
-        return "sheet or tokens" if has_tokens else "sheet"
+        return "sheet"
     if is_fasttext(source):
         return "fasttext"
     if libsvm.is_libsvm(source):
@@ -271,15 +288,11 @@ def _check_options(file: DataFile, file_format: _Format) -> None:
         file.check_options("an .npz file")
     elif file_format == "libsvm":
         file.check_options("LIBSVM", "encoding")
-    elif is_workbook(path):
-        file.check_options("a workbook", "types", "header", "sheet")
-    elif is_binary(path):
-        file.check_options("Parquet", "types")
-    elif file_format in ("arff", "fasttext") or is_json(file.open_text()):
-        content = {"arff": "ARFF", "fasttext": "in fastText's format"}.get(file_format, "JSON")
+    elif file_format in ("arff", "fasttext"):
+        content = "ARFF" if file_format == "arff" else "in fastText's format"
         file.check_options(content, "types", "encoding")
     else:
-        file.check_options("a table in text", "types", "encoding", "header")
+        check_table_options(file)
     if file.separator is not None and file_format in ("arff", "fasttext", "libsvm", "npz"):
         raise InputError(f"{path}: a separator is for a table's cells of labels, as in a .csv file")
     if file.labels is not None and file_format in ("libsvm", "npz"):

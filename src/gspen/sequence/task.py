@@ -15,6 +15,7 @@ from gspen.errors import InputError
 from gspen.formats import DataFile, SequenceDataset, read_for_tagger
 from gspen.formats.npz import holds_sequences
 from gspen.runtime import Runtime
+from gspen.schemes import spelling_of
 from gspen.sequence import token_files
 from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline, SequenceSchema
@@ -66,6 +67,7 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         if schema.num_features is None:
             return token_files.predict(pipeline, file, output_format)
         check_no_input_format(file)
+        file.check_options("read as an .npz file")
         if output_format in token_files.CONLL_FORMATS:
             raise InputError("CoNLL is for tokens, but this model takes numeric features")
         data = read_for_tagger(file.path, num_features=schema.num_features, labelled=False)
@@ -88,6 +90,7 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
             token_files.check_not_given("labels", file.labels)
             token_files.check_not_given("separator", file.separator)
             check_no_input_format(file)
+            file.check_options("read as an .npz file")
             data = read_for_tagger(file.path, num_features=schema.num_features, labelled=True)
         check_labelled(file.path, _count_labelled(data))
         return data
@@ -142,7 +145,12 @@ def _schema_for_files(pipeline: SequencePipeline) -> SequenceSchema:
 
 def _check_shares_tags(path: Path, data: SequenceDataset, training_tags: Sequence[Tag]) -> None:
     """Refuse data that shares no tag with training, where a score of 0 would hide the cause."""
-    if data.label_names and set(training_tags).isdisjoint(data.label_names):
+
+    def with_entity_types(tags: Sequence[Tag]) -> set[Tag]:  # Spans may be spelt in another way.
+        return {*tags, *spelling_of(tags).letters_by_type(tags)}
+
+    shared = with_entity_types(training_tags) & with_entity_types(data.label_names)
+    if data.label_names and not shared:
         raise InputError(
             f"{path}: none of its tags, such as {data.label_names[0]!r}, is among those of "
             f"training, such as {training_tags[0]!r}; are they in another column? "

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from gspen.formats.compression import has_suffix
 from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
 from gspen.formats.text import TextFile
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_WHOLE_LABEL = re.compile(r"(?<!\S)__label__[^\s,;]+(?!\S)")  # No cell of a CSV file follows it.
 _HEADING = re.compile(r'(^|[\t,;|]) ?"?text"? ?($|[\t,;|])', re.IGNORECASE | re.MULTILINE)
 _DELIMITER = re.compile(r"\t|[,;|][^\s\d]")
 _SAMPLE_SIZE = 30
@@ -16,10 +18,11 @@ _SAMPLE_SIZE = 30
 def is_fasttext(source: TextFile) -> bool:
     """Return whether the first lines have labels, and no header of a table is above them."""
     lines = list(islice(filter(str.strip, source.lines()), _SAMPLE_SIZE))
-    is_labelled = [_LABEL.search(line) is not None for line in lines]
+    is_labelled = [_WHOLE_LABEL.search(line) is not None for line in lines]
     if not any(is_labelled) or is_labelled[0]:
         return any(is_labelled)
-    return " " in lines[0] and "\t" not in lines[0] and 2 * sum(is_labelled) >= len(lines)
+    is_text = " " in lines[0] and "\t" not in lines[0] and not has_suffix(source.path, ".csv")
+    return is_text and 2 * sum(is_labelled) >= len(lines)
 
 
 def is_plain_texts(source: TextFile) -> bool:

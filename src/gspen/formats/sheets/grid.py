@@ -3,20 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gspen.errors import warn
 from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
-from gspen.formats.sheets.totals import without_totals
+from gspen.formats.sheets.totals import Skip, without_totals
 from gspen.formats.table import Cell, cell_text, excerpts, located_error
 
 IsExpected: TypeAlias = Callable[[str], bool]
 """Says whether a heading is one that the caller looks for."""
 
 _SAMPLE_SIZE = 30
+_PART = re.compile(r"[^|;]+")
 _NUMBER = re.compile(r"[-+]?\d[\d.,/:-]*")
 
 
@@ -87,8 +88,12 @@ def open_grid(
         header = _checked_header(path, first_rows, is_expected)
     names = [cell_text(cell).strip() for cell in header.cells]
 
+    @cache  # The rows are gone through several times.
+    def skip(line: int, what: str) -> None:
+        warn(f"{path}, line {line}: skipped {what}")
+
     def rows() -> Iterator[Record]:
-        return without_totals(path, partial(_rows_below, path, records, header, is_ragged))
+        return without_totals(partial(_rows_below, path, records, header, is_ragged, skip), skip)
 
     if all(names):
         return Sheet(path, untyped_fields(names), rows, header.line, delimiter)
@@ -131,16 +136,20 @@ def _is_data(texts: list[str], below: list[Sequence[Cell]]) -> bool:
         values = {cell_text(cell).strip() for cell in column} - {""}
         if text and values and all(map(_NUMBER.fullmatch, values)):
             over_numbers.append(text)
-        elif not values.isdisjoint(text.split("|")):
+        elif {part for value in values for part in _PART.findall(value)} & {*_PART.findall(text)}:
             return True
-    # Headings may count, as years do and as pandas numbers its columns.
+    if not over_numbers or not all(map(_NUMBER.fullmatch, over_numbers)):
+        return False
+    # Headings may count, as years do and as pandas numbers its columns. Two labels give 0, 1 too.
     counts = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
-    is_counting = {second - first for first, second in pairwise(counts)} == {1}
-    return bool(over_numbers) and all(map(_NUMBER.fullmatch, over_numbers)) and not is_counting
+    steps = {second - first for first, second in pairwise(counts)}
+    if steps != {1} or len(counts) < len(over_numbers):
+        return True
+    return counts == [0, 1] and len(list(filter(None, texts))) > 2
 
 
 def _rows_below(
-    path: Path, records: Callable[[], Iterator[Record]], header: Record, is_ragged: bool
+    path: Path, records: Callable[[], Iterator[Record]], header: Record, is_ragged: bool, skip: Skip
 ) -> Iterator[Record]:
     """Yield the rows below the header, each with as many cells as it has."""
     width = len(header.cells)
@@ -164,7 +173,7 @@ def _rows_below(
                 cause += "; put quotes around a cell that holds the delimiter"
             raise located_error(path, line, cause)
         if width > 1 and header.line and cells == header.cells:
-            warn(f"{path}, line {line}: skipped a repeat of the header")
+            skip(line, "a repeat of the header")
         elif len(cells) == width:
             yield Record(line, cells) if is_ragged else record
 

@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from gspen.formats.compression import has_suffix
+from gspen.formats.data_file import DataFile
 from gspen.formats.sheets.csv import open_csv
 from gspen.formats.sheets.excel import open_workbook
 from gspen.formats.sheets.grid import IsExpected
@@ -32,7 +33,7 @@ def is_binary(path: Path) -> bool:
 
 def is_json(source: TextFile) -> bool:
     """Return whether the name or the first line is that of JSON Lines or a JSON array."""
-    if is_csv(source.path):
+    if has_suffix(source.path, ".csv"):
         return False
     if has_suffix(source.path, ".jsonl", ".ndjson", ".json"):
         return True
@@ -40,9 +41,16 @@ def is_json(source: TextFile) -> bool:
     return _JSON_OBJECT.match(start) is not None
 
 
-def is_workbook(path: Path) -> bool:
-    """Return whether the name is that of a workbook."""
-    return _WORKBOOK.search(path.name) is not None
+def check_table_options(file: DataFile) -> None:
+    """Refuse an option that the format of a table has no use for."""
+    if _PARQUET.search(file.path.name):
+        file.check_options("Parquet", "types")
+    elif _WORKBOOK.search(file.path.name):
+        file.check_options("a workbook", "types", "header", "sheet")
+    elif is_json(file.open_text()):
+        file.check_options("JSON", "types", "encoding")
+    else:
+        file.check_options("a table in text", "types", "encoding", "header")
 
 
 def is_table_of_texts(source: TextFile) -> bool:
@@ -68,7 +76,7 @@ def open_sheet(
     """Return a table's reader. `is_expected` helps to find a header that is below a title."""
     if _PARQUET.search(source.path.name):
         return open_parquet(source.path)
-    if is_workbook(source.path):
+    if _WORKBOOK.search(source.path.name):
         return open_workbook(source.path, is_expected if header else None, sheet)
     if is_json(source):
         return open_jsonl(source)

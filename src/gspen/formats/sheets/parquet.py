@@ -1,7 +1,8 @@
 """Apache Parquet. A row's number from 1 stands for its line."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +28,10 @@ def open_parquet(path: Path) -> Sheet:
         categories = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
         fields = [
             Field(
-                column.name.strip(), position, _stored_type(column.type, column.name in categories)
+                column.name.strip(),
+                position,
+                _stored_type(column.type, column.name in categories),
+                _class_names(file, column.name),
             )
             for position, column in enumerate(file.schema_arrow)
         ]
@@ -38,6 +42,15 @@ def open_parquet(path: Path) -> Sheet:
     if not fields:
         raise located_error(path, None, "the file is empty")
     return Sheet(path, fields, partial(_records, path, len(fields)))
+
+
+def _class_names(file: "ParquetFile", column: str) -> tuple[str, ...]:
+    """Return the names that Hugging Face's datasets notes for a column of lists of numbers."""
+    with suppress(LookupError, TypeError, ValueError):
+        feature = json.loads(file.metadata.metadata[b"huggingface"])["info"]["features"][column]
+        item = feature[0] if isinstance(feature, list) else feature["feature"]
+        return tuple(map(str, item["names"]))
+    return ()
 
 
 def _stored_type(arrow_type: "DataType", is_categorical: bool) -> StoredType | None:

@@ -74,20 +74,17 @@ class Sheet:
             warn(f"{self.path}: skipped {num_blank} empty row(s), the first on line {first_blank}")
 
     def _table(self, records: Iterable[Record]) -> Table:
-        # Rows are let go batch by batch, or the garbage collector would search them many times.
         lines: list[int] = []
         columns: list[list[Cell]] = [[] for _ in self.fields]
-        for batch in batches(records):
+        for batch in batches(records):  # So that the cells are never held as rows too.
             lines.extend(record.line for record in batch)
             transposed = zip(*(record.cells for record in batch), strict=True)
             for column, cells in zip(columns, transposed, strict=True):
                 column.extend(cells)
         if not lines:
             raise located_error(self.path, self.header_line, "no row follows the header")
-        # The collector does not search a tuple of strings and numbers twice.
-        frozen = list(map(tuple, columns))
         return Table(
-            self.path, self.fields, lines, lambda field: frozen[field.position], self.delimiter
+            self.path, self.fields, lines, lambda field: columns[field.position], self.delimiter
         )
 
 

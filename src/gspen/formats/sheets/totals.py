@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import TypeAlias
 
-from gspen.errors import warn
 from gspen.formats.sheets.sheet import Record
 from gspen.formats.table import Cell, cell_text
+
+Skip: TypeAlias = Callable[[int, str], None]
+"""Is told the line of a row that is no example, and what it is instead."""
 
 _WORD = re.compile(
     r"(\w+ )?((sub-?)?tot(al|als|ale|alt|aal|aux)|sum|summe|summ?a|somm?[ae]|gesamt\w*|average|mean"
@@ -18,15 +20,15 @@ _NUMBER = re.compile(r"\W*\d[\d\W]*")
 _NOT_OF_A_NUMBER = {mark: re.compile(rf"[^\d{mark}-]") for mark in ".,"}
 
 
-def without_totals(path: Path, rows: Callable[[], Iterator[Record]]) -> Iterator[Record]:
-    """Yield the rows that are no totals, and warn of the others. Empty rows may come early."""
+def without_totals(rows: Callable[[], Iterator[Record]], skip: Skip) -> Iterator[Record]:
+    """Yield the rows that are no totals. Empty rows may come early."""
     above = None
     tail: list[Record] = []  # The latest row, or a run of rows such as Total and Average.
     for row in rows():
         if row.is_empty:
             yield row
         elif tail and _is_named_total(row, tail[-1]):
-            warn(f"{path}, line {row.line}: skipped a row of totals")
+            skip(row.line, "a row of totals")
         elif tail and _name(tail[0]) and _name(row) not in ("", *map(_name, tail)):
             tail.append(row)
         else:
@@ -35,7 +37,7 @@ def without_totals(path: Path, rows: Callable[[], Iterator[Record]]) -> Iterator
             tail = [row]
     if above and any(_holds_sums(row, above, tail[0].line, rows) for row in tail):
         for row in tail:
-            warn(f"{path}, line {row.line}: skipped a row of totals")
+            skip(row.line, "a row of totals")
     else:
         yield from tail
 
