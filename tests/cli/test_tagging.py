@@ -155,7 +155,7 @@ def test_a_model_of_feature_dicts_is_refused(run):
         ("train train --out out --separator ,", None, "separator"),
         ("train data --out out --input-format text", "a O\n", "plain text has no tags"),
         ("predict ner data", "a O\nb O O\nc O\n", "data, line 2: the row has 3 column"),
-        ("predict ner data", '{"words": ["a"]}', "data, line 1: the record has no 'tokens'"),
+        ("predict ner data", '{"text": 7}', "data, line 1: the row has no tokens"),
         ("predict ner data", "@relation r\n", "data: the model tags tokens"),
         ("predict ner absent", None, "cannot read absent"),
         ("predict ner test --top 1", None, "for label sets"),

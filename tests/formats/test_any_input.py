@@ -22,7 +22,7 @@ from gspen.formats import (
     stream_for_model,
     text,
 )
-from gspen.formats.tokens import open_for_tagging
+from gspen.formats.tokens import open_tokens
 
 ROUNDS = int(os.environ.get("GSPEN_FUZZ_ROUNDS", "60"))
 FRAME = pd.DataFrame(
@@ -98,7 +98,7 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, name):
         lambda: gspen.read(path),
         lambda: read_for_model(DataFile(path), rng.choice(MODELS)),
         lambda: list(stream_for_model(DataFile(path), rng.choice(MODELS))),
-        lambda: list(open_for_tagging(text.TextFile(path), None, ["O"]).documents()),
+        lambda: list(open_tokens(DataFile(path), ["O"]).documents()),
         lambda: read_rules(path),
     ]
     is_archive = sample.startswith(b"PK")

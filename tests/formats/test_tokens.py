@@ -11,8 +11,8 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats.text import TextFile
-from gspen.formats.tokens import open_for_tagging
+from gspen.formats import DataFile
+from gspen.formats.tokens import open_tokens
 
 ODD = ["#", "#tag", "#a=b", '"', "\xa0", "a\u2028b", "\x85", "%", "@data", "{", "1", "2", "_", "é"]
 TAGS = ["O", "B-PER", "I-PER", "B-creative-work"]
@@ -166,8 +166,6 @@ def test_a_tsv_with_a_header_is_still_a_table_of_texts(write, text, labels):
 
 
 def test_a_reading_that_is_probably_not_the_intended_one_is_warned_of(write):
-    with pytest.warns(UserWarning, match="its header makes it a table of texts"):
-        gspen.read(write("word\ttags\nAl\tB-PER\nis\tO\n\nGo\tO\n", "a.tsv"))
     with pytest.warns(UserWarning, match="may hold words and not tags"):
         gspen.read(write("".join(f"Ann met {name}\n" for name in "abcdefghijkl")))
 
@@ -195,13 +193,12 @@ def test_a_reading_that_is_probably_not_the_intended_one_is_warned_of(write):
         (row(1, "a"), "NER", "neither a column nor a key"),
         ('{"tokens": ["a"], "tags": []}', None, "line 1: there are 1 token.*0 tag"),
         ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": [', None, "line 2: expected one whole"),
-        ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["b"]}', None, "line 2: .* no 'tags'"),
-        ('{"tokens": "a b", "tags": "O O"}', None, "line 1: 'tokens' must be a list"),
+        ('{"tokens": ["a"], "tags": ["O"]}\n{"tags": ["O"]}', None, "line 2: .* no tokens"),
+        ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": "b"}', None, "line 2: .* must be a list"),
         ('{"tokens": ["a", "b"], "tags": ["O", 1]}', None, "line 1: some tags are text"),
         ('{"tokens": ["a"], "tags": [true]}', None, "line 1: a tag must be"),
         ('{"tokens": ["\\ud83d"], "tags": ["O"]}', None, "line 1: .*surrogate"),
         ('{"tokens": ["a"], "tags": [1], "labels": [1]}', None, "any of"),
-        ('{"text": "a", "tags": ["B-X"]}', None, "no record has 'tokens'"),
     ],
 )
 def test_faults_are_named(write, text, labels, message):
@@ -228,11 +225,11 @@ def test_faults_are_named(write, text, labels, message):
         ("Ann\tx\nleft\ty\n", "CoNLL columns"),
         ("1\tAnn\n2\tleft\n", "CoNLL columns"),
         (row(1, "Ann", "_"), "CoNLL-U"),
-        ('{"text": "Ann left"}', "JSON Lines"),
+        ('{"text": "Ann left"}', "a table with a text per row, under 'text'"),
     ],
 )
 def test_prose_is_told_from_columns(write, text, name):
-    assert open_for_tagging(TextFile(write(text)), None, ["name", "verb", "."]).format_name == name
+    assert open_tokens(DataFile(write(text)), ["name", "verb", "."]).format_name == name
 
 
 @pytest.mark.skipif("GSPEN_DATA" not in os.environ, reason="needs the public data: set GSPEN_DATA")

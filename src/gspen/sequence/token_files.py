@@ -9,14 +9,7 @@ from typing import NamedTuple
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.errors import InputError
 from gspen.formats import DataFile, SequenceDataset
-from gspen.formats.tokens import (
-    Sentence,
-    TagColumn,
-    TokenFile,
-    open_for_tagging,
-    open_tokens,
-    read_tokens,
-)
+from gspen.formats.tokens import Sentence, TagColumn, TokenFile, open_tokens, read_tokens
 from gspen.formats.tokens.conllu import Conllu
 from gspen.sequence.corpus import Corpus
 from gspen.sequence.decoder import Entity
@@ -55,14 +48,14 @@ def describe(data: SequenceDataset) -> str:
 def read_labelled(file: DataFile, tag_column: TagColumn) -> SequenceDataset:
     """Read tokens and tags. Unless the file's options name a column, it is `tag_column`."""
     check_not_given("separator", file.separator)
-    reader = open_tokens(file.open_text(), file.input_format)
+    reader = open_tokens(file)
     return read_tokens(reader, file.labels, tag_column)
 
 
 def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> Iterator[str]:
     """Return the lines of output for a file of tokens or text, computed as they are read."""
     model_tags = pipeline.schema().tags
-    reader = open_for_tagging(file.open_text(), file.input_format, model_tags)
+    reader = open_tokens(file, model_tags)
     hint = "; --input-format overrides this" if file.input_format is None else ""
     print(f"{file.path}: read as {reader.format_name}{hint}", file=sys.stderr)
     if output_format == "conllu" and not isinstance(reader, Conllu):
@@ -79,7 +72,7 @@ def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> I
     return map(_json_line, predictions)
 
 
-def check_not_given(option: str, value: str | None) -> None:
+def check_not_given(option: str, value: object) -> None:
     """Refuse an option that only tables of label sets have."""
     if value is not None:
         raise InputError(f"--{option} is for tables of label sets, but this model tags sequences")

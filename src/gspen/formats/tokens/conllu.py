@@ -21,6 +21,7 @@ from gspen.formats.tokens.syntax import (
     is_blank,
     split_cells,
 )
+from gspen.schemes import are_span_tags
 
 TEN_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 COLUMNS_COMMENT = re.compile(r"# ?global\.columns ?=(.*)")
@@ -173,6 +174,6 @@ def _with_entry(misc: str, key: str, tag: str) -> str:
 
 def _usual_column(model_tags: list[str]) -> str:
     """Return the column or key for the tags of a model that was not trained on CoNLL-U."""
-    if all(map(SPAN_TAG.fullmatch, model_tags)):
+    if are_span_tags(model_tags):
         return "NER"
     return "UPOS" if all(map(_UNIVERSAL_TAG.fullmatch, model_tags)) else "XPOS"

@@ -2,29 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice, pairwise
-from typing import TypeVar
 
 from gspen.formats.text import TextFile
 from gspen.formats.tokens.conllu import COLUMNS_COMMENT, TEN_COLUMNS
 from gspen.formats.tokens.syntax import (
     DOCSTART,
+    SENTENCE_END,
     SPAN_TAG,
     is_blank,
     is_header,
+    share,
     split_cells,
     split_words,
 )
-
-Item = TypeVar("Item")
+from gspen.schemes import are_span_tags
 
 _NUM_FIRST_LINES = 2000
 _ARFF_START = re.compile(r"\s*@(relation|attribute)\b(?!\s+(O|[BI]-\S+)\s*$)", re.IGNORECASE)
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _ID_AND_HEAD = re.compile(r"\d+([-.]\d+)? (\d+|_)")
 _TAG_IN_CAPITALS = re.compile(r"[A-Z][A-Z0-9$_+|-]+")
-_SENTENCE_END = re.compile(r"[.!?。\uff01\uff1f…][\"'”\u2019)]*$")
 
 
 def first_lines(source: TextFile) -> list[str]:
@@ -39,12 +37,10 @@ def is_arff(source: TextFile) -> bool:
 
 
 def format_by_syntax(source: TextFile) -> str | None:
-    """Return "jsonl" or "conllu", or else None, which leaves CoNLL columns and plain text."""
+    """Return "conllu", or else None, which leaves CoNLL columns and plain text."""
     name = re.sub(r"\.(gz|bz2|xz)$", "", source.path.name.lower())
     lines = first_lines(source)
     first_line = next((line for line in lines if not is_blank(line)), "")
-    if _JSON_START.match(first_line) or name.endswith((".jsonl", ".ndjson", ".json")):
-        return "jsonl"
     if COLUMNS_COMMENT.match(first_line):
         return "conllu"
     rows = [split_cells(line) for line in _content_lines(lines)]
@@ -68,15 +64,17 @@ def looks_like_columns(lines: list[str], model_tags: Collection[object] = ()) ->
     rows = [split_words(line) for line in content]
     if not rows:
         return bool(lines) and all(len(split_words(line)) < 2 for line in lines)
-    if _share(rows, lambda row: len(row) > 1 and SPAN_TAG.fullmatch(row[-1])) >= 0.6:
+    if share(rows, lambda row: len(row) > 1 and SPAN_TAG.fullmatch(row[-1])) >= 0.6:
         return True
     width, count = Counter(map(len, rows)).most_common(1)[0]
     if count < 0.7 * len(rows) or len(rows) == 1:
         return False
     rows = [row for row in rows if len(row) == width]
+    if width > 1 and are_span_tags({row[-1] for row in rows}):
+        return True
     if width == 1:  # Text in a script without spaces has a whole sentence on each line.
-        return _share(rows, lambda row: len(row[0]) > 1 and _SENTENCE_END.search(row[0])) <= 0.5
-    if _share(content, lambda line: "\t" in line.strip() and " " not in line.strip()) >= 0.7:
+        return share(rows, lambda row: len(row[0]) > 1 and SENTENCE_END.search(row[0])) <= 0.5
+    if share(content, lambda line: "\t" in line.strip() and " " not in line.strip()) >= 0.7:
         return True
     return is_header(rows[0]) or _has_tag_column(rows, lines, set(map(str, model_tags)))
 
@@ -97,16 +95,16 @@ def _has_tag_column(rows: list[list[str]], lines: list[str], model_tags: set[str
     last_words = [cell for cell in last if any(map(str.isalnum, cell))]
     if 2 * len(last_words) < len(last):
         return False
-    if _share(last_words, model_tags.__contains__) >= 0.8:
+    if share(last_words, model_tags.__contains__) >= 0.8:
         return True
-    if any(_share(column, SPAN_TAG.fullmatch) >= 0.9 for column in middle):
+    if any(share(column, SPAN_TAG.fullmatch) >= 0.9 for column in middle):
         return True
     # Only the tokens have small letters; text that is all in capitals has none.
     num_with_small_letters = sum(map(_has_small_letters, (first, *middle)))
-    if _share(last_words, _TAG_IN_CAPITALS.fullmatch) >= 0.8 and num_with_small_letters == 1:
+    if share(last_words, _TAG_IN_CAPITALS.fullmatch) >= 0.8 and num_with_small_letters == 1:
         return True
     has_few_values = len(set(last)) <= min(len(rows) / 4, len(set(first)) / 2)
-    ends_sentences = _share(last, _SENTENCE_END.search) > 0.5
+    ends_sentences = share(last, SENTENCE_END.search) > 0.5
     return (has_few_values or is_numbered) and not ends_sentences and has_sentence_breaks(lines)
 
 
@@ -121,8 +119,3 @@ def _has_small_letters(column: Sequence[str]) -> bool:
 
 def _content_lines(lines: list[str]) -> list[str]:
     return [line for line in lines if not is_blank(line) and line[0] != "#"]
-
-
-def _share(items: Sequence[Item], holds: Callable[[Item], object]) -> float:
-    """Return the share of the items for which something holds, or 0 if there are none."""
-    return sum(bool(holds(item)) for item in items) / max(len(items), 1)

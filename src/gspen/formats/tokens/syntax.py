@@ -1,15 +1,23 @@
 """What the lines and cells of the CoNLL formats look like."""
 
 import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 DOCSTART = re.compile(r"[ \t]*(\d+[ \t]+)?-DOCSTART-(?![^ \t])")
 NEWDOC_COMMENT = re.compile(r"# ?newdoc(?![^ \t])")
 SENTENCE_ID_COMMENT = re.compile(r"# ?(?:sent_id|id)(?: ?= ?| )(\S+)")
 RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")  # The ID of a row that is not a token.
-SPAN_TAG = re.compile(r"O|[BIESLUM][-_]\S+")
-TOKEN_HEADINGS = {"token", "tokens", "word", "words", "form", "text"}
+SPAN_TAG = re.compile(r"O|[BIESLUMW][-_]\S+|\S\S+[-_][BI]")
+SENTENCE_END = re.compile(r"[.!?。\uff01\uff1f…][\"'”\u2019)]*$")
 
-_TAG_HEADING = re.compile(r"((ner|pos|bio|iob|chunk)[-_]?)?(tag|label)s?|ner|[ux]?pos|entity")
+TOKEN_HEADINGS = ("tokens", "words", "token", "word", "form", "text")
+TAG_HEADING = re.compile(r"((ner|[ux]?pos|bio|iob|chunk)[-_ ]?)?(tag|label)s?|ner|[ux]?pos|entity")
+SENTENCE_HEADING = re.compile(
+    r"(sent(ence)?|sequence|utterance)[-_ .]*(id|idx|index|no|nr|num|number|#)?"
+)
 
 
 def is_blank(line: str) -> bool:
@@ -39,7 +47,12 @@ def split_cells(line: str) -> list[str]:
 def is_header(cells: list[str]) -> bool:
     """Return whether a row names a column of tokens and, last, a column of tags."""
     names = [cell.lower() for cell in cells]
-    if TOKEN_HEADINGS.isdisjoint(names[:-1]) or not _TAG_HEADING.fullmatch(names[-1]):
+    if set(TOKEN_HEADINGS).isdisjoint(names[:-1]) or not TAG_HEADING.fullmatch(names[-1]):
         return False
     # `word POS` could be a token and its Penn tag, but no sentence starts with a possessive.
     return not any(map(SPAN_TAG.fullmatch, cells))
+
+
+def share(items: Sequence[Item], holds: Callable[[Item], object]) -> float:
+    """Return the share of the items for which something holds, or 0 if there are none."""
+    return sum(bool(holds(item)) for item in items) / max(len(items), 1)
