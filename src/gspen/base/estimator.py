@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gspen.base.params import Params
-from gspen.base.pipeline import Pipeline, StageSummary
+from gspen.base.pipeline import Pipeline, Record, StageSummary
 from gspen.errors import InputError, warn
 from gspen.runtime import Runtime, check_device
 from gspen.storage.container import FORMAT_VERSION
@@ -27,6 +27,29 @@ class Estimator(BaseEstimator, Generic[PipelineT]):
     device: str
     verbose: bool
     pipeline_: PipelineT
+
+    def predict_records(self, X: object) -> list[Record]:
+        """Predict, in one pass, the dicts that `gspen predict` writes.
+
+        Args:
+            X: Examples like those of training.
+
+        Returns:
+            A dict for each. Its `confidence` is the probability that its whole answer is right.
+        """
+        return self._fitted.predict_records(X, runtime=self._prediction_runtime())
+
+    def evaluate(self, X: object, y: object) -> dict[str, float]:
+        """Measure all of the task's metrics.
+
+        Args:
+            X: Examples like those of training.
+            y: Their labels, as in `fit`. Unknown ones are skipped.
+
+        Returns:
+            The dict that `gspen evaluate --json` writes.
+        """
+        return self._fitted.evaluate(X, y, runtime=self._prediction_runtime())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, atomically. `gspen.load` reads it.

@@ -1,15 +1,20 @@
 """A fitted pipeline: preprocessor → scores → model → decoder. It needs no scikit-learn."""
 
 from abc import abstractmethod
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 import torch
 
 from gspen.base.params import Params
+from gspen.base.tuning import Goal, Tuned
+from gspen.errors import InputError
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable
 from gspen.tables import table
+
+Record = dict[str, Any]
+"""What `gspen predict` writes for an example, as a line of JSON. It has a `confidence`."""
 
 
 class Comparison(TypedDict, total=False):
@@ -50,6 +55,14 @@ class Pipeline(Saveable):
     @abstractmethod
     def predict(self, X: object, *, runtime: Runtime | None = None) -> object:
         """Return the predictions, in the task's own form."""
+
+    def predict_records(self, X: object, *, runtime: Runtime | None = None) -> list[Record]:
+        """Return the records that `gspen predict` writes."""
+        raise NotImplementedError
+
+    def tune(self, X: object, y: object, goal: Goal, runtime: Runtime) -> Tuned[Self]:
+        """Return a copy that turns the same probabilities into other answers."""
+        raise InputError("this kind of model has no thresholds or rules to tune")
 
     @abstractmethod
     def evaluate(self, X: object, y: object, *, runtime: Runtime | None = None) -> dict[str, float]:

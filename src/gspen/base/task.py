@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from gspen.base.pipeline import Pipeline
+from gspen.base.tuning import Goal, Tuned
 from gspen.errors import InputError
 from gspen.formats import DataFile
 from gspen.runtime import Runtime
@@ -51,6 +52,16 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         self, pipeline: PipelineT, file: DataFile, output_format: str, top: int | None
     ) -> Iterator[str]:
         """Return the lines of output, which are computed as they are read."""
+
+    def predict_given(
+        self, pipeline: PipelineT, file: DataFile, output_format: str, top: int | None
+    ) -> Iterator[str]:
+        """Do what `predict` does, but keep to the labels that the file gives."""
+        raise InputError("--known is for label sets; this kind of model does not take it")
+
+    def tune(self, pipeline: PipelineT, file: DataFile, goal: Goal) -> Tuned[PipelineT]:
+        """Tune the pipeline on a file with labels."""
+        raise InputError("tune is for label sets; this kind of model has nothing to tune")
 
     @abstractmethod
     def read_labelled(self, pipeline: PipelineT, file: DataFile) -> DatasetT:

@@ -36,6 +36,7 @@ DataPath = Annotated[
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", parser=as_path, help="A file from `gspen train`.")
 ]
+Metric = Literal["f1", "macro_f1", "micro_f1", "exact_match", "hamming_loss"]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
@@ -119,7 +120,7 @@ def train(
         typer.Option(help="default, paper-bibtex, paper-bookmarks, paper-tagging or paper-words."),
     ] = "default",
     metric: Annotated[
-        Literal["f1", "exact_match", "hamming_loss"] | None,
+        Metric | None,
         typer.Option(help="What a model of label sets aims for.  [default: f1]"),
     ] = None,
     labels: Annotated[
@@ -241,6 +242,39 @@ def evaluate(
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
     evaluate(model, file, as_json, device)
+
+
+@app.command()
+def tune(
+    model: ModelPath,
+    data: DataPath,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="MODEL", parser=as_path, help="The file to write; it may be MODEL."),
+    ],
+    metric: Annotated[Metric | None, typer.Option(help="What to aim for.")] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Aim for the most recall at this precision, as 0.9."),
+    ] = None,
+    rules: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", parser=as_path, help="Rules to replace the model's."),
+    ] = None,
+    labels: LabelColumns = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    sheet: Sheet = None,
+    device: Device = "cpu",
+) -> None:
+    """Change how probabilities become labels, on data that training never saw."""
+    from gspen.base.tuning import Goal
+    from gspen.cli.commands import tune
+    from gspen.formats import DataFile
+
+    file = DataFile(data, labels, separator, None, encoding, not no_header, sheet)
+    tune(model, file, out, Goal(metric, precision, rules), device)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`train`, `predict`, `evaluate` and `report`. What differs by task is in each task's folder."""
+"""`train`, `predict`, `evaluate`, `tune` and `report`. What differs by task is in its folder."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gspen.base.tuning import Goal
 from gspen.cli.files import (
     STANDARD_OUTPUT,
     check_not_an_input,
@@ -17,7 +18,7 @@ from gspen.cli.files import (
 from gspen.cli.runs import checkpointed, exclusive_output, join_quietly
 from gspen.formats import DataFile
 from gspen.formats.labels import LabelSpec, xml_files_beside
-from gspen.runtime import Runtime, check_device
+from gspen.runtime import Runtime, Workers, check_device
 from gspen.storage.atomic import check_writable, is_stream
 from gspen.storage.model_file import write_file
 from gspen.tasks import load_pipeline, read_training_data, task_of
@@ -85,6 +86,20 @@ def evaluate(model: Path, file: DataFile, as_json: bool, device: str) -> None:
         print(json.dumps(metrics))
     else:
         print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
+
+
+def tune(model: Path, file: DataFile, out: Path, goal: Goal, device: str) -> None:
+    """Save a model with other decisions, and print what they gain and give up."""
+    rules = goal.rules if isinstance(goal.rules, Path) else None
+    check_one_standard_input(model, file.path, rules)
+    # The model is not among the inputs: it is read whole, and may then be replaced.
+    _check_files(out, file.path, rules, *_label_files(file.labels, file.path))
+    with exclusive_output(out, Workers()):
+        pipeline = load_pipeline(model, device)
+        tuned = task_of(pipeline).tune(pipeline, file, goal)
+        write_file(out, tuned.pipeline)
+    print(tuned.table(), file=sys.stderr if is_stream(out) else sys.stdout)
+    print(f"saved {out}", file=sys.stderr)
 
 
 def report(model: Path, file: DataFile, out: Path, device: str) -> None:
