@@ -1,27 +1,37 @@
 from functools import partial
 
+import lightgbm
 import numpy as np
 import pytest
-import torch
 from scipy import sparse, special
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 
 from gspen.regions import UNKNOWN
 from gspen.rows.recipes import LABEL_SET_RECIPES
 from gspen.runtime import Runtime
-from gspen.stacking import calibration, kernel_ridge, linear, network, sklearn_base, trees
-from gspen.stacking.duplicates import merge_duplicates
+from gspen.stacking import (
+    boosting,
+    calibration,
+    fourier,
+    linear,
+    network,
+    regression,
+    ridge,
+    sklearn_base,
+    trees,
+)
 from gspen.stacking.folds import FoldedData
 from gspen.stacking.scaling import fit_scaler
-from gspen.training.examples import RowExamples
 from tests.toys import signs, words
 
 BASE_MODELS = {
     "linear": linear.submit,
     "trees": trees.submit,
-    "kernel ridge": kernel_ridge.submit,
+    "boosting": boosting.submit,
+    "ridge": ridge.submit,
+    "kernel ridge": fourier.submit,
     "network": partial(network.submit, stage=LABEL_SET_RECIPES["default"].stages[0]),
     "scikit-learn": partial(sklearn_base.submit, base=KNeighborsClassifier(3)),
 }
@@ -35,9 +45,10 @@ def scaled(X):
     return fit_scaler(X).transform(X)
 
 
-def folded(X, y, weights=None):
+def folded(X, y, weights=None, groups=None):
     weights = np.ones(len(y)) if weights is None else weights
-    return FoldedData(X, y.astype(np.int8), weights.astype(np.float32), np.arange(len(y)) % 5, 0)
+    groups = np.arange(len(y)) if groups is None else groups
+    return FoldedData(X, y.astype(np.int8), weights.astype(np.float32), groups % 5, groups, 0)
 
 
 @pytest.mark.parametrize("name", BASE_MODELS)
@@ -50,11 +61,13 @@ def test_a_base_model_learns_and_its_held_out_scores_are_as_good_as_on_new_rows(
 
 
 @pytest.mark.parametrize("name", BASE_MODELS)
-def test_held_out_scores_know_nothing_of_random_labels(name):
+@pytest.mark.parametrize("copies", [1, 2])
+def test_held_out_scores_know_nothing_of_random_labels(name, copies):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(200, 60)).astype(np.float32), random.integers(2, size=(200, 6))
-    held_out = fit(name, folded(X, y))[1]
-    assert ((held_out > 0) == y).mean() < 0.55  # Three standard errors above chance.
+    rows = np.repeat(np.arange(200), copies)
+    held_out = fit(name, folded(X[rows], y[rows], groups=rows))[1]
+    assert ((held_out > 0) == y[rows]).mean() < 0.55  # Three standard errors above chance.
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -80,24 +93,88 @@ def test_the_logistic_kernel_agrees_with_scikit_learn(seed, monkeypatch):
         np.testing.assert_allclose(scores[:, label], expected, rtol=0.01, atol=0.01)
 
 
-@pytest.mark.parametrize("landmarks", [10, 100])  # By one inverse, and by the spectrum.
-def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch, landmarks):
-    monkeypatch.setattr(kernel_ridge, "_MAX_LANDMARKS", landmarks)
-    monkeypatch.setattr(kernel_ridge, "_RIDGES", np.array([0.5]))
+@pytest.mark.parametrize("frequencies", [8, 64])  # With an unknown per feature, and per row.
+def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch, frequencies):
+    monkeypatch.setattr(fourier, "_MIN_FREQUENCIES", frequencies)
+    monkeypatch.setattr(fourier, "_MAX_FREQUENCIES", frequencies)
+    monkeypatch.setattr(regression, "_PENALTIES", np.array([0.5]))
     X, y = signs(30)
     data = folded(X, y, np.linspace(0.5, 2, 30))
     model, held_out = fit("kernel ridge", data)
-    peer, expected = KernelRidge(0.5, kernel="rbf", gamma=model.kernel.gamma), []
+    features, new = (next(model.features.transform(rows)).numpy() for rows in (X, -X))
+    targets, peer, expected = y - data.prior, Ridge(0.5, fit_intercept=False), []
     for row in range(30):
         rest = np.arange(30) != row
-        peer.fit(X[rest], data.centred_labels(rest), data.weights[rest])
-        expected.append(peer.predict(X[[row]])[0])
-    expected = kernel_ridge._soft_log_odds(torch.tensor(np.array(expected)), data.prior)
+        peer.fit(features[rest], targets[rest], data.weights[rest])
+        expected.append(peer.predict(features[[row]])[0])
+    expected = regression.soft_log_odds(np.array(expected), data.prior)
     np.testing.assert_allclose(special.expit(held_out), special.expit(expected), atol=5e-3)
-    expected = peer.fit(X, data.centred_labels(), data.weights).predict(-X)
-    expected = kernel_ridge._soft_log_odds(torch.tensor(expected), data.prior)
-    np.testing.assert_allclose(
-        special.expit(model.log_odds(-X)), special.expit(expected), atol=5e-3
+    expected = peer.fit(features, targets, data.weights).predict(new)
+    expected = special.expit(regression.soft_log_odds(expected, data.prior))
+    np.testing.assert_allclose(special.expit(model.log_odds(-X)), expected, atol=0.02)
+
+
+def test_fourier_features_give_the_rbf_kernel():
+    X = signs(40)[0]
+    features = next(fourier.FourierFeatures(X.shape[1], 8192, 0.1, seed=3).transform(X))
+    np.testing.assert_allclose(features @ features.T, rbf_kernel(X, gamma=0.1), atol=0.04)
+
+
+def test_a_saved_seed_gives_the_same_frequencies_in_every_release_of_numpy():
+    features = next(fourier.FourierFeatures(1, 1, 0.5, seed=0).transform(np.ones((1, 1), "f")))
+    frequency = 1.764052345967664  # The first normal number of the Mersenne Twister's seed 0.
+    np.testing.assert_allclose(features[0], [np.cos(frequency), np.sin(frequency)], atol=1e-6)
+
+
+@pytest.mark.parametrize("data", [signs, words])
+def test_conjugate_gradients_give_scikit_learn_s_ridge(data, monkeypatch):
+    monkeypatch.setattr(ridge, "_TOLERANCE", 1e-5)
+    X, y = data()
+    X = sparse.csr_array(X) if data is words else X
+    weights = np.linspace(0.5, 2, len(y), dtype=np.float32)
+    coefficients, bias = ridge._solve(X, y.astype(np.float32), weights, 3.0)
+    peer = Ridge(3.0).fit(data()[0], y, weights)
+    np.testing.assert_allclose(coefficients, peer.coef_.T, atol=2e-3)
+    np.testing.assert_allclose(bias, peer.intercept_, atol=2e-3)
+
+
+def test_the_copied_trees_score_as_lightgbm_s_own_do(monkeypatch):
+    boosters = []
+
+    def boost(folds, pool, original=boosting._boost):
+        rounds = original(folds, pool)
+        boosters.append([lightgbm.Booster(model_str=x.model_to_string(rounds)) for x in folds])
+        return rounds
+
+    monkeypatch.setattr(boosting, "_boost", boost)
+    X, y = signs()
+    model = fit("boosting", folded(X, y))[0]
+    thresholds = model.values[model.branches[:, 0] >= 0][:50, None] * np.ones(X.shape[1], "f")
+    rows = np.vstack([X, thresholds, np.nextafter(thresholds, np.float32(9))])
+    expected = np.mean(
+        [[x.predict(rows, raw_score=True) for x in folds] for folds in boosters], 1
+    ).T
+    np.testing.assert_allclose(model.log_odds(rows), expected + model.bias, atol=1e-3)
+
+
+def test_boosting_learns_nothing_from_unknown_labels_or_constant_features():
+    X, y = signs()
+    partial_labels = np.where((X[:, :1] > 0) & (X[:, 4:] > -0.5), UNKNOWN, y)
+    model = fit("boosting", folded(X, partial_labels))[0]
+    assert ((model.log_odds(X) > 0) == y)[partial_labels == UNKNOWN].mean() > 0.75
+    constant = fit("boosting", folded(np.zeros_like(X), y))[1]
+    assert not np.ptp(constant, axis=0).any()
+
+
+def test_the_curve_tames_scores_that_are_too_sure_at_one_end_only():
+    random = np.random.default_rng(0)
+    scores = (random.normal(size=(10_000, 4)) * 3).astype(np.float32)
+    odds = np.where(scores > 1, 1 + (scores - 1) / 3, scores)
+    curve = calibration.fit_curve(
+        folded(None, random.random(odds.shape) < special.expit(odds)), scores
+    )
+    assert (
+        np.abs(special.expit(calibration.bend(scores, curve)) - special.expit(odds)).mean() < 0.01
     )
 
 
@@ -125,6 +202,23 @@ def test_dense_scaling_ignores_each_feature_s_units():
     np.testing.assert_allclose(scaled(other), scaled(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("data", [signs, words])
+@pytest.mark.parametrize("outliers", [1, 3])
+def test_outliers_leave_the_scale_of_the_other_values(data, outliers):
+    X = data()[0]
+    column = np.count_nonzero(X, axis=0).argmax()
+    spoilt = X.copy()
+    spoilt[:outliers, column] = 999_999_999
+    assert abs(scaled(spoilt)[outliers:] - scaled(X)[outliers:]).max() < 0.1
+
+
+def test_a_column_that_is_mostly_zero_has_no_outliers():
+    X = signs()[0]
+    X[5:, 0] = 0
+    standard = (X[:, 0] - X[:, 0].mean()) / X[:, 0].std()
+    np.testing.assert_allclose(scaled(X)[:, 0], 4 * np.arcsinh(standard / 4), atol=1e-4)
+
+
 def test_a_sparse_column_in_tiny_units_is_raised_to_the_others():
     X = words()[0]
     other = X * np.where(np.arange(60) < 3, 1e-3, 1).astype(np.float32)
@@ -134,15 +228,3 @@ def test_a_sparse_column_in_tiny_units_is_raised_to_the_others():
 def test_a_base_s_held_out_scores_do_not_give_away_a_label_s_only_row():
     scores = fit("scikit-learn", folded(signs(50)[0], np.eye(50)))[1]
     assert np.ptp(scores) < 1e-6
-
-
-@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array, lambda X: list(map(str, X))])
-def test_duplicates_are_merged_unless_their_labels_differ_or_most_rows_are_repeats(store):
-    (X, y), rows = signs(60), np.r_[:60, 0, 0, 1]
-    labels = y[rows].astype(np.int8)
-    labels[-1] = 1 - labels[-1]
-    merged = merge_duplicates(RowExamples(labels, np.ones(63), store(X[rows])))
-    np.testing.assert_array_equal(merged.labels, labels[np.r_[:60, 62]])
-    np.testing.assert_allclose(merged.weights / merged.weights[1], [3, *[1] * 60], rtol=1e-6)
-    rows = np.tile(range(60), 5)
-    assert len(merge_duplicates(RowExamples(y[rows], np.ones(300), store(X[rows])))) == 300

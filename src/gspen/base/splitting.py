@@ -12,11 +12,18 @@ def check_can_split(count: int) -> None:
         raise InputError(f"training needs 2 labelled examples, one to validate; got {count} sample")
 
 
-def train_validation_split(count: int, recipe: Recipe, seed: int) -> tuple[Indices, Indices]:
-    """Return the examples that train, and those that validate, each in order."""
+def train_validation_split(
+    count: int, recipe: Recipe, seed: int, groups: Indices | None = None
+) -> tuple[Indices, Indices]:
+    """Return the examples that train, and those that validate, each in order.
+
+    `groups` numbers each example's group of copies, from 0. A group stays together.
+    """
     check_can_split(count)
-    order = np.arange(count)
+    groups = np.arange(count) if groups is None else groups
+    order = np.arange(groups.max() + 1)
     if recipe.shuffle:
         order = np.random.default_rng(seed).permutation(order)
-    held_out = np.clip(round(recipe.validation_share * count), 1, count - 1)
-    return np.sort(order[:-held_out]), np.sort(order[-held_out:])
+    num_held_out = np.clip(round(recipe.validation_share * len(order)), 1, len(order) - 1)
+    validates = np.isin(groups, order[-num_held_out:])
+    return np.flatnonzero(~validates), np.flatnonzero(validates)

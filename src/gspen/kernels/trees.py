@@ -34,3 +34,19 @@ def average(
     for row in range(len(out)):
         for column in range(out.shape[1]):
             out[row, column] /= max(counts[row], 1)
+
+
+@kernel
+def add_leaves(
+    features: Array, roots: Array, columns: Array, branches: Array, values: Array, out: Array
+) -> None:
+    """Add the leaf that each row reaches in each tree to that tree's column of `out`.
+
+    `values[node]` is a branch's threshold, or a leaf's value.
+    """
+    for tree, root in enumerate(roots):
+        for row in range(len(features)):
+            node = root
+            while branches[node, 0] >= 0:
+                node = branches[node, 1 + (features[row, branches[node, 0]] > values[node])]
+            out[row, columns[tree]] += values[node]

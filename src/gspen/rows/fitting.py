@@ -14,23 +14,28 @@ from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice, warn
 from gspen.graph import Graph
 from gspen.rows import labels as label_inputs
+from gspen.rows import sizes
+from gspen.rows.confidence import LabelSetConfidence
 from gspen.rows.decoder import LabelSetDecoder
-from gspen.rows.metrics import METRICS
+from gspen.rows.decoder_fitting import DecoderSample
+from gspen.rows.metrics import METRICS, POOLED_METRICS
 from gspen.rows.model import LabelSetModel, check_networks
 from gspen.rows.params import LabelSetParams
 from gspen.rows.pipeline import LabelSetPipeline
 from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.rows.recipes import label_set_recipe
+from gspen.rows.tuning import HeldOut
 from gspen.rows.validation import RowValues, Validator, compare
 from gspen.runtime import Runtime
 from gspen.stacking import sklearn_base
-from gspen.stacking.duplicates import merge_duplicates
+from gspen.stacking.duplicates import find_duplicates, merge_duplicates
 from gspen.stacking.fitting import fit_stack
 from gspen.training.examples import RowExamples
 from gspen.training.recipes import BASELINES, MODELS, Recipe, Stage, stages_for
 from gspen.training.trainer import StageRecord, Trainer
 
 _MAX_STEPS_ON_STACK = 1000  # A stage over stacked scores has little left to learn.
+_MAX_CELLS_ON_STACK = 1 << 27  # rows × labels, over all those steps
 _MAX_REFITTED = 1 << 22  # rows × labels. With more, the validation rows would add nothing.
 
 
@@ -65,6 +70,8 @@ def fit_pipeline(
         raise InputError(
             f"the graph has {params.graph.num_nodes} nodes, but y has {num_labels} labels"
         )
+    is_complete = recipe.graph == "complete" and not isinstance(params.graph, Graph)
+    sizes.check_pairs(stages, is_complete, num_labels)
     rules = label_inputs.as_rules(params.rules, names, labels)
     examples = label_inputs.labelled_examples(features, labels, data.sample_weight, "X", "y")
     examples = label_inputs.fill_never_known(examples, names, rules)
@@ -78,22 +85,25 @@ def fit_pipeline(
 
     with full_precision(runtime.device):
         # Stacking replaces the features by out-of-fold log-odds.
-        stack = None
+        stack = groups = None
         if is_stacked:
             check_can_split(len(examples))
-            examples = merge_duplicates(examples)
+            examples, groups = merge_duplicates(examples)
             num_classes = np.full(num_labels, 2)
-            stack, scores = fit_stack(examples, num_classes, stages[0], params.base, seed, runtime)
-            examples = replace(examples, features=scores.logits, embeddings=scores.embeddings)
+            stack, scores = fit_stack(
+                examples, num_classes, stages[0], params.base, seed, runtime, groups
+            )
+            examples = replace(examples, features=scores.logits)
             if validation is not None:
-                scores = stack.predict(validation.features)
-                validation = replace(
-                    validation, features=scores.logits, embeddings=scores.embeddings
-                )
+                validation = replace(validation, features=stack.predict(validation.features).logits)
 
         training = examples
         if validation is None:
-            training_rows, validation_rows = train_validation_split(len(examples), recipe, seed)
+            if groups is None and recipe.shuffle:
+                groups = find_duplicates(examples.features, examples.labels)
+            training_rows, validation_rows = train_validation_split(
+                len(examples), recipe, seed, groups
+            )
             training, validation = examples.subset(training_rows), examples.subset(validation_rows)
 
         # The model grows by the recipe's stages, and then its decoder is fitted.
@@ -102,7 +112,8 @@ def fit_pipeline(
         needs_edges = "edges" in MODELS[params.model] or cache is not None
         graph = _choose_graph(params, recipe, training, needs_edges)
         empty = LabelSetModel(graph, scaler).to(runtime.device)
-        validator = Validator(validation, params.metric, runtime.workers)
+        out_of_fold = training if is_stacked else None
+        validator = Validator(validation, params.metric, runtime.workers, out_of_fold)
         trainer: Trainer[LabelSetModel] = Trainer(
             examples=training,
             seed=seed,
@@ -118,12 +129,21 @@ def fit_pipeline(
         else:
             trained = _train_on_features(trainer, empty, stages, validator)
 
+        # Thresholds and confidence need rows whose scores never saw their labels.
+        unseen = examples if is_stacked else validation
+        held_out = HeldOut(trained.model, unseen, runtime.workers, rules).sample()
+        decoder = trained.decoder
+        if params.metric in POOLED_METRICS:
+            decoder = held_out.aim_for_metric(decoder, params.metric)
+        confidence = held_out.calibrate(LabelSetConfidence(), decoder, params.metric)
+
     return LabelSetPipeline(
         params=replace(params, rules=rules.listed or None),
-        preprocessor=replace(preprocessor, names=feature_names or preprocessor.names),
+        preprocessor=replace(preprocessor, names=preprocessor.names or feature_names),
         stack=stack,
         model=trained.model,
-        decoder=trained.decoder,
+        decoder=decoder,
+        confidence=confidence,
         label_names=names,
         labels_are_named=bool(label_names or names_in_y),
         metric=params.metric,
@@ -152,30 +172,33 @@ def _train_on_stack(
     Last, the stages that were kept are trained again on `refit_on`, which holds those rows too.
     """
     training, runtime = cast(RowExamples, trainer.examples), trainer.runtime
-    stages = [_with_few_steps(stage, len(training)) for stage in stages]
+    stages = [_with_few_steps(stage, *training.labels.shape) for stage in stages]
     result = trainer.train(empty, stages)
-    model = result.model
 
-    decoders = [LabelSetDecoder.fit(tried, training, runtime) for tried in result.candidates]
-    figures_by_stage = list(map(validator.per_row, result.candidates, decoders))
+    # Every stage's model is decoded in the same way, so that only its structure can gain.
+    figures_by_stage = []
+    for candidate in result.candidates:
+        sample = DecoderSample.draw(candidate, training, runtime.workers)
+        decoder = sample.fit_decoder(with_size_prior=not _has_last_word(candidate, trainer))
+        figures_by_stage.append(validator.per_row(candidate, decoder))
+        if candidate is result.model:
+            kept_sample, kept_decoder, kept_figures = sample, decoder, figures_by_stage[-1]
     history = [
         _summary(record, figures, figures_by_stage[0])
         for record, figures in zip(result.records, figures_by_stage, strict=True)
     ]
-    kept = next(index for index, candidate in enumerate(result.candidates) if candidate is model)
-    decoder, with_mixture = decoders[kept], False
+    model, decoder = result.model, kept_decoder
 
-    # The mixture of whole sets would overrule what the user's own energy, or a baseline, asks for.
     has_energy = any(stage.part == "energy" for stage in stages)
     if has_energy and trainer.energy is None and model.name not in BASELINES:
-        mixed = LabelSetDecoder.fit(model, training, runtime, with_mixture=True)
+        mixed = replace(decoder, mixture=runtime.workers.on_first(kept_sample.fit_mixture))
         mixed_figures = validator.per_row(model, mixed)
         # It serves the metrics more than the log loss, so only clear harm to that rules it out.
-        _, least_harm, _ = compare(mixed_figures, figures_by_stage[kept])["changes"]["log_loss"]
-        with_mixture = not (least_harm > 0 and trainer.selective)
-        record = StageRecord(history[-1]["model"], "whole sets", 0.0, 0, with_mixture, [], [])
+        _, least_harm, _ = compare(mixed_figures, kept_figures)["changes"]["log_loss"]
+        is_kept = mixed.mixture is not None and not (least_harm > 0 and trainer.selective)
+        record = StageRecord(history[-1]["model"], "whole sets", 0.0, 0, is_kept, [], [])
         history.append(_summary(record, mixed_figures, figures_by_stage[0]))
-        decoder = mixed if with_mixture else decoder
+        decoder = mixed if is_kept else decoder
 
     if refit_on is not None and refit_on.labels.size <= _MAX_REFITTED:
         kept_stages = [
@@ -187,8 +210,16 @@ def _train_on_stack(
             examples=refit_on, seed=trainer.seed, runtime=runtime.quiet(), energy=trainer.energy
         )
         model = again.train(empty, kept_stages).model
-        decoder = LabelSetDecoder.fit(model, refit_on, runtime, with_mixture=with_mixture)
+        sample = DecoderSample.draw(model, refit_on, runtime.workers)
+        mixture = None if decoder.mixture is None else runtime.workers.on_first(sample.fit_mixture)
+        decoder = sample.fit_decoder(with_size_prior=decoder.size_prior is not None)
+        decoder = replace(decoder, mixture=mixture)
     return _Trained(model, decoder, history)
+
+
+def _has_last_word(model: LabelSetModel, trainer: Trainer[LabelSetModel]) -> bool:
+    """Whether its energy is the user's own or a baseline's, which nothing learned may overrule."""
+    return model.energy is not None and (trainer.energy is not None or model.name in BASELINES)
 
 
 def _check_params(
@@ -217,16 +248,17 @@ def _choose_graph(
     if isinstance(params.graph, Graph):
         return params.graph
     count = training.labels.shape[1]
-    if recipe.graph == "complete":
+    if recipe.graph == "complete" and needs_edges:
         return Graph.complete(count)
     if recipe.graph == "star":  # The paper's: around the most frequent label.
         return Graph.star(count, hub=int((training.labels == 1).sum(0).argmax()))
     return Graph.chow_liu(training.labels) if needs_edges else Graph(count)
 
 
-def _with_few_steps(stage: Stage, num_examples: int) -> Stage:
-    most_epochs = math.ceil(_MAX_STEPS_ON_STACK * stage.batch_size / num_examples)
-    return replace(stage, epochs=min(stage.epochs, most_epochs))
+def _with_few_steps(stage: Stage, num_examples: int, num_labels: int) -> Stage:
+    most_rows = min(_MAX_STEPS_ON_STACK * stage.batch_size, _MAX_CELLS_ON_STACK / num_labels)
+    epochs = min(stage.epochs, math.ceil(most_rows / num_examples))
+    return replace(stage, epochs=epochs, batch_size=sizes.batch_size(stage.batch_size, num_labels))
 
 
 def _summary(

@@ -1,6 +1,8 @@
 """From several base models' out-of-fold scores to calibrated log-odds."""
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -10,20 +12,64 @@ from torch.nn import functional
 from gspen.matrices import Doubles, Floats, chunks
 from gspen.regions import UNKNOWN
 from gspen.stacking.folds import FoldedData, logit
+from gspen.storage.checks import check_array
 
 _MAX_ENTRIES = 1 << 21  # rows × labels, on which the shared weights are fitted
 _SHARED_RIDGE = 2  # With few rows, the blend stays near the plain mean.
 _PRIOR_PRECISION = np.diag([400.0, 20.0])  # of the changes to a label's scale and to its shift
 _NEWTON_STEPS = 3
 _MAX_NEWTON_STEP = 0.3
+_KNOTS = (-3.0, -1.0, 1.0, 3.0)  # The log-odds at which the curve may bend.
+_CURVE_RIDGE = 2
+_MIN_SLOPE = 0.2
 
 
 def fit_blend(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
     """Return weights `[base models, labels]`, none negative, and a bias `[labels]`."""
     weights, bias = _fit_shared_weights(data, scores)
-    weighted = (weight * log_odds for weight, log_odds in zip(weights, scores, strict=True))
-    scale, shift = _fit_platt_scaling(data, sum(weighted) + bias)
+    scale, shift = _fit_platt_scaling(data, weighted_sum(scores, weights, bias))
     return weights[:, None] * scale, bias * scale + shift
+
+
+def weighted_sum(scores: list[Floats], weights: Floats, bias: Floats) -> Floats:
+    """Return the blend of the base models' log-odds."""
+    blended = np.tile(bias, (len(scores[0]), 1))
+    for rows in chunks(blended):
+        for log_odds, weight in zip(scores, weights, strict=True):
+            blended[rows] += weight * log_odds[rows]
+    return blended
+
+
+def fit_curve(data: FoldedData, blended: Floats) -> Floats:
+    """Return the `bend` that calibrates the blend, whose extremes are seldom as sure as they look.
+
+    It is the curve's value at 0, and its slope on each stretch between the knots.
+    """
+    rows = _sampled_rows(data)
+    log_odds = blended[rows]
+    regressors = [np.ones_like(log_odds), *_stretches(log_odds)]
+    identity = np.array([0.0] + [1.0] * (len(_KNOTS) + 1))
+    bounds = [(None, None), *[(_MIN_SLOPE, None)] * (len(_KNOTS) + 1)]
+    return _fit_logistic(data, rows, regressors, identity, _CURVE_RIDGE, bounds)
+
+
+def bend(log_odds: Floats, curve: Floats) -> Floats:
+    """Map log-odds through an increasing, piecewise linear curve, in place."""
+    for rows in chunks(log_odds):
+        pairs = zip(curve[1:], _stretches(log_odds[rows]), strict=True)
+        log_odds[rows] = sum((slope * stretch for slope, stretch in pairs), curve[0])
+    return log_odds
+
+
+def check_curve(curve: Floats) -> None:
+    """Check a file's curve."""
+    check_array("the blend's curve", curve, np.float32, len(_KNOTS) + 2)
+
+
+def _stretches(log_odds: Floats) -> Iterator[Floats]:
+    """Yield how much of the way from 0 to the log-odds lies on each stretch."""
+    for low, high in pairwise([-math.inf, *_KNOTS, math.inf]):
+        yield log_odds.clip(low, high) - min(max(0.0, low), high)
 
 
 def _fit_shared_weights(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
@@ -31,28 +77,44 @@ def _fit_shared_weights(data: FoldedData, scores: list[Floats]) -> tuple[Floats,
 
     It is one logistic regression over all labels, on the scores and the label's frequency.
     """
-    from scipy import optimize  # Slow to import, and prediction needs none.
-
-    rows = slice(None, None, math.ceil(data.labels.size / _MAX_ENTRIES))
-    prior_log_odds = logit(data.prior)
+    rows, prior_log_odds = _sampled_rows(data), logit(data.prior)
     regressors = [log_odds[rows] for log_odds in scores]
     regressors += [prior_log_odds, np.ones_like(prior_log_odds)]
+    plain_mean = np.array([1 / len(scores)] * len(scores) + [0, 0])
+    bounds = [(0, None)] * len(scores) + [(None, None)] * 2
+    coefficients = _fit_logistic(data, rows, regressors, plain_mean, _SHARED_RIDGE, bounds)
+    *model_weights, prior_weight, intercept = coefficients
+    return np.array(model_weights), prior_weight * prior_log_odds + intercept
+
+
+def _sampled_rows(data: FoldedData) -> slice:
+    return slice(None, None, math.ceil(data.labels.size / _MAX_ENTRIES))
+
+
+def _fit_logistic(
+    data: FoldedData,
+    rows: slice,
+    regressors: list[Floats],
+    centre: Doubles,
+    ridge: float,
+    bounds: Sequence[tuple[float | None, None]],
+) -> Floats:
+    """Return a coefficient for each regressor `[rows, labels]`, drawn towards `centre`."""
+    from scipy import optimize  # Slow to import, and prediction needs none.
+
     inputs = torch.from_numpy(np.stack(np.broadcast_arrays(*regressors))).flatten(1)
     targets, weights = (tensor.flatten() for tensor in _targets_and_weights(data, rows))
-    plain_mean = np.array([1 / len(scores)] * len(scores) + [0, 0])
 
     def loss_and_gradient(coefficients: Doubles) -> tuple[float, Doubles]:
         log_odds = torch.from_numpy(coefficients).float() @ inputs
         losses = (functional.softplus(log_odds) - targets * log_odds) * weights
         gradient = inputs @ ((log_odds.sigmoid() - targets) * weights)
-        offset = coefficients - plain_mean
-        loss = losses.sum(dtype=torch.float64).item() + _SHARED_RIDGE * offset @ offset
-        return loss, gradient.numpy() + 2 * _SHARED_RIDGE * offset
+        offset = coefficients - centre
+        loss = losses.sum(dtype=torch.float64).item() + ridge * float(offset @ offset)
+        return loss, gradient.numpy() + 2 * ridge * offset
 
-    bounds = [(0, None)] * len(scores) + [(None, None)] * 2
-    optimum = optimize.minimize(loss_and_gradient, plain_mean, jac=True, bounds=bounds, tol=1e-7)
-    *model_weights, prior_weight, intercept = optimum.x.astype(np.float32)
-    return np.array(model_weights), prior_weight * prior_log_odds + intercept
+    optimum = optimize.minimize(loss_and_gradient, centre, jac=True, bounds=bounds, tol=1e-7)
+    return optimum.x.astype(np.float32)
 
 
 def _fit_platt_scaling(data: FoldedData, blended: Floats) -> tuple[Floats, Floats]:

@@ -1,42 +1,204 @@
-"""Repeated rows, as oversampling makes them. A held-out row must not have a copy in training."""
+"""Copies and near copies of rows, as oversampling, augmentation and repeated exports make them.
 
-from collections.abc import Hashable, Iterable
+A held-out row must not have a copy in training, or every score on it is too good. But rows also
+meet by chance, as in a table of a few categories, and there new rows will repeat old ones too. So
+rows are copies only if they are equal or far nearer to each other than to any other, *and* agree in
+more than chance explains (as in record linkage: Fellegi and Sunter 1969).
+"""
+
+import math
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from gspen.matrices import Matrix, is_sparse, take
+from gspen.matrices import Doubles, Floats, Indices, Matrix, chunks, is_sparse, take, unit_rows
+from gspen.stacking.scaling import fit_scaler
 from gspen.training.examples import RowExamples
 
-# With fewer distinct rows, or more repeats of each, new rows are likely to be repeats too.
-_MIN_DISTINCT, _MAX_REPEATS = 50, 4
+_MIN_GROUPS = 50  # With fewer, new rows are likely to be repeats too.
+_MAX_NEAR_COPIES = 32
+_GAP = 0.5  # A row's near copies are within this share of the distance to the next row.
+_SKETCH_SIZE = 256
+_BLOCK_SIZE = 1024
+_NUM_PARTITIONS = 3
+_NUM_REFERENCE_ROWS = 2048
+# The agreement that copies need, in units of log(rows). One category of many gives 1.
+_MIN_AGREEMENT = 1.5
+_MIN_AGREEMENT_IF_LABELS_DIFFER = 4.0
 
 
-def merge_duplicates(examples: RowExamples) -> RowExamples:
-    """Make rows with the same features one, with their total weight, if their labels agree.
+def merge_duplicates(examples: RowExamples) -> tuple[RowExamples, Indices]:
+    """Make copies with the same labels one row, with their total weight.
 
-    Labels that differ show that the features met by chance, as they do in a table of categories.
+    Returns:
+        The rows that remain, and the group of each. Only copies whose labels differ share a group.
     """
-    count, labels = len(examples), examples.labels
-    first_rows: dict[Hashable, int] = {}
-    keys = _row_keys(examples.features)
-    first = np.array([first_rows.setdefault(key, row) for row, key in enumerate(keys)])
-    if not max(_MIN_DISTINCT, count / _MAX_REPEATS) <= len(first_rows) < count:
-        return examples
-    by_chance = np.bincount(first, (labels != labels[first]).any(1))[first] > 0
-    kept, merged_into = np.unique(np.where(by_chance, np.arange(count), first), return_inverse=True)
+    groups = find_duplicates(_as_matrix(examples.features), examples.labels)
+    if groups.max() + 1 == len(examples):
+        return examples, groups
+    merged_into = _number(zip(groups.tolist(), _row_keys(examples.labels), strict=True))
+    kept = _first_rows(merged_into)
     totals = np.bincount(merged_into, examples.weights)
-    weights = (totals / totals.mean()).astype(np.float32)
-    return RowExamples(labels[kept], weights, take(examples.features, kept))
+    # A group is as much evidence as one row.
+    weights = (totals * (groups.max() + 1) / totals.sum()).astype(np.float32)
+    return RowExamples(examples.labels[kept], weights, take(examples.features, kept)), groups[kept]
 
 
-def _row_keys(features: Matrix) -> Iterable[Hashable]:
-    if is_sparse(features):
-        rows = (slice(*ends) for ends in pairwise(features.indptr))
-        return (
-            hash(features.indices[row].tobytes() + features.data[row].tobytes()) for row in rows
+def find_duplicates(features: Matrix, labels: NDArray[np.integer] | None = None) -> Indices:
+    """Return each row's group of copies. The groups are numbered from 0, in the rows' order."""
+    alone = np.arange(features.shape[0])
+    equal = _number(_row_keys(features))
+    distinct = _first_rows(equal)
+    if len(distinct) < _MIN_GROUPS:
+        return alone
+    features = features if len(distinct) == len(alone) else features[distinct]
+    scaled = fit_scaler(features).transform(features)
+    near = _isolated_clusters(_sketch(scaled))
+    if near.max() + 1 == len(alone):
+        return alone
+
+    agreement = _Agreement(scaled)
+    label_sets = np.zeros_like(alone) if labels is None else _number(_row_keys(labels))
+    groups = alone
+    for clusters in (equal, near[equal]):
+        leaders = _first_rows(clusters)[clusters]
+        # Near copies are judged by the rows that differ, since equal ones have been judged.
+        followers = np.flatnonzero(
+            leaders != alone if clusters is equal else equal[leaders] != equal
         )
-    if isinstance(features, list):
-        return features
-    table = np.asarray(features)
-    return (hash(repr(row.tolist()) if table.dtype == object else row.tobytes()) for row in table)
+        strengths = agreement.of_pairs(equal[followers], equal[leaders[followers]])
+        counts = np.bincount(clusters[followers], minlength=len(alone))
+        means = np.bincount(clusters[followers], strengths, len(alone)) / counts.clip(min=1)
+        differ = np.bincount(clusters, label_sets != label_sets[leaders], len(alone)) > 0
+        needed = np.where(differ, _MIN_AGREEMENT_IF_LABELS_DIFFER, _MIN_AGREEMENT)
+        are_copies = means > needed * math.log(len(distinct))
+        merged = np.where(are_copies[clusters], leaders, groups)
+        if len(np.unique(merged)) >= _MIN_GROUPS:
+            groups = merged
+    return np.unique(groups, return_inverse=True)[1]
+
+
+class _Agreement:
+    """How much more two rows agree than random rows do, in nats.
+
+    A column counts for the log of how few rows have a value between those of the two.
+    """
+
+    def __init__(self, scaled: Matrix) -> None:
+        self._scaled = scaled
+        sample = np.random.default_rng(0).permutation(scaled.shape[0])[:_NUM_REFERENCE_ROWS]
+        reference = sparse.csr_array(scaled[sample])
+        self._num_rows = len(sample)
+        self._sorted_keys = np.sort(_sort_keys(reference.indices, reference.data))
+        self._chance = self._surprise(sample, np.roll(sample, 1)).mean()
+
+    def of_pairs(self, rows: Indices, others: Indices) -> Doubles:
+        return self._surprise(rows, others) - self._chance
+
+    def _surprise(self, rows: Indices, others: Indices) -> Doubles:
+        totals = np.zeros(len(rows))
+        for chunk in chunks(rows[:, None], self._scaled.size // self._scaled.shape[0]):
+            first, second = (sparse.csr_array(self._scaled[x[chunk]]) for x in (rows, others))
+            shared = first.multiply(second != 0), second.multiply(first != 0)
+            for matrix in shared:
+                matrix.sort_indices()
+            keys = [_sort_keys(matrix.indices, matrix.data) for matrix in shared]
+            between = self._sorted_keys.searchsorted(np.maximum(*keys), "right")
+            between -= self._sorted_keys.searchsorted(np.minimum(*keys), "left")
+            surprises = np.log(self._num_rows / between.clip(min=1))
+            totals[chunk] = np.bincount(shared[0].tocoo().row, surprises, first.shape[0])
+        return totals
+
+
+def _sort_keys(columns: Indices, values: Floats) -> Doubles:
+    """Return numbers that sort by column, and then by value."""
+    return columns + np.arctan(values, dtype=np.float64) / 4
+
+
+def _isolated_clusters(points: Floats) -> Indices:
+    """Return each point's cluster: it joins the neighbours that lie before a gap in distance."""
+    sources, targets = [], []
+    for block in _blocks(points):
+        centred = torch.from_numpy(points[block] - points[block].mean(0))
+        count = min(_MAX_NEAR_COPIES + 1, len(block))
+        distances, neighbours = torch.cdist(centred, centred).topk(count, largest=False)
+        # Below this floor, a distance is rounding error.
+        distances = distances[:, 1:].clamp_min(2e-3 * centred.norm(dim=1, keepdim=True) + 1e-9)
+        ratios, last = (distances[:, :-1] / distances[:, 1:]).min(1, keepdim=True)
+        rows, ranks = ((ratios < _GAP) & (torch.arange(count) <= last + 1)).numpy().nonzero()
+        sources.append(block[rows])
+        targets.append(block[neighbours.numpy()[rows, ranks]])
+    pairs = np.concatenate(sources), np.concatenate(targets)
+    links = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (len(points), len(points)))
+    # The links must go both ways, or an outlier would join the cluster that is nearest to it.
+    return csgraph.connected_components(links, connection="strong")[1]
+
+
+def _blocks(points: Floats) -> Iterator[Indices]:
+    """Yield the leaves of random projection trees, in which near points are likely to meet."""
+    random = np.random.default_rng(0)
+    pending = [np.arange(len(points))] * (1 if len(points) <= _BLOCK_SIZE else _NUM_PARTITIONS)
+    while pending:
+        block = pending.pop()
+        if len(block) <= _BLOCK_SIZE:
+            yield block
+        else:
+            heights = points[block] @ random.standard_normal(points.shape[1], np.float32)
+            pending += np.array_split(block[np.argsort(heights, kind="stable")], 2)
+
+
+def _sketch(scaled: Matrix) -> Floats:
+    """Return short dense rows with about the same distances (Charikar et al. 2002)."""
+    width = scaled.shape[1]
+    if not is_sparse(scaled) and width <= _SKETCH_SIZE:
+        return scaled
+    random = np.random.default_rng(0)
+    signs = random.choice(np.array([-1, 1], np.float32), width)
+    buckets = random.permutation(width) % _SKETCH_SIZE
+    projection = sparse.csr_array((signs, (np.arange(width), buckets)), (width, _SKETCH_SIZE))
+    return (unit_rows(scaled) @ projection).toarray() if is_sparse(scaled) else scaled @ projection
+
+
+def _as_matrix(features: object) -> Matrix:
+    """Return finite numbers for the X of a user's base, which may be texts or any table."""
+    from sklearn.feature_extraction import FeatureHasher, text
+
+    if isinstance(features, list) and isinstance(features[0], str):
+        hasher = text.HashingVectorizer(analyzer="char_wb", ngram_range=(4, 4), dtype=np.float32)
+        return sparse.csr_array(hasher.transform(features))
+    if is_sparse(features):
+        matrix = sparse.csr_array(features, dtype=np.float32)
+    else:
+        table = np.asarray(features).reshape(len(features), -1)  # type: ignore[arg-type]
+        if table.dtype.kind in "biuf":
+            is_usable = table.dtype == np.float32 and np.isfinite(table).all()
+            return table if is_usable else np.nan_to_num(table.astype(np.float32))
+        records = (
+            {str(j): x if isinstance(x, int | float) else repr(x) for j, x in enumerate(row)}
+            for row in table.tolist()
+        )
+        matrix = sparse.csr_array(FeatureHasher(dtype=np.float32).transform(records))
+    values = np.nan_to_num(matrix.data)
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _row_keys(matrix: Matrix | NDArray[np.integer]) -> Iterator[int]:
+    if not is_sparse(matrix):
+        return (hash(row.tobytes()) for row in matrix)
+    rows = (slice(*ends) for ends in pairwise(matrix.indptr))
+    return (hash(matrix.indices[row].tobytes() + matrix.data[row].tobytes()) for row in rows)
+
+
+def _number(keys: Iterator[Hashable]) -> Indices:
+    """Return the same number for equal keys, counting from 0 in order."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _first_rows(groups: Indices) -> Indices:
+    return np.unique(groups, return_index=True)[1]

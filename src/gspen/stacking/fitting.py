@@ -9,7 +9,16 @@ from sklearn.base import BaseEstimator
 
 from gspen.matrices import Indices, is_sparse
 from gspen.runtime import Runtime
-from gspen.stacking import calibration, kernel_ridge, linear, network, sklearn_base, trees
+from gspen.stacking import (
+    boosting,
+    calibration,
+    fourier,
+    linear,
+    network,
+    ridge,
+    sklearn_base,
+    trees,
+)
 from gspen.stacking.classes import to_indicators
 from gspen.stacking.folds import FoldedData, PendingFit
 from gspen.stacking.scaling import fit_scaler
@@ -18,7 +27,11 @@ from gspen.training.examples import RowExamples
 from gspen.training.recipes import Stage
 
 NUM_FOLDS = 5
-_MAX_DENSE_FOR_LINEAR = 1 << 23  # entries
+# Past these limits, a base model would take too much time or space for what it adds.
+_MAX_DENSE_FOR_LINEAR = 1 << 23  # rows × features
+_MAX_FOR_BOOSTING = 1 << 27  # rows × features × labels
+_MAX_LABELS_FOR_BOOSTING = 256
+_MAX_FOR_RIDGE = 1 << 25  # features × labels, and rows × labels
 
 _Submit = Callable[[FoldedData, Runtime], PendingFit]
 
@@ -30,6 +43,7 @@ def fit_stack(
     base: BaseEstimator | None,
     seed: int,
     runtime: Runtime,
+    groups: Indices | None = None,
 ) -> tuple[Stack, StackedScores]:
     """Return the stack, and the examples' out-of-fold scores.
 
@@ -38,10 +52,13 @@ def fit_stack(
         num_classes: How many classes each target has.
         stage: It describes the network among the base models.
         base: The user's scikit-learn classifier, which takes the place of all base models.
+        groups: Each example's group of copies, which is held out as a whole.
     """
-    folds = np.random.default_rng([seed, NUM_FOLDS]).permutation(len(examples)) % NUM_FOLDS
+    groups = np.arange(len(examples)) if groups is None else groups
+    order = np.random.default_rng([seed, NUM_FOLDS]).permutation(groups.max() + 1)
+    folds = order[groups] % NUM_FOLDS
     labels = to_indicators(examples.labels, num_classes)
-    data = FoldedData(examples.features, labels, examples.weights, folds, seed)
+    data = FoldedData(examples.features, labels, examples.weights, folds, groups, seed)
     if base is None:
         scaler = fit_scaler(data.features)
         data = replace(data, features=scaler.transform(data.features))
@@ -59,20 +76,26 @@ def fit_stack(
 
     weights, bias = calibration.fit_blend(data, [fit.out_of_fold for fit in fitted])
     used = [index for index, row in enumerate(weights) if row.any()] or [0]
-    kernels = [fit.model for fit in fitted if isinstance(fit.model, kernel_ridge.KernelRidge)]
-    idf = kernels[0].kernel.idf if kernels else None
     base_models = [fitted[index].model for index in used]
-    stack = Stack(num_classes, scaler, base_models, weights[used], bias, idf)
-    return stack, stack.blend([fitted[index].out_of_fold for index in used], data.features)
+    log_odds = [fitted[index].out_of_fold for index in used]
+    curve = calibration.fit_curve(data, calibration.weighted_sum(log_odds, weights[used], bias))
+    stack = Stack(num_classes, scaler, base_models, weights[used], bias, None, curve)
+    return stack, stack.blend(log_odds, data.features)
 
 
 def _default_base_models(data: FoldedData, stage: Stage) -> dict[str, _Submit]:
+    (num_rows, num_features), num_labels = data.features.shape, data.labels.shape[1]
     is_dense = not is_sparse(data.features)
     candidates: dict[str, _Submit] = {}
     if not is_dense or data.features.size <= _MAX_DENSE_FOR_LINEAR:
         candidates["linear"] = linear.submit
     if is_dense:
-        candidates["trees"] = trees.submit
-    candidates["kernel ridge"] = kernel_ridge.submit
+        candidates["extra trees"] = trees.submit
+    has_few_labels = num_labels <= _MAX_LABELS_FOR_BOOSTING
+    if is_dense and has_few_labels and data.features.size * num_labels <= _MAX_FOR_BOOSTING:
+        candidates["boosted trees"] = boosting.submit
+    if max(num_rows, num_features) * num_labels <= _MAX_FOR_RIDGE:
+        is_narrow = is_dense and num_features <= fourier.MAX_INPUTS
+        candidates["ridge"] = fourier.submit if is_narrow else ridge.submit
     candidates["network"] = partial(network.submit, stage=stage)
     return candidates

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import special
+from scipy import sparse, special
 
 from gspen.matrices import Flags, Floats, Indices, Matrix, chunks
 from gspen.regions import UNKNOWN
@@ -40,14 +40,27 @@ PendingFit = Callable[[], FittedBase]
 """Waits for the other workers' share of a fit."""
 
 
+class PooledData(NamedTuple):
+    """A row for each group of copies, for models that leave rows out one by one."""
+
+    features: Matrix
+    targets: Floats  # the group's mean labels less their frequencies; 0 where unknown
+    weights: Floats
+    folds: Indices
+    groups: Indices  # for each row of the `FoldedData`, its row here
+    prior: Floats
+    seed: int
+
+
 @dataclass(frozen=True)
 class FoldedData:
-    """Rows with binary labels, each of which one of the folds holds out."""
+    """Rows with binary labels, each of which one of the folds holds out, with its whole group."""
 
     features: Matrix
     labels: NDArray[np.integer]  # 0, 1 or UNKNOWN
     weights: Floats
     folds: Indices
+    groups: Indices  # of copies, numbered from 0 in the rows' order
     seed: int
 
     @cached_property
@@ -57,10 +70,19 @@ class FoldedData:
         off = sum(self.weights[rows] @ (self.labels[rows] == 0) for rows in chunks(self.labels))
         return np.asarray((on + 0.5) / (on + off + 1), np.float32)
 
-    def centred_labels(self, rows: RowSelection = slice(None)) -> Floats:
-        """Return the labels less their frequencies, and 0 where they are unknown."""
-        labels = self.labels[rows]
-        return np.where(labels == UNKNOWN, np.float32(0), labels - self.prior)
+    def pooled(self) -> PooledData:
+        """Return the groups as rows. For least squares, that is the same problem."""
+        features, weights, folds = self.features, self.weights, self.folds
+        targets = self.labels - self.prior
+        targets[self.labels == UNKNOWN] = 0
+        firsts = np.unique(self.groups, return_index=True)[1]
+        if len(firsts) < len(self.groups):
+            weights = np.bincount(self.groups, self.weights).astype(np.float32)
+            members = self.groups, np.arange(len(self.groups))
+            targets = sparse.csr_array((self.weights / weights[self.groups], members)) @ targets
+            features, folds = features[firsts], folds[firsts]
+        targets = targets.astype(np.float32, copy=False)
+        return PooledData(features, targets, weights, folds, self.groups, self.prior, self.seed)
 
     def held_out(self) -> list[Flags]:
         """Return, for each fold, which rows it holds out."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from gspen.kernels import logistic
 from gspen.kernels.blocks import aligned
 from gspen.kernels.vector import LANES
-from gspen.matrices import Flags, Floats, Indices, Matrix, product
+from gspen.matrices import Flags, Floats, Indices, Matrix, chunks, product
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, log_losses, logit
@@ -111,7 +111,10 @@ def _join(blocks: list[_BlockFit], label_order: Indices) -> FittedBase:
     weights, biases, out_of_fold = zip(*blocks, strict=True)
     matrix = sparse.csr_array(sparse.vstack(weights, format="csr")[label_order].T)
     model = Linear(matrix, np.concatenate(biases)[label_order])
-    return FittedBase(model, np.hstack(out_of_fold).take(label_order, 1))
+    log_odds = np.hstack(out_of_fold)
+    for rows in chunks(log_odds):
+        log_odds[rows] = log_odds[rows, label_order]
+    return FittedBase(model, log_odds)
 
 
 def _best_l1(data: FoldedData, blocks: list[_LabelBlock], pool: ThreadPoolExecutor) -> float:

@@ -12,6 +12,7 @@ from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, 
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, logit
+from gspen.stacking.quantised import QuantisedMatrix
 from gspen.storage.checks import check_array, check_indices, require
 from gspen.storage.state import State
 from gspen.training.energy_spec import EnergyFactory
@@ -21,6 +22,9 @@ from gspen.training.recipes import Stage
 from gspen.training.trainer import Trainer, ValidationScore
 
 _MAX_FEATURES = 4096  # Each step updates every weight. Rare features are the linear model's.
+# A fold's network has fewer hidden units than its stage asks for, where it would exceed these.
+_MAX_INPUT_WEIGHTS, _MAX_OUTPUT_WEIGHTS = 1 << 18, 1 << 21
+_MIN_UNITS, _UNITS_PER_LABEL = 32, 2
 _STEPS_PER_EPOCH = 64
 _MAX_BATCH_SIZE = 512
 
@@ -33,19 +37,20 @@ class Network(BaseModel):
 
     num_features: int
     columns: Indices  # the features that it reads
-    hidden_weights: Floats
+    hidden_weights: Floats | QuantisedMatrix
     hidden_bias: Floats
-    output_weights: Floats
+    output_weights: Floats | QuantisedMatrix
     output_bias: Floats
 
     def log_odds(self, features: Matrix) -> Floats:
         if len(self.columns) < features.shape[1]:
             features = features[:, self.columns]
-        outputs = []
-        for rows in chunks(features, len(self.hidden_bias)):
-            hidden = product(row_slice(features, rows), self.hidden_weights) + self.hidden_bias
-            outputs.append(product(np.maximum(hidden, 0), self.output_weights))
-        return np.concatenate(outputs) + self.output_bias
+        first, second = _values(self.hidden_weights), _values(self.output_weights)
+        log_odds = np.tile(self.output_bias, (features.shape[0], 1))
+        for rows in chunks(features, max(second.shape)):
+            hidden = product(row_slice(features, rows), first) + self.hidden_bias
+            log_odds[rows] += product(np.maximum(hidden, 0), second)
+        return log_odds
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,8 +74,13 @@ class Network(BaseModel):
         check_array("the network's hidden bias", self.hidden_bias, np.float32, None)
         check_array("the network's output bias", self.output_bias, np.float32, None)
         hidden, labels = len(self.hidden_bias), len(self.output_bias)
-        check_array("the network's hidden layer", self.hidden_weights, np.float32, inputs, hidden)
-        check_array("the network's output layer", self.output_weights, np.float32, hidden, labels)
+        first, second = _values(self.hidden_weights), _values(self.output_weights)
+        check_array("the network's hidden layer", first, np.float32, inputs, hidden)
+        check_array("the network's output layer", second, np.float32, hidden, labels)
+
+
+def _values(weights: Floats | QuantisedMatrix) -> Floats:
+    return weights.values if isinstance(weights, QuantisedMatrix) else weights
 
 
 class _TrainedNetwork(StagedModel[RowExamples]):
@@ -107,9 +117,10 @@ def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
     columns, held_out = _most_frequent_features(data.features), data.held_out()
     examples = RowExamples(data.labels, data.weights, data.features[:, columns])
     batch_size = int(np.clip(len(examples) // _STEPS_PER_EPOCH, stage.batch_size, _MAX_BATCH_SIZE))
-    stage = replace(stage, network="mlp", batch_size=batch_size, models=None)
+    hidden = min(stage.hidden[0], _affordable_units(len(columns), len(data.prior)))
+    stage = replace(stage, network="mlp", hidden=(hidden,), batch_size=batch_size, models=None)
 
-    def train_fold(fold: int) -> tuple[Network, Floats]:
+    def train_fold(fold: int) -> Network:
         held_features = examples.features[held_out[fold]]
 
         def validate(model: _TrainedNetwork) -> ValidationScore:
@@ -123,24 +134,29 @@ def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
             validate=validate,
         )
         empty = _TrainedNetwork(len(columns), is_sparse(data.features), logit(data.prior))
-        network = trainer.train(empty.to(runtime.device), [stage]).model.as_base_model()
-        return network, network.log_odds(held_features)
+        return trainer.train(empty.to(runtime.device), [stage]).model.as_base_model()
 
     wait = runtime.submit("network", train_fold, range(len(held_out)))
     return lambda: _average(data, columns, wait())
 
 
-def _average(data: FoldedData, columns: Indices, folds: list[tuple[Network, Floats]]) -> FittedBase:
-    networks = [network for network, _ in folds]
+def _affordable_units(num_features: int, num_labels: int) -> int:
+    by_inputs = max(_MAX_INPUT_WEIGHTS // num_features, _UNITS_PER_LABEL * num_labels)
+    return max(min(by_inputs, _MAX_OUTPUT_WEIGHTS // num_labels), _MIN_UNITS)
+
+
+def _average(data: FoldedData, columns: Indices, networks: list[Network]) -> FittedBase:
     out_of_fold = np.empty(data.labels.shape, np.float32)
-    for rows, (_, log_odds) in zip(data.held_out(), folds, strict=True):
-        out_of_fold[rows] = log_odds
+    for rows, network in zip(data.held_out(), networks, strict=True):
+        out_of_fold[rows] = network.log_odds(data.features[rows][:, columns])
+    first = np.hstack([_values(network.hidden_weights) for network in networks])
+    second = np.vstack([_values(network.output_weights) for network in networks])
     average = Network(
         data.features.shape[1],
         columns,
-        np.hstack([network.hidden_weights for network in networks]),
+        QuantisedMatrix.of(first),
         np.hstack([network.hidden_bias for network in networks]),
-        np.vstack([network.output_weights for network in networks]) / np.float32(len(networks)),
+        QuantisedMatrix.of(second / np.float32(len(networks))),
         np.mean([network.output_bias for network in networks], axis=0),
     )
     return FittedBase(average, out_of_fold)

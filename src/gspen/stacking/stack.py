@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gspen.matrices import Floats, Indices, Matrix, unit_rows
-from gspen.stacking import kernel_ridge, linear, network  # noqa: F401 (a file may hold their kinds)
+from gspen.stacking import calibration, kernel_ridge, linear, network, ridge  # noqa: F401 (kinds)
+from gspen.stacking.boosting import BoostedTrees
 from gspen.stacking.classes import column_counts, to_logits
 from gspen.stacking.folds import BaseModel
+from gspen.stacking.fourier import FourierRidge
 from gspen.stacking.scaling import LogScaler, StandardScaler
 from gspen.stacking.trees import ExtraTrees
 from gspen.storage.checks import check_array, check_kind, check_within, require
@@ -40,6 +42,7 @@ class Stack(Saveable):
     weights: Floats  # [base models, columns]
     bias: Floats  # [columns]
     idf: Floats | None  # each sparse feature's weight in the embeddings
+    curve: Floats | None = None  # for `calibration.bend`
 
     def predict(self, features: Matrix) -> StackedScores:
         scaled = features if self.scaler is None else self.scaler.transform(features)
@@ -48,8 +51,9 @@ class Stack(Saveable):
 
     def blend(self, log_odds: list[Floats], scaled: Matrix) -> StackedScores:
         """Combine the base models' log-odds for rows with these scaled features."""
-        pairs = zip(log_odds, self.weights, strict=True)
-        blended = sum((scores * weights for scores, weights in pairs), self.bias)
+        blended = calibration.weighted_sum(log_odds, self.weights, self.bias)
+        if self.curve is not None:
+            calibration.bend(blended, self.curve)
         embeddings = None if self.scaler is None else unit_rows(scaled, self.idf)
         return StackedScores(to_logits(blended, self.num_classes), embeddings)
 
@@ -60,6 +64,7 @@ class Stack(Saveable):
             "base_models": self.base_models,
             "weights": self.weights,
             "bias": self.bias,
+            "curve": self.curve,
             "idf": self.idf,
         }
 
@@ -74,6 +79,8 @@ class Stack(Saveable):
         check_array("the blend's bias", self.bias, np.float32, columns)
         if self.idf is not None:
             check_array("the features' idf", self.idf, np.float32, width)
+        if self.curve is not None:
+            calibration.check_curve(self.curve)
         for model in self.base_models:
             check_kind("a base model", model, BaseModel)
             require(
@@ -82,4 +89,5 @@ class Stack(Saveable):
                 f"{[width, columns]}",
             )
             is_dense = isinstance(self.scaler, StandardScaler)
-            require(is_dense or not isinstance(model, ExtraTrees), "trees cannot read sparse rows")
+            needs_dense = isinstance(model, ExtraTrees | BoostedTrees | FourierRidge)
+            require(is_dense or not needs_dense, f"{model.kind} cannot read sparse rows")

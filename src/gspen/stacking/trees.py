@@ -10,9 +10,8 @@ from scipy import sparse
 
 from gspen.kernels import trees
 from gspen.matrices import Flags, Floats, Indices, Matrix
-from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
-from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, logit
+from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, PooledData, logit
 from gspen.storage.checks import check_array, check_indices, check_sparse, check_within, require
 from gspen.storage.state import State
 
@@ -21,8 +20,10 @@ if TYPE_CHECKING:
 
 _MIN_TREES, _MAX_TREES = 60, 400
 _MAX_ROWS_PER_TREE, _ROWS_IN_ALL_TREES = 20_000, 1_000_000
+_ENTRIES_IN_ALL_TREES = 4_000_000  # labels that are on, in the rows of all trees
 _MAX_TARGETS = 24
 _NUM_JOBS = 8
+_DECIMALS = 5  # Rounding leaves a label that is off at exactly 0.
 _SHRINKAGE = 0.02  # How far an estimate is drawn towards the label's frequency.
 
 _Tree = tuple[Indices, NDArray[np.float64], sparse.csr_array, Flags]
@@ -65,33 +66,39 @@ class ExtraTrees(BaseModel):
         }
 
     def check(self) -> None:
-        check_array("the trees' branches", self.branches, np.int32, None, 3)
+        check_branches(self.roots, self.branches, self.num_features)
         count = len(self.branches)
-        check_array("the trees' roots", self.roots, np.int32, None)
-        check_indices("the trees' roots", self.roots, count)
         check_array("the trees' thresholds", self.thresholds, np.float64, count)
         check_array("the trees' prior", self.prior, np.float32, None)
         check_sparse("the trees' leaves", self.leaves, count, len(self.prior))
         for shares in (self.leaves.data, self.prior):
             check_within("the trees' shares", shares, 0, 1.01)  # Sums in float32 may pass 1.
-        features, left, right = self.branches.T
-        last = self.num_features - 1
-        require(features.max() <= last, f"a tree reads a feature outside 0 to {last}")
-        # If children come after their parents, every descent ends.
-        onward = (np.minimum(left, right) > np.arange(count)) & (np.maximum(left, right) < count)
-        require((onward | (features < 0)).all(), "a tree's branch leads back, or to no node")
 
 
-def submit(data: FoldedData, runtime: Runtime) -> PendingFit:
+def check_branches(roots: NDArray[np.int32], branches: NDArray[np.int32], width: int) -> None:
+    """Check that every descent of a file's trees reads one of `width` features, and ends."""
+    check_array("the trees' branches", branches, np.int32, None, 3)
+    count = len(branches)
+    check_array("the trees' roots", roots, np.int32, None)
+    check_indices("the trees' roots", roots, count)
+    features, left, right = branches.T
+    require(features.max() < width, f"a tree reads a feature outside 0 to {width - 1}")
+    # If children come after their parents, every descent ends.
+    onward = (np.minimum(left, right) > np.arange(count)) & (np.maximum(left, right) < count)
+    require((onward | (features < 0)).all(), "a tree's branch leads back, or to no node")
+
+
+def submit(folded: FoldedData, runtime: Runtime) -> PendingFit:
     """Grow the trees. Their out-of-bag scores take the place of folds."""
     from sklearn.ensemble import ExtraTreesRegressor  # Slow to import, and prediction needs none.
 
-    (num_rows, num_labels), targets = data.labels.shape, data.centred_labels()
+    data = folded.pooled()
+    (num_rows, num_labels), targets = data.targets.shape, data.targets
     if num_labels > _MAX_TARGETS:  # Splits are chosen on a random projection (Joly et al. 2014).
         random = np.random.default_rng(data.seed)
         targets = targets @ random.standard_normal((num_labels, _MAX_TARGETS), np.float32)
     sample_size = min(num_rows, _MAX_ROWS_PER_TREE)
-    imputed = sparse.csr_array(np.where(data.labels == UNKNOWN, data.prior, data.labels))
+    imputed = sparse.csr_array((data.targets + data.prior).round(_DECIMALS))
 
     def grow(numbers: Indices) -> list[_Tree]:
         seeds = np.random.RandomState(data.seed)
@@ -117,12 +124,14 @@ def submit(data: FoldedData, runtime: Runtime) -> PendingFit:
         in_sample = np.bincount(sample, minlength=num_rows) > 0
         return branches, nodes.threshold.copy(), members @ imputed, in_sample
 
-    num_trees = int(np.clip(_ROWS_IN_ALL_TREES // sample_size, _MIN_TREES, _MAX_TREES))
+    entries_per_tree = max(1, imputed.nnz * sample_size // num_rows)
+    affordable = min(_ROWS_IN_ALL_TREES // sample_size, _ENTRIES_IN_ALL_TREES // entries_per_tree)
+    num_trees = int(np.clip(affordable, _MIN_TREES, _MAX_TREES))
     wait = runtime.submit("trees", grow, np.array_split(np.arange(num_trees), _NUM_JOBS))
     return lambda: _join(data, [tree for job in wait() for tree in job])
 
 
-def _join(data: FoldedData, forest: list[_Tree]) -> FittedBase:
+def _join(data: PooledData, forest: list[_Tree]) -> FittedBase:
     branches, thresholds, leaves, in_sample = zip(*forest, strict=True)
     roots = np.cumsum([0, *map(len, branches[:-1])], dtype=np.int32)
     shifted = [tree + np.array([0, root, root]) for tree, root in zip(branches, roots, strict=True)]
@@ -134,4 +143,4 @@ def _join(data: FoldedData, forest: list[_Tree]) -> FittedBase:
         sparse.vstack(leaves, format="csr", dtype=np.float32),
         data.prior,
     )
-    return FittedBase(model, model.log_odds(data.features, np.array(in_sample)))
+    return FittedBase(model, model.log_odds(data.features, np.array(in_sample))[data.groups])

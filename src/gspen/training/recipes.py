@@ -46,7 +46,8 @@ class Stage(Saveable):
             an "mlp" of the input, a "table" per edge, one "shared" table or, for label sets,
             "association". For the energy, "mlp", "quadratic", "convolutional", "pooled",
             "cooccurrence" for label sets, or "document" for tokens.
-        hidden: The hidden layers' sizes. An energy and a blend have one.
+        hidden: The hidden layers' sizes. An energy and a blend have one, which a blend narrows
+            where features or labels are many.
         width: A convolutional energy's window.
         dropout: The rate of dropout after each hidden layer.
         input_dropout: The rate of dropout on the features.
