@@ -166,6 +166,11 @@ def test_boosting_learns_nothing_from_unknown_labels_or_constant_features():
     assert not np.ptp(constant, axis=0).any()
 
 
+def test_boosting_prints_nothing(capfd):
+    fit("boosting", folded(*signs(40)))
+    assert capfd.readouterr() == ("", "")
+
+
 def test_the_curve_tames_scores_that_are_too_sure_at_one_end_only():
     random = np.random.default_rng(0)
     scores = (random.normal(size=(10_000, 4)) * 3).astype(np.float32)

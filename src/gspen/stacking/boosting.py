@@ -135,9 +135,16 @@ def submit(data: FoldedData, runtime: Runtime) -> PendingFit:
         dumps = [booster.dump_model(num_rounds)["tree_info"] for booster in boosters]
         return [_as_arrays(data, label, dump[:num_rounds]) for dump in dumps]
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with ThreadPoolExecutor(torch.get_num_threads(), initializer=_configure_thread) as pool:
         wait = runtime.submit("boosting", fit_label, labels.tolist())
     return lambda: _average(data, wait())
+
+
+def _configure_thread() -> None:
+    """Silence LightGBM, which keeps its verbosity by thread and sets it only with new data."""
+    from lightgbm import Dataset
+
+    Dataset(np.zeros((1, 1)), params=_SETTINGS).construct()
 
 
 def _boost(boosters: list["Booster"], pool: ThreadPoolExecutor) -> int:
