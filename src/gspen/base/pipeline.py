@@ -44,7 +44,7 @@ class Pipeline(Saveable):
 
     Attributes:
         params: The parameters that it was trained with.
-        metric: The name of the figure that `history` holds, and that the estimator's `score` gives.
+        metric: The name of the figure that the estimator's `score` gives.
         history: An entry for each stage of training.
     """
 
@@ -85,9 +85,14 @@ class Pipeline(Saveable):
     def to(self, device: torch.device) -> Self:
         """Move the pipeline to a device, and return it."""
 
+    @property
+    def trained_metric(self) -> str:
+        """The name of the figure that `history` holds, which `tune` does not change."""
+        return self.metric
+
     def stage_table(self) -> str:
         """Return the table that training prints."""
-        headings = ["model", "trained", f"validation {self.metric}", "best epoch", "kept"]
+        headings = ["model", "trained", f"validation {self.trained_metric}", "best epoch", "kept"]
         rows = [
             [
                 stage["model"],

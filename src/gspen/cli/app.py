@@ -39,6 +39,12 @@ ModelPath = Annotated[
 Metric = Literal["f1", "macro_f1", "micro_f1", "exact_match", "hamming_loss"]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda or cuda:N.")]
+EncoderCopy = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER", parser=as_path, help="A local copy of the model's pretrained encoder."
+    ),
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
 InputFormat = Annotated[
     Literal["conll", "conllu", "jsonl", "table", "text"] | None,
@@ -209,18 +215,29 @@ def predict(
     top: Annotated[
         int | None, typer.Option(min=0, help="Give only this many probabilities, the highest.")
     ] = None,
+    known: Annotated[
+        bool,
+        typer.Option(
+            "--known", help="Keep to DATA's labels. Empty cells and unlisted labels are predicted."
+        ),
+    ] = False,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --known: the label columns.")
+    ] = None,
+    separator: Separator = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
+    encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
     """Write a line for each example or sentence. A tagger also takes plain text."""
     from gspen.cli.commands import predict
     from gspen.formats import DataFile
 
-    file = DataFile(data, None, None, input_format, encoding, not no_header, sheet)
-    predict(model, file, out, output_format, top, device)
+    file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    predict(model, file, out, output_format, top, device, encoder, known=known)
 
 
 @app.command()
@@ -234,6 +251,7 @@ def evaluate(
     encoding: Encoding = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
+    encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
     """Score a model on labelled data."""
@@ -241,7 +259,7 @@ def evaluate(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
-    evaluate(model, file, as_json, device)
+    evaluate(model, file, as_json, device, encoder)
 
 
 @app.command()
@@ -252,7 +270,10 @@ def tune(
         Path,
         typer.Option(metavar="MODEL", parser=as_path, help="The file to write; it may be MODEL."),
     ],
-    metric: Annotated[Metric | None, typer.Option(help="What to aim for.")] = None,
+    metric: Annotated[
+        Literal[Metric, "accuracy"] | None,
+        typer.Option(help="What to aim for. A tagger takes f1, exact_match or accuracy."),
+    ] = None,
     precision: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Aim for the most recall at this precision, as 0.9."),
@@ -266,6 +287,7 @@ def tune(
     encoding: Encoding = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
+    encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
     """Change how probabilities become labels, on data that training never saw."""
@@ -274,7 +296,7 @@ def tune(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, None, encoding, not no_header, sheet)
-    tune(model, file, out, Goal(metric, precision, rules), device)
+    tune(model, file, out, Goal(metric, precision, rules), device, encoder)
 
 
 @app.command()
@@ -290,6 +312,7 @@ def report(
     encoding: Encoding = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
+    encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
     """Write a page on what a model has learned, and how it does on labelled data."""
@@ -297,7 +320,7 @@ def report(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
-    report(model, file, out, device)
+    report(model, file, out, device, encoder)
 
 
 @app.command()
@@ -340,7 +363,7 @@ def reproduce(
 
 
 def main() -> None:
-    """Run the command line. It exits with 2 on bad input, and with 1 if a worker is lost."""
+    """Run the command line. It exits with 2 on bad input, and with 1 if resources fail."""
     warnings.showwarning = _show_warning
     # Importing makes a million objects that are never garbage. Searching them again and again,
     # and once more at exit, would take longer than a small prediction.
@@ -352,6 +375,17 @@ def main() -> None:
     except (InputError, WorkerError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except (MemoryError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        print("error: out of memory; use fewer rows or labels, or more memory", file=sys.stderr)
+        sys.exit(1)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Torch raises a `RuntimeError`, and on the CPU only its text tells the cause."""
+    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -16,6 +16,7 @@ from gspen.cli.files import (
     open_output,
 )
 from gspen.cli.runs import checkpointed, exclusive_output, join_quietly
+from gspen.errors import InputError
 from gspen.formats import DataFile
 from gspen.formats.labels import LabelSpec, xml_files_beside
 from gspen.runtime import Runtime, Workers, check_device
@@ -64,21 +65,33 @@ def train(
 
 
 def predict(
-    model: Path, file: DataFile, out: Path, output_format: str | None, top: int | None, device: str
+    model: Path,
+    file: DataFile,
+    out: Path,
+    output_format: str | None,
+    top: int | None,
+    device: str,
+    encoder: Path | None,
+    *,
+    known: bool = False,
 ) -> None:
-    """Write a saved model's predictions for a file."""
-    _check_files(out, model, file.path)
+    """Write a saved model's predictions for a file. If `known`, they keep to its labels."""
+    if not known and (file.labels is not None or file.separator is not None):
+        raise InputError("predict reads labels only with --known, so add that option")
+    _check_files(out, model, file.path, *(_label_files(file.labels, file.path) if known else []))
     output_format = output_format or format_by_name(out, _PREDICTION_FORMATS, "jsonl")
-    pipeline = load_pipeline(model, device)
-    lines = task_of(pipeline).predict(pipeline, file, output_format, top)
+    pipeline = load_pipeline(model, device, encoder)
+    task = task_of(pipeline)
+    predict_lines = task.predict_given if known else task.predict
+    lines = predict_lines(pipeline, file, output_format, top)
     with open_output(out) as output:
         output.writelines(line.encode() for line in lines)
 
 
-def evaluate(model: Path, file: DataFile, as_json: bool, device: str) -> None:
+def evaluate(model: Path, file: DataFile, as_json: bool, device: str, encoder: Path | None) -> None:
     """Print a saved model's metrics on a labelled file."""
     _check_files(STANDARD_OUTPUT, model, file.path, *_label_files(file.labels, file.path))
-    pipeline = load_pipeline(model, device)
+    pipeline = load_pipeline(model, device, encoder)
     task = task_of(pipeline)
     data = task.read_labelled(pipeline, file)
     metrics = task.evaluate(pipeline, data)
@@ -88,25 +101,27 @@ def evaluate(model: Path, file: DataFile, as_json: bool, device: str) -> None:
         print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
 
 
-def tune(model: Path, file: DataFile, out: Path, goal: Goal, device: str) -> None:
+def tune(
+    model: Path, file: DataFile, out: Path, goal: Goal, device: str, encoder: Path | None
+) -> None:
     """Save a model with other decisions, and print what they gain and give up."""
     rules = goal.rules if isinstance(goal.rules, Path) else None
     check_one_standard_input(model, file.path, rules)
     # The model is not among the inputs: it is read whole, and may then be replaced.
     _check_files(out, file.path, rules, *_label_files(file.labels, file.path))
     with exclusive_output(out, Workers()):
-        pipeline = load_pipeline(model, device)
+        pipeline = load_pipeline(model, device, encoder)
         tuned = task_of(pipeline).tune(pipeline, file, goal)
         write_file(out, tuned.pipeline)
     print(tuned.table(), file=sys.stderr if is_stream(out) else sys.stdout)
     print(f"saved {out}", file=sys.stderr)
 
 
-def report(model: Path, file: DataFile, out: Path, device: str) -> None:
+def report(model: Path, file: DataFile, out: Path, device: str, encoder: Path | None) -> None:
     """Write the HTML page on a saved model and a labelled file."""
     _check_files(out, model, file.path, *_label_files(file.labels, file.path))
     check_suffix(out, (".html", ".htm"))
-    pipeline = load_pipeline(model, device)
+    pipeline = load_pipeline(model, device, encoder)
     task = task_of(pipeline)
     data = task.read_labelled(pipeline, file)
     check_not_an_input(out, *task.listed_files(data))

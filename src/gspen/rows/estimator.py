@@ -1,6 +1,7 @@
 """`MultiLabelClassifier`: label sets, with scikit-learn's conventions."""
 
 import os
+import sys
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.utils import Tags
 
 from gspen.base.estimator import Estimator
 from gspen.base.params import FitData, RandomState
+from gspen.base.pipeline import Record
+from gspen.base.tuning import Goal
 from gspen.graph import Graph
 from gspen.rows.fitting import fit_pipeline
 from gspen.rows.params import LabelSetParams, RuleList
@@ -24,7 +27,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
     Args:
         model: "unary", "struct" (with edges), "spen" (with an energy) or "gspen" (with both); or
             the baselines "nlstruct" and "dvn".
-        metric: What `predict` aims for and `score` measures: "f1", "exact_match" or "hamming_loss".
+        metric: What `predict` aims for and `score` measures: "f1" (per example), "macro_f1",
+            "micro_f1", "exact_match" or "hamming_loss".
         graph: A `Graph` with a node per label, or "auto" for the recipe's choice.
         base: A scikit-learn classifier, whose scores take the place of the recipe's.
         rules: `("implies", a, b)` and `("excludes", a, b)`, by name or column; or a file of them.
@@ -139,6 +143,53 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
         # Rounding up could lift two labels that exclude each other to a sum above 1.
         return np.nextafter(rounded, np.float32(0), out=rounded, where=rounded > exact)
 
+    def predict_records(self, X: object, known: object = None) -> list[Record]:
+        """Predict, in one pass, the dicts that `gspen predict` writes.
+
+        Args:
+            X: Examples like those of training.
+            known: As in `predict`.
+
+        Returns:
+            A dict per row, with its `id` if X has that column, its `labels` by name, their
+            `probabilities`, and its `confidence`: the probability that the whole set is right.
+        """
+        return self._fitted.predict_records(X, known=known, runtime=self._prediction_runtime())
+
+    def tune(
+        self,
+        X: object,
+        y: object,
+        *,
+        metric: str | None = None,
+        precision: float | None = None,
+        rules: RuleList | None = None,
+    ) -> Self:
+        """Change how probabilities become labels, with no retraining.
+
+        The result is saved with the estimator. It is no parameter, so `clone` and `fit` forget it.
+
+        Args:
+            X: Examples that training never saw.
+            y: Their labels, as in `fit`. Unknown ones are skipped.
+            metric: What `predict` aims for and `score` measures from now on.
+            precision: In place of a metric, aim for the most recall at this precision, over all
+                labels of all rows.
+            rules: They replace the estimator's rules; `[]` removes those.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            InputError: If the precision cannot be reached. After an error nothing has changed.
+        """
+        goal = Goal(metric, precision, rules)
+        tuned = self._fitted.tune(X, y, goal, self._prediction_runtime())
+        self.pipeline_ = tuned.pipeline
+        if self.verbose:
+            print(tuned.table(), file=sys.stderr)
+        return self
+
     def explain(self, X: object) -> dict[str, NDArray[np.float64]]:
         """Split each label's log-odds among the model's parts.
 
@@ -153,7 +204,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
         return self._fitted.explain(X, runtime=self._prediction_runtime())
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
-        """Measure the estimator's metric. The Hamming loss is negated, so that higher is better.
+        """Measure the metric, or the one it was tuned for. The Hamming loss is negated.
 
         Args:
             X: Examples like those of training.

@@ -14,7 +14,8 @@ from gspen.errors import InputError, check_choice
 from gspen.matrices import Doubles
 from gspen.regions import UNKNOWN
 
-METRICS = ("f1", "exact_match", "hamming_loss")
+POOLED_METRICS = ("macro_f1", "micro_f1")  # They are no means over examples.
+METRICS = ("f1", "exact_match", "hamming_loss", *POOLED_METRICS)
 
 
 class _Outcomes(NamedTuple):
@@ -63,14 +64,30 @@ def label_set_terms(
 ) -> tuple[Doubles, Doubles]:
     """Return each example's score, and its share in the mean that `label_set_score` takes."""
     check_choice("metric", metric, METRICS)
-    counts = _compare(truth, predicted).sum(axis=1)
+    outcomes = _compare(truth, predicted)
+    counts = outcomes.sum(axis=1)
     shares = scored_weights(weights, scored=counts.known > 0)
+    if metric == "macro_f1":
+        return _pooled_f1_terms(outcomes, shares), shares
+    if metric == "micro_f1":
+        return _pooled_f1_terms(_Outcomes(*(x[:, None] for x in counts)), shares), shares
     if metric == "f1":
         return counts.f1(), shares
     if metric == "exact_match":
         return (counts.wrong == 0).astype(float), shares
     # The Hamming loss is a mean over labels, so an example counts by how many it has known.
     return -counts.wrong / np.maximum(counts.known, 1), shares * counts.known
+
+
+def precision_and_recall(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    """Return both, over all labels of all examples. A share of nothing is 1."""
+    hits = int(_compare(truth, predicted).true_positives.sum())
+    is_on = np.asarray(truth) == 1
+    num_chosen = int(((np.asarray(predicted) == 1) & (is_on | (np.asarray(truth) == 0))).sum())
+    return {
+        "precision": hits / num_chosen if num_chosen else 1.0,
+        "recall": hits / int(is_on.sum()) if is_on.any() else 1.0,
+    }
 
 
 def with_nan(labels: np.ndarray) -> np.ndarray:
@@ -80,7 +97,25 @@ def with_nan(labels: np.ndarray) -> np.ndarray:
 
 def pad_unseen(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Add a column of 0 for each label of the truth that training never saw."""
+    if predicted.shape[1] == truth.shape[1]:
+        return predicted
     return np.pad(predicted, [(0, 0), (0, truth.shape[1] - predicted.shape[1])])
+
+
+def _pooled_f1_terms(outcomes: _Outcomes, shares: Doubles) -> Doubles:
+    """Return the mean F1 of the columns, plus each example's influence on it.
+
+    The mean of these is that F1, and they vary as it does (the delta method). Some lie outside 0
+    to 1.
+    """
+    totals = _Outcomes(*(np.einsum("n,nl->l", shares, counts) for counts in outcomes))
+    sizes = 2 * totals.true_positives + totals.wrong
+    inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    f1 = 1 - totals.wrong * inverse_sizes
+    by_hits = np.einsum("nl,l->n", outcomes.true_positives, 2 * (1 - f1) * inverse_sizes)
+    by_errors = np.einsum("nl,l->n", outcomes.wrong, f1 * inverse_sizes)
+    is_scored = totals.known > 0
+    return f1[is_scored].mean() + (by_hits - by_errors) * shares.sum() / is_scored.sum()
 
 
 def _compare(truth: ArrayLike, predicted: ArrayLike) -> _Outcomes:

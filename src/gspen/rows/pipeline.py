@@ -1,6 +1,6 @@
 """The fitted pipeline for label sets: preprocessor → stack → model → decoder."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, cast
 
@@ -9,18 +9,25 @@ import torch
 
 from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
-from gspen.base.pipeline import Pipeline, StageSummary
+from gspen.base.pipeline import Pipeline, Record, StageSummary
+from gspen.base.tuning import Goal, Tuned
 from gspen.decisions.rules import Rules
 from gspen.energies.base import full_precision
+from gspen.errors import InputError, check_choice
 from gspen.formats import Schema
 from gspen.matrices import Doubles, count_rows
+from gspen.regions import UNKNOWN
 from gspen.rows import labels as label_inputs
+from gspen.rows.confidence import LabelSetConfidence
 from gspen.rows.decoder import LabelSetDecoder, LabelSetPrediction
 from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score, pad_unseen, with_nan
 from gspen.rows.model import LabelSetModel
-from gspen.rows.params import LabelSetParams
+from gspen.rows.params import LabelSetParams, RuleList
 from gspen.rows.preprocessor import RowPreprocessor
+from gspen.rows.records import Answers, as_records, ids_of
+from gspen.rows.sizes import check_size
 from gspen.rows.stage_table import comparison_table
+from gspen.rows.tuning import HeldOut, Tuning
 from gspen.runtime import Runtime
 from gspen.stacking.stack import Stack
 from gspen.storage.checks import check_kind, check_names, require
@@ -35,6 +42,8 @@ class LabelSetPipeline(Pipeline):
     Attributes:
         label_names: One for each label.
         labels_are_named: False if those are mere column numbers.
+        confidence: As training calibrated it. That of a released model is not calibrated.
+        tuning: What `tune` has put in place of that and of the rules in `params`.
     """
 
     kind = "label-sets"
@@ -48,6 +57,8 @@ class LabelSetPipeline(Pipeline):
     labels_are_named: bool
     metric: str
     history: list[StageSummary]
+    confidence: LabelSetConfidence = field(default_factory=LabelSetConfidence)
+    tuning: Tuning | None = None
 
     def predict(
         self, X: object, *, known: object = None, runtime: Runtime | None = None
@@ -60,6 +71,63 @@ class LabelSetPipeline(Pipeline):
     ) -> Doubles:
         """Return the probabilities alone."""
         return self._decode(X, known, None, runtime).probabilities
+
+    def answer(self, X: object, *, known: object = None, runtime: Runtime | None = None) -> Answers:
+        """Return what `predict` does, and each row's confidence."""
+        examples = self._examples_given(X, known, runtime)
+        prediction = self._decode_examples(examples, self.metric, given=known is not None)
+        confidence = self.confidence_in(prediction, None if known is None else examples.labels)
+        return Answers(*prediction, confidence)
+
+    def confidence_in(
+        self, prediction: LabelSetPrediction, known: np.ndarray | None = None
+    ) -> Doubles:
+        """Return the probability that each row of this pipeline's prediction is wholly right."""
+        return (self.tuning or self).confidence.predict(prediction, known)
+
+    def predict_records(
+        self, X: object, *, known: object = None, runtime: Runtime | None = None
+    ) -> list[Record]:
+        answers = self.answer(X, known=known, runtime=runtime)
+        return list(as_records(answers, self.label_names, ids_of(X)))
+
+    def tune(self, X: object, y: object, goal: Goal, runtime: Runtime) -> Tuned[Self]:
+        if goal.metric is not None:
+            check_choice("metric", goal.metric, METRICS)
+        truth = label_inputs.as_labels_like(y, "y", len(self.label_names), self._names_if_given)
+        return self.tune_on_labels(X, truth, goal, runtime)
+
+    def tune_on_labels(
+        self, X: object, truth: np.ndarray, goal: Goal, runtime: Runtime
+    ) -> Tuned[Self]:
+        """Tune on 0, 1 and UNKNOWN, for the pipeline's labels and then any that it lacks."""
+        own_labels = truth[:, : len(self.label_names)]
+        rules = self.rules
+        if goal.rules is not None:
+            listed = cast(RuleList, goal.rules)
+            rules = label_inputs.as_rules(listed, self.label_names, own_labels, "tuning")
+        examples = self.examples(X, runtime)
+        label_inputs.check_same_rows(examples.features, truth, "X", "y")
+        labelled = np.flatnonzero((own_labels != UNKNOWN).any(1))
+        if not len(labelled):
+            raise InputError("y has no known label to tune on")
+        examples = replace(examples, labels=truth).subset(labelled)
+        held_out = HeldOut(self.model, examples, runtime.workers, rules)
+
+        decoder, metric, precision = self.decoder, goal.metric or self.metric, goal.precision
+        if goal.metric is not None:
+            decoder = held_out.aim_for_metric(decoder, metric)
+        elif precision is None and self.tuning is not None:  # New rules must keep the promise.
+            precision = self.tuning.precision
+        if precision is not None:
+            metric, precision = self.trained_metric, float(precision)
+            decoder = held_out.aim_for_precision(decoder, precision)
+
+        confidence = held_out.sample().calibrate(self.confidence, decoder, metric)
+        tuning = Tuning(self.trained_metric, precision, rules.listed, confidence)
+        tuned = replace(self, decoder=decoder, metric=metric, tuning=tuning)
+        before = replace(held_out, rules=self.rules).figures(self.decoder, self.metric)
+        return Tuned(tuned, before, held_out.figures(decoder, metric))
 
     def score(
         self, X: object, y: object, sample_weight: object, *, runtime: Runtime | None = None
@@ -84,6 +152,7 @@ class LabelSetPipeline(Pipeline):
         """Return X as the model reads it, without labels."""
         features = self.preprocessor.transform(X, "X", runtime or Runtime())
         count = len(self.label_names)
+        check_size("X", count_rows(features), count)
         if self.stack is None:
             return RowExamples.unlabelled(features, count)
         if not count_rows(features):
@@ -109,12 +178,16 @@ class LabelSetPipeline(Pipeline):
 
     @cached_property
     def rules(self) -> Rules:
-        return Rules(cast(list[list[str | int]], self.params.rules or []), self.label_names)
+        return Rules((self.tuning or self.params).rules or [], self.label_names)
+
+    @property
+    def trained_metric(self) -> str:
+        return self.metric if self.tuning is None else self.tuning.trained_metric
 
     def stage_table(self) -> str:
         if self.stack is None:
             return super().stage_table()
-        return comparison_table(self.history, self.metric)
+        return comparison_table(self.history, self.trained_metric)
 
     @property
     def device(self) -> torch.device:
@@ -136,6 +209,8 @@ class LabelSetPipeline(Pipeline):
             "labels_are_named": self.labels_are_named,
             "metric": self.metric,
             "history": self.history,
+            "confidence": self.confidence,
+            "tuning": self.tuning,
         }
 
     @classmethod
@@ -148,6 +223,8 @@ class LabelSetPipeline(Pipeline):
         check_kind("the preprocessor", self.preprocessor, RowPreprocessor)
         check_kind("the model", self.model, LabelSetModel)
         check_kind("the decoder", self.decoder, LabelSetDecoder)
+        check_kind("the confidence", self.confidence, LabelSetConfidence)
+        check_kind("the tuning", self.tuning, Tuning, type(None))
         num_labels, num_features = self.model.graph.num_nodes, self.preprocessor.num_features
         check_names("label names", self.label_names, num_labels)
         require(isinstance(self.labels_are_named, bool), "labels_are_named is not true or false")
@@ -174,15 +251,22 @@ class LabelSetPipeline(Pipeline):
     def _decode(
         self, X: object, known: object, metric: str | None, runtime: Runtime | None
     ) -> LabelSetPrediction:
+        examples = self._examples_given(X, known, runtime)
+        return self._decode_examples(examples, metric, given=known is not None)
+
+    def _examples_given(self, X: object, known: object, runtime: Runtime | None) -> RowExamples:
         examples = self.examples(X, runtime)
         if known is not None:
             shape = len(examples), len(self.label_names)
             given = label_inputs.as_known_labels(known, shape, self._names_if_given)
             examples = replace(examples, labels=self.rules.close(given))
-        with torch.inference_mode():
-            return self.decoder.predict(
-                self.model, examples, metric, given=known is not None, rules=self.rules
-            )
+        return examples
+
+    @torch.inference_mode()
+    def _decode_examples(
+        self, examples: RowExamples, metric: str | None, *, given: bool
+    ) -> LabelSetPrediction:
+        return self.decoder.predict(self.model, examples, metric, given=given, rules=self.rules)
 
     def _truth_and_prediction(
         self, X: object, y: object, runtime: Runtime | None

@@ -1,6 +1,5 @@
 """What the command line does with label sets."""
 
-import json
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,21 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from gspen.base.delimited import DELIMITERS, table_line
+from gspen.base.delimited import DELIMITERS
 from gspen.base.params import FitData
 from gspen.base.task import Task, check_labelled, check_no_input_format
+from gspen.base.tuning import Goal, Tuned
 from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import DataFile, Dataset, Schema, read_for_model, read_rules, stream_for_model
 from gspen.formats.column_types import infer_types, second_type
 from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
+from gspen.formats.roles.keys import find_keys
 from gspen.formats.table import ColumnType
+from gspen.rows.labels import as_label_sets
 from gspen.rows.metrics import label_set_metrics, pad_unseen
 from gspen.rows.params import LabelSetParams
 from gspen.rows.pipeline import LabelSetPipeline
+from gspen.rows.records import as_line, as_records, table_header
 from gspen.runtime import Runtime
 
-_DECIMALS = 6
 _MAX_LISTED = 6
 _PLURALS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 
@@ -38,6 +40,8 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
 
     def describe(self, data: Dataset) -> str:
         unit = "labels" if data.label_source.startswith(("column ", "the start")) else "columns"
+        if is_frame(data.X) and (keys := find_keys(read_frame(data.X, "X"))):
+            data = replace(data, X=data.X.drop(columns=list(keys)), ignored=data.ignored | keys)
         lines = [
             _describe_examples(data),
             f"labels, from {data.label_source}: {_abridged(data.label_names, unit)}",
@@ -90,14 +94,26 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
     def predict(
         self, pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None
     ) -> Iterator[str]:
-        if output_format not in ("jsonl", *DELIMITERS):
-            raise InputError(
-                "CoNLL is for tokens, but this model predicts label sets; use jsonl, csv or tsv"
-            )
-        if output_format in DELIMITERS and top is not None:
-            raise InputError("--top goes with --format jsonl; a table has a column for every label")
-        check_no_input_format(file)
-        return _predicted_lines(pipeline, file, output_format, top)
+        _check_output(file, output_format, top)
+        return _predicted_lines(pipeline, file, output_format, top, known=False)
+
+    def predict_given(
+        self, pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None
+    ) -> Iterator[str]:
+        _check_output(file, output_format, top)
+        return _predicted_lines(pipeline, file, output_format, top, known=True)
+
+    def tune(
+        self, pipeline: LabelSetPipeline, file: DataFile, goal: Goal
+    ) -> Tuned[LabelSetPipeline]:
+        if isinstance(goal.rules, Path):
+            listed = read_rules(goal.rules)
+            _check_rules(listed, pipeline.label_names, str(goal.rules))
+            goal = replace(goal, rules=listed)
+        data = self.read_labelled(pipeline, file)
+        _warn_of_unseen(pipeline, data)
+        truth, _ = as_label_sets(data.y, str(file.path))
+        return pipeline.tune_on_labels(data.X, truth, goal, Runtime(verbose=True))
 
     def read_labelled(self, pipeline: LabelSetPipeline, file: DataFile) -> Dataset:
         """Read X as the pipeline takes it. y has its labels, and then any others of the file."""
@@ -113,8 +129,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         return data
 
     def evaluate(self, pipeline: LabelSetPipeline, data: Dataset) -> dict[str, float]:
-        if unseen := data.label_names[len(pipeline.label_names) :]:
-            warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
+        _warn_of_unseen(pipeline, data)
         predicted = pipeline.predict(data.X, runtime=Runtime(verbose=True)).labels
         return label_set_metrics(data.y, pad_unseen(predicted, data.y))
 
@@ -140,7 +155,8 @@ def _describe_features(data: Dataset) -> list[str]:
         content = "pictures" if _has_pictures(data) else "texts"
         return [f"{content}: {data.feature_columns[0]}"]
     types = _column_types(data)
-    lines = [] if types else [f"features: {_abridged(data.feature_columns, 'columns')}"]
+    used = [name for name in data.feature_columns if name not in data.ignored]
+    lines = [] if types else [f"features: {_abridged(used, 'columns')}"]
     for column_type, plural in _PLURALS.items():
         if names := [name for name in types if types[name] == column_type]:
             lines.append(f"{plural}: {_abridged(names, 'columns')}")
@@ -165,38 +181,37 @@ def _column_types(data: Dataset) -> dict[str, ColumnType]:
     return {field.name: column_type for field, column_type in types.items()}
 
 
+def _check_output(file: DataFile, output_format: str, top: int | None) -> None:
+    if output_format not in ("jsonl", *DELIMITERS):
+        raise InputError(
+            "CoNLL is for tokens, but this model predicts label sets; use jsonl, csv or tsv"
+        )
+    if output_format in DELIMITERS and top is not None:
+        raise InputError("--top goes with --format jsonl; a table has a column for every label")
+    check_no_input_format(file)
+
+
 def _predicted_lines(
-    pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None
+    pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None, *, known: bool
 ) -> Iterator[str]:
     schema = pipeline.schema()
     runtime = Runtime(verbose=schema.pictures)
-    names = np.array(schema.label_names, dtype=object)
-    is_table = output_format in DELIMITERS
-    for batch, data in enumerate(stream_for_model(file, schema)):
-        probabilities, labels = pipeline.predict(data.X, runtime=runtime)
-        if is_table and batch == 0:
-            # Labels are a JSON array and headings have a prefix, so no name can run as a formula.
-            headings = ["labels", *(f"p({name})" for name in names)]
-            yield table_line(["id", *headings] if data.ids else headings, output_format)
-        for row, is_on in enumerate(labels == 1):
-            key = {"id": data.ids[row]} if data.ids else {}
-            chosen = names[is_on].tolist()
-            if is_table:
-                figures = (f"{probability:.{_DECIMALS}f}" for probability in probabilities[row])
-                cells = [*key.values(), json.dumps(chosen, ensure_ascii=False), *figures]
-                yield table_line(cells, output_format)
-            else:
-                shown = _top_probabilities(names, probabilities[row], top)
-                record = {**key, "labels": chosen, "probabilities": shown}
-                yield json.dumps(record, ensure_ascii=False) + "\n"
+    num_answered = 0
+    for data in stream_for_model(file, schema, known=known):
+        if known:
+            _check_known(pipeline.rules, data.y, file.path, num_answered)
+        answers = pipeline.answer(data.X, known=data.y if known else None, runtime=runtime)
+        if output_format in DELIMITERS and not num_answered:
+            yield table_header(schema.label_names, output_format, has_ids=bool(data.ids))
+        for record in as_records(answers, schema.label_names, data.ids, top):
+            yield as_line(record, output_format)
+        num_answered += len(answers.labels)
 
 
-def _top_probabilities(
-    names: np.ndarray, probabilities: np.ndarray, top: int | None
-) -> dict[str, float]:
-    """Return all the labels' probabilities in their order, or the `top` ones from the highest."""
-    shown = slice(None) if top is None else np.argsort(-probabilities, kind="stable")[:top]
-    return dict(zip(names[shown], probabilities[shown].round(_DECIMALS).tolist(), strict=True))
+def _check_known(rules: Rules, known: np.ndarray, path: Path, num_before: int) -> None:
+    """Refuse a batch's known labels if they break a rule, and say where in the file they do."""
+    labels, _ = as_label_sets(known, "known")
+    rules.close(labels, lambda row: f"{path}, example {num_before + row + 1}")
 
 
 def _collect_rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
@@ -207,14 +222,23 @@ def _collect_rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str
         if not listed:
             continue
         rules = list(dict.fromkeys([*rules, *listed]))
-        try:
-            Rules(rules, data.label_names)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+        _check_rules(rules, data.label_names, source)
         kinds = Counter(kind for kind, _, _ in dict.fromkeys(listed))
         counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
         print(f"  rules, from {source}: {counts}", file=sys.stderr)
     return rules
+
+
+def _check_rules(rules: list[tuple[str, str, str]], label_names: list[str], source: str) -> None:
+    try:
+        Rules(rules, label_names)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _warn_of_unseen(pipeline: LabelSetPipeline, data: Dataset) -> None:
+    if unseen := data.label_names[len(pipeline.label_names) :]:
+        warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
 
 
 def _expected_schema(data: Dataset) -> Schema:
