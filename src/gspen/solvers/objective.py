@@ -151,13 +151,16 @@ class BoundEnergy:
         )
 
     def _view_of_scores(self) -> View:
+        # The view is cached here. Were it to refer back, each batch's tensors would stay in memory
+        # until the garbage collector ran, which counts objects and not bytes.
+        polytope, shape = self._polytope, self._shape
         assert self._mask is not None
         unary = self.scores.unary
         tables = self.scores.pairwise
         shared = unary.new_zeros(()) if tables is None else tables
         return View(
             unary,
-            lambda: self._polytope.blank_edges(shared.expand(self._shape)),
+            lambda: polytope.blank_edges(shared.expand(shape)),
             self._mask,
             self._context,
         )
