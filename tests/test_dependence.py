@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.metrics import mutual_info_score
 
 from gspen import Graph
-from gspen.dependence import mutual_information
+from gspen.dependence import MutualInformation
 from gspen.errors import InputError
 
 
@@ -24,6 +24,11 @@ def related(states=2, unknown=0.0, rows=400):
         copied = rng.random(rows) < rng.uniform(0.3, 0.9)
         labels[copied, column] = labels[copied, rng.integers(column)]
     return np.where(rng.random(labels.shape) < unknown, np.nan, labels)
+
+
+def mutual_information(labels):
+    information = MutualInformation(labels)
+    return np.array([information.of(label) for label in range(information.num_labels)])
 
 
 def by_pair(labels):
@@ -46,6 +51,16 @@ def test_learned_graphs_follow_the_mutual_information_of_known_labels(states, un
     ranked = [list(pair) for pair in sorted(expected, key=expected.get, reverse=True)]
     for k in (0, 9, 100):
         assert Graph.strongest_pairs(labels, k).edges.tolist() == ranked[:k]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ties_go_to_the_earlier_pair_as_in_kruskal_s_algorithm(seed):
+    labels = np.random.default_rng(seed).random((6, 25)) < 0.3
+    information = {pair: round(value, 9) for pair, value in by_pair(labels.astype(float)).items()}
+    ranked = sorted(information, key=information.get, reverse=True)
+    tree = nx.minimum_spanning_tree(nx.Graph([(*p, {"weight": k}) for k, p in enumerate(ranked)]))
+    assert Graph.chow_liu(labels).edges.tolist() == sorted(map(sorted, tree.edges))
+    assert Graph.strongest_pairs(labels, 40).edges.tolist() == list(map(list, ranked[:40]))
 
 
 @pytest.mark.parametrize(

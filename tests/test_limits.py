@@ -26,9 +26,9 @@ TABLES = "entries; the limit is 4,294,967,296"
         (lambda: Graph.grid(7000, 7000), f"97,986,000 {EDGES}"),
         (lambda: Graph.complete(np.int32(10**6)), f"499,999,500,000 {EDGES}"),
         (lambda: Graph.from_adjacency(sparse.coo_array((10**11, 10**11))), NODES),
-        (lambda: Graph.chow_liu(sparse.coo_array((10**5, 10**7))), "states is 23,170"),
+        (lambda: Graph.chow_liu(sparse.coo_array((10**5, 10**7))), "the limit is 100,000"),
         (lambda: Graph.chow_liu(sparse.coo_array((10**9, 1000))), "product is 4,294,967,296"),
-        (lambda: Graph.strongest_pairs(np.eye(2, 20_000), 1), "20,000 labels of 2 states"),
+        (lambda: Graph.strongest_pairs(np.eye(2, 20_000), 10**9), f"199,990,000 {EDGES}"),
     ],
 )
 def test_too_large_a_graph_is_refused_with_the_limit(build, message):

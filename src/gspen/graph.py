@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from gspen import dependence
+from gspen.dependence import MutualInformation
 from gspen.errors import InputError, check_count
 from gspen.limits import MAX_EDGES, MAX_NODES
 
@@ -198,8 +198,8 @@ class Graph:
             >>> gspen.Graph.chow_liu(labels).edges.tolist()
             [[0, 1], [0, 2]]
         """
-        information = dependence.mutual_information(_numpy(labels))
-        return cls(len(information), dependence.spanning_tree(information))
+        information = MutualInformation(_numpy(labels))
+        return cls(information.num_labels, information.spanning_tree())
 
     @classmethod
     def strongest_pairs(cls, labels: ArrayLike | sparse.sparray, k: int) -> Self:
@@ -216,8 +216,10 @@ class Graph:
             [[0, 2]]
         """
         check_count("k", k, least=0)
-        information = dependence.mutual_information(_numpy(labels))
-        return cls(len(information), dependence.strongest(information, k))
+        information = MutualInformation(_numpy(labels))
+        count = information.num_labels
+        _check_size(count, min(k, count * (count - 1) // 2))
+        return cls(count, information.strongest(int(k)))
 
     @property
     def num_nodes(self) -> int:

@@ -1,15 +1,18 @@
 """The label set with the highest expected F1."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from gspen.matrices import Doubles, Flags
+from gspen.matrices import Doubles, Flags, Indices, chunks
 from gspen.storage.checks import check_array, check_number, require
 from gspen.storage.state import Saveable, State
 
 _PRIOR_ROWS = 5.0  # The fit is drawn towards independence with the weight of this many examples.
+_MAX_LENGTHS = 128  # Up to this many, every length of the chosen set is tried.
+_LENGTHS_PER_ROUND = 16
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class ExpectedF1Decoder(Saveable):
     empty_ratio: float  # how much more often a set is empty than independent labels would make it
 
     @classmethod
-    def fit(cls, probabilities: Doubles, sets: Flags, weights: Doubles, *, per_label: bool) -> Self:
-        """Fit it to out-of-fold probabilities and the true sets. `per_label` adds offsets."""
+    def fit(cls, probabilities: Doubles, sets: Flags, weights: Doubles) -> Self:
+        """Fit it to out-of-fold probabilities and the true sets."""
         sizes, (rows, labels) = sets.sum(1), sets.nonzero()
         mean_size = float((weights @ sizes + 1) / (weights.sum() + 1))
         independent = 1 / (mean_size + 1 + probabilities.sum(1)[rows] - probabilities[rows, labels])
@@ -43,7 +46,7 @@ class ExpectedF1Decoder(Saveable):
         correction = np.linalg.solve(weighted @ inputs + ridge, weighted @ errors)
         counts = np.bincount(labels, weights[rows], sets.shape[1])
         residuals = np.bincount(labels, weights[rows] * (errors - inputs @ correction), len(counts))
-        offsets = per_label * residuals / (counts + _PRIOR_ROWS)
+        offsets = residuals / (counts + _PRIOR_ROWS)
 
         seen_empty, expected_empty = weights @ (sizes == 0), weights @ (1 - probabilities).prod(1)
         empty_ratio = float((seen_empty + 0.1) / (expected_empty + 0.1))
@@ -65,17 +68,17 @@ class ExpectedF1Decoder(Saveable):
         chances = chances[rows[:, None], likeliest]
         sizes = 1 / inverse_sizes[rows[:, None], likeliest] - self.mean_size
 
-        lengths = np.arange(1, count + 1)
-        gains = 2 * chances[:, None] / (lengths[:, None] + sizes[:, None])  # [n, length, label]
-        expected_f1 = (np.sort(gains) * np.tri(count)[:, ::-1]).sum(2)  # The top `length` gains.
-        best = expected_f1.argmax(1)
-        ranks = np.argsort(np.argsort(-gains[rows, best], kind="stable"))
+        lengths, expected_f1 = np.empty(len(rows), np.int64), np.empty(len(rows))
+        for chunk in chunks(chances, count * _MAX_LENGTHS):
+            lengths[chunk], expected_f1[chunk] = _best_lengths(chances[chunk], sizes[chunk])
+        gains = 2 * chances / (lengths[:, None] + sizes)
+        ranks = np.argsort(np.argsort(-gains, kind="stable"))
         chosen = np.zeros_like(allowed)
-        chosen[rows[:, None], likeliest] = (ranks <= best[:, None]) & (chances > 0)
+        chosen[rows[:, None], likeliest] = (ranks < lengths[:, None]) & (chances > 0)
 
         # The empty set has an F1 of 1 if the truth is empty, and 0 otherwise.
         empty = np.minimum(self.empty_ratio * (1 - probabilities).prod(1), 1 - chances.max(1))
-        return chosen & (expected_f1[rows, best] > empty)[:, None]
+        return chosen & (expected_f1 > empty)[:, None]
 
     def get_state(self) -> State:
         return {
@@ -94,3 +97,23 @@ class ExpectedF1Decoder(Saveable):
         check_number("the chance of an empty set", self.empty_ratio)
         is_size = type(self.max_size) is int and 0 <= self.max_size <= labels
         require(is_size, f"the largest set has {self.max_size!r:.40} of {labels} labels")
+
+
+def _best_lengths(chances: Doubles, sizes: Doubles) -> tuple[Indices, Doubles]:
+    """Return how many labels each row's best set has, and its expected F1.
+
+    Many lengths are searched from coarse to fine. That finds the best if F1 has one peak over
+    them, as it has when the labels' set sizes are equal.
+    """
+    rows, count = np.arange(len(chances)), chances.shape[1]
+    num_tried = count if count <= _MAX_LENGTHS else _LENGTHS_PER_ROUND
+    shortest, span = np.ones((len(rows), 1), np.int64), count - 1
+    while True:
+        step = max(1, math.ceil(span / max(1, num_tried - 1)))
+        lengths = np.minimum(shortest + step * np.arange(num_tried), count)[..., None]
+        gains = np.sort(2 * chances[:, None] / (lengths + sizes[:, None]))  # [n, length, label]
+        expected_f1 = (gains * (np.arange(count, 0, -1) <= lengths)).sum(2)
+        best = expected_f1.argmax(1)
+        if step == 1:
+            return lengths[rows, best, 0], expected_f1[rows, best]
+        shortest, span = np.maximum(lengths[rows, best] - step, 1), 2 * step

@@ -4,16 +4,16 @@ No rule turns a label on because another is off. So the smallest legal set that 
 is just what they imply, and a set can be made legal if each pair in it can.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gspen.decisions.relation import Relation, Scalar
+from gspen.decisions.relation import Scalar
 from gspen.decisions.rule_graph import RuleGraph
 from gspen.decisions.rule_list import resolve_rules
 from gspen.errors import InputError
-from gspen.matrices import Doubles, Flags
+from gspen.matrices import Doubles, Flags, chunks
 from gspen.regions import UNKNOWN
 
 
@@ -36,9 +36,9 @@ class Rules:
             return
         self._graph = RuleGraph(rules, names)
         self._graph.check_every_label_is_allowed()
-        self._consequences = Relation(self._graph.consequences)
-        self._causes = Relation(self._graph.consequences.T)
-        self._excluded = Relation(self._graph.excludes)
+        self._consequences = self._graph.consequences
+        self._causes = self._graph.causes
+        self._excluded = self._graph.excluded
 
     def __bool__(self) -> bool:
         return bool(self.listed)
@@ -47,18 +47,23 @@ class Rules:
         """Count the rows whose known labels no legal set agrees with."""
         if not self:
             return 0
-        on, off = self._forced(labels)
-        return int((on & off).any(1).sum())
+        forced = (self._forced(labels[rows]) for rows in chunks(labels))
+        return sum(int((on & off).any(1).sum()) for on, off in forced)
 
-    def close(self, known: NDArray[np.integer]) -> NDArray[np.integer]:
-        """Return the known labels, together with all that the rules then decide."""
+    def close(
+        self, known: NDArray[np.integer], place: Callable[[int], str] = "known, row {}".format
+    ) -> NDArray[np.integer]:
+        """Return the known labels, together with all that the rules then decide.
+
+        `place` names a row that breaks a rule.
+        """
         if not self:
             return known
         on, off = self._forced(known)
         is_broken = (on & off).any(1)
         if is_broken.any():
             row = int(is_broken.argmax())
-            raise InputError(f"known, row {row}: {self._graph.describe_contradiction(known[row])}")
+            raise InputError(f"{place(row)}: {self._graph.describe_contradiction(known[row])}")
         return np.where(on | off, on, np.int8(UNKNOWN))
 
     def project(self, probabilities: Doubles, known: NDArray[np.integer] | None = None) -> Doubles:

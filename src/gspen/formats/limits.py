@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from gspen.formats.table import located_error
+from gspen.limits import MAX_LABEL_CELLS, MAX_LABELS
 
 MAX_LINE_LENGTH = 2**26
 MAX_COLUMNS = 5_000_000
-MAX_LABELS = 100_000
 MAX_CELLS = 1_000_000_000  # Of a matrix that is held dense.
 MAX_UNCHECKED_SIZE = 2**28  # Up to this size, a file may unpack to any multiple of its own.
 MAX_EXPANSION = 500
@@ -30,7 +30,7 @@ def check_size(path: Path, count: int, limit: int, what: str, line: int | None =
 def check_labels(path: Path, rows: int, labels: int, line: int | None = None) -> None:
     """Refuse a file whose y would be too large."""
     check_size(path, labels, MAX_LABELS, "labels", line)
-    check_size(path, rows * labels, MAX_CELLS, "cells for its rows × labels", line)
+    check_size(path, rows * labels, MAX_LABEL_CELLS, "cells for its rows × labels", line)
 
 
 def check_expansion(path: Path, packed: int, unpacked: int) -> None:
