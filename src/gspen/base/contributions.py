@@ -27,7 +27,10 @@ def log_odds_changes(
     probabilities: Mapping[str, np.ndarray], parts: tuple[str, ...]
 ) -> dict[str, Doubles]:
     """Return each part's change to the log-odds before it, or 0 for a part that the model lacks."""
-    stacked = np.array(list(probabilities.values()), float)
-    log_odds = special.logit(stacked.clip(_MARGIN, 1 - _MARGIN))
-    changes = dict(zip(probabilities, np.diff(log_odds, axis=0, prepend=0), strict=True))
-    return {part: changes.get(part, np.zeros_like(log_odds[0])) for part in parts}
+    changes = {}
+    before: Doubles | float = 0.0
+    for part, given in probabilities.items():
+        log_odds = np.asarray(given, float).clip(_MARGIN, 1 - _MARGIN)
+        special.logit(log_odds, out=log_odds)
+        changes[part], before = log_odds - before, log_odds
+    return {part: changes[part] if part in changes else np.zeros(log_odds.shape) for part in parts}

@@ -18,9 +18,10 @@ from gspen.formats.label_cells import RowLabels
 from gspen.formats.label_syntax import stored_labels
 from gspen.formats.label_values import label_matrix
 from gspen.formats.table import excerpts
-from gspen.matrices import Floats, Matrix, count_rows, take
+from gspen.matrices import Floats, Matrix, chunks, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.rows.params import RuleList
+from gspen.rows.sizes import check_size
 from gspen.schemes import are_span_tags
 from gspen.training.examples import RowExamples
 
@@ -82,13 +83,15 @@ def as_known_labels(
     return matrix
 
 
-def as_rules(rules: RuleList | None, names: list[str], labels: NDArray[np.int8]) -> Rules:
-    """Return the rules of a list or a file, and warn if the training labels break them."""
+def as_rules(
+    rules: RuleList | None, names: list[str], labels: NDArray[np.int8], use: str = "training"
+) -> Rules:
+    """Return the rules of a list or a file, and warn if the labels for this `use` break them."""
     listed = read_rules(rules) if isinstance(rules, str | os.PathLike) else rules
     checked = Rules(() if listed is None else listed, names)
     broken = checked.count_broken(labels)
     if broken:
-        warn(f"{broken:,} of {len(labels):,} training rows break a rule; predictions never will")
+        warn(f"{broken:,} of {len(labels):,} {use} rows break a rule; predictions never will")
     return checked
 
 
@@ -177,13 +180,40 @@ def _from_name_lists(
     names = [*first_names, *sorted(used.difference(first_names))]
     if not names:
         raise InputError(f"{name} names no label at all")
+    check_size(name, len(name_lists), len(names))
     return _from_table(label_matrix(name_lists, names), name), names
 
 
-def _from_table(table: object, name: str) -> NDArray[np.int8]:
+def _from_table(table: Any, name: str) -> NDArray[np.int8]:
     """Return a matrix or a data frame of 0, 1 and NaN, with UNKNOWN for NaN."""
     if isinstance(table, np.ndarray) and np.iscomplexobj(table):
         raise InputError(f"Complex data not supported: {name} must hold 0 and 1")
+    if len(getattr(table, "shape", ())) != 2:
+        table = _as_matrix(table, name)
+    num_rows, num_labels = map(int, table.shape)
+    check_size(name, num_rows, num_labels)
+    if sparse.issparse(table) and num_labels:
+        table = sparse.csr_array(table)
+    elif not (num_labels and (hasattr(table, "iloc") or isinstance(table, np.ndarray))):
+        table = _as_matrix(table, name)
+
+    labels = np.empty(table.shape, np.int8)
+    for rows in chunks(labels):
+        values = _as_matrix(getattr(table, "iloc", table)[rows], name)
+        is_unknown = np.isnan(values)
+        is_invalid = (values != 0) & (values != 1) & ~is_unknown
+        if is_invalid.any():
+            row, column = np.argwhere(is_invalid)[0]
+            raise InputError(
+                f"{name}[{rows.start + row}, {column}] is {values[row, column]:g}; a label is 0, 1 "
+                "or NaN (unknown)"
+            )
+        labels[rows] = np.where(is_unknown, UNKNOWN, values)
+    return labels
+
+
+def _as_matrix(table: object, name: str) -> Floats:
+    """Return whatever the user gave as a dense matrix of numbers, with at least one column."""
     values = _as_floats(table)
     if values is None or values.ndim != 2 or values.shape[1] == 0:
         raise InputError(
@@ -191,14 +221,7 @@ def _from_table(table: object, name: str) -> NDArray[np.int8]:
             "per example. Only binary classification is supported. One-hot encode a column of "
             "classes, and threshold a continuous target"
         )
-    is_unknown = np.isnan(values)
-    is_invalid = (values != 0) & (values != 1) & ~is_unknown
-    if is_invalid.any():
-        row, column = np.argwhere(is_invalid)[0]
-        raise InputError(
-            f"{name}[{row}, {column}] is {values[row, column]:g}; a label is 0, 1 or NaN (unknown)"
-        )
-    return np.where(is_unknown, UNKNOWN, values).astype(np.int8)
+    return values
 
 
 def _as_floats(table: Any) -> Floats | None:

@@ -1,6 +1,7 @@
 """The model for label sets: a binary node per label, all scored from one row."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -10,10 +11,12 @@ from torch.nn import functional
 
 from gspen.encoders.features import Inputs, Scaler
 from gspen.energies.base import built_in_energies
+from gspen.energies.labels import Cooccurrence, LowRankCooccurrence
 from gspen.errors import InputError
 from gspen.graph import Graph
+from gspen.limits import MAX_PAIRED_LABELS
 from gspen.losses import check_labels
-from gspen.regions import UNKNOWN
+from gspen.regions import UNKNOWN, Energy
 from gspen.rows.association import Association
 from gspen.solvers.objective import Objective
 from gspen.storage.checks import check_kind, require
@@ -108,6 +111,11 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
         if self.scaler is None:
             return None
         return new_perceptron(stage, self.num_inputs, self.graph.num_nodes)
+
+    def _new_energy(self, stage: Stage) -> Energy:
+        if stage.network == Cooccurrence.name and self.graph.num_nodes > MAX_PAIRED_LABELS:
+            stage = replace(stage, network=LowRankCooccurrence.name)
+        return super()._new_energy(stage)
 
     def _new_edges(self, stage: Stage) -> nn.Module:
         if stage.network == "association":

@@ -10,11 +10,18 @@ from numpy.typing import NDArray
 from gspen.base.bootstrap import ratio_interval
 from gspen.base.pipeline import Comparison
 from gspen.decisions.thresholds import best_threshold
-from gspen.matrices import Doubles, Flags
+from gspen.matrices import Doubles, Flags, chunks
 from gspen.regions import UNKNOWN
 from gspen.rows.decoder import LabelSetDecoder
-from gspen.rows.metrics import label_set_score, label_set_terms, pad_unseen, with_nan
+from gspen.rows.metrics import (
+    POOLED_METRICS,
+    label_set_score,
+    label_set_terms,
+    pad_unseen,
+    with_nan,
+)
 from gspen.rows.model import LabelSetModel
+from gspen.rows.tuning import HeldOut, f1_thresholds
 from gspen.runtime import Workers
 from gspen.training.examples import RowExamples
 from gspen.training.trainer import ValidationScore
@@ -34,11 +41,15 @@ class RowValues(NamedTuple):
 
 @dataclass(frozen=True)
 class Validator:
-    """`examples` may have more labels than the model: those that training never saw."""
+    """`examples` may have more labels than the model: those that training never saw.
+
+    Thresholds are fitted on `out_of_fold` rows, where there are any, and else on `examples`.
+    """
 
     examples: RowExamples
     metric: str
     workers: Workers
+    out_of_fold: RowExamples | None = None
 
     def by_metric(self, model: LabelSetModel) -> ValidationScore:
         """Score a model by the metric, at its best threshold."""
@@ -47,6 +58,9 @@ class Validator:
         )
         if self.metric == "f1":
             chosen = (probabilities > self._best_threshold(probabilities)).astype(np.int64)
+        elif self.metric in POOLED_METRICS:
+            thresholds = f1_thresholds(self.metric, probabilities, self.examples)
+            chosen = (probabilities > thresholds).astype(np.int64)
         log_losses = _log_losses(probabilities, self._labels(model))
         log_likelihood = -float(log_losses @ self.examples.weights)
         return ValidationScore(self._score(self.metric, chosen), log_likelihood)
@@ -70,6 +84,9 @@ class Validator:
 
     def per_row(self, model: LabelSetModel, decoder: LabelSetDecoder) -> dict[str, RowValues]:
         """Return each row's share in the figures of a `Comparison`."""
+        if self.metric in POOLED_METRICS:
+            rows = HeldOut(model, self.out_of_fold or self.examples, self.workers).sample()
+            decoder = rows.aim_for_metric(decoder, self.metric)
         probabilities, chosen = decoder.predict(
             model, self.examples, self.metric, workers=self.workers
         )
@@ -124,5 +141,9 @@ def compare(figures: dict[str, RowValues], reference: dict[str, RowValues]) -> C
 
 
 def _log_losses(probabilities: Doubles, labels: NDArray[np.integer]) -> Doubles:
-    likelihoods = np.select([labels == 1, labels == 0], [probabilities, 1 - probabilities], 1)
-    return -np.log(likelihoods.clip(min=1e-7)).sum(1)
+    losses = np.empty(len(labels))
+    for rows in chunks(labels):
+        on, given = probabilities[rows], labels[rows]
+        likelihoods = np.select([given == 1, given == 0], [on, 1 - on], 1)
+        losses[rows] = -np.log(likelihoods.clip(min=1e-7)).sum(1)
+    return losses
