@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import gspen
 from gspen.base.pipeline import Pipeline
 from gspen.base.task import Task
+from gspen.encoders.local_copy import LocalCopy
 from gspen.errors import InputError
 from gspen.formats import DataFile, Dataset, SequenceDataset
 from gspen.formats.reading import read_for_training
@@ -34,23 +35,33 @@ def read_training_data(file: DataFile, options: Mapping[str, Any]) -> Dataset | 
     return read_for_training(file, pictures=options.get("encoder") != "tfidf")
 
 
-def load_pipeline(path: str | os.PathLike[str], device: str) -> Pipeline:
+def load_pipeline(
+    path: str | os.PathLike[str], device: str, encoder: str | os.PathLike[str] | None = None
+) -> Pipeline:
     """Return the pipeline that a model file holds. It does not import scikit-learn."""
     torch_device = check_device(device)
-    pipeline = read_file(path)
+    copy = None if encoder is None else LocalCopy(encoder)
+    pipeline = read_file(path, None if copy is None else copy.attach)
     if not isinstance(pipeline, Pipeline):
         raise InputError(f"{path}: the file holds no model; it may be a part of a checkpoint")
+    if copy is not None and not copy.is_used:
+        raise InputError(f"{path}: the model has no pretrained encoder, so it takes no copy of one")
     return pipeline.to(torch_device)
 
 
 def load(
-    path: str | os.PathLike[str], *, device: str = "cpu"
+    path: str | os.PathLike[str],
+    *,
+    device: str = "cpu",
+    encoder: str | os.PathLike[str] | None = None,
 ) -> "MultiLabelClassifier | SequenceTagger":
     """Read a model file, which `save` or `gspen train` wrote. Nothing is unpickled.
 
     Args:
         path: The model file, from this release or any earlier one.
         device: Where torch computes.
+        encoder: A folder with a copy of the model's pretrained encoder, which is read in place of
+            the hub's or of the folder of training. It is checked to be the same model.
 
     Returns:
         The fitted estimator, with the parameters that it was trained with.
@@ -62,7 +73,7 @@ def load(
         >>> gspen.load("tagger.gspen").predict([["Ada", "won"]])
         [['PER', 'O']]
     """
-    pipeline = load_pipeline(path, device)
+    pipeline = load_pipeline(path, device, encoder)
     estimator_type = getattr(gspen, task_of(pipeline).estimator)
     estimator = estimator_type(**vars(pipeline.params), device=device)
     estimator.pipeline_ = pipeline

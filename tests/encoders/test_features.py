@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from gspen.encoders.features import Perceptron, Scaler, SparseRows
 from tests.toys import signs, words
@@ -31,7 +31,9 @@ def test_sparse_data_keeps_its_zeros_however_it_is_stored(store):
     X = words()[0] * np.linspace(-9, 20, 60, dtype=np.float32)
     rows = Scaler.fit(store(X), "auto")(store(X))
     assert isinstance(rows, SparseRows)
-    np.testing.assert_allclose(identity(60)(rows), MaxAbsScaler().fit_transform(X), atol=1e-6)
+    np.testing.assert_allclose(
+        identity(60)(rows), X / 2 ** np.ceil(np.log2(np.abs(X).max(0))), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("data", [signs, words])
@@ -46,6 +48,20 @@ def test_a_feature_that_never_varied_is_ignored_later(data):
 def test_the_largest_finite_features_stay_finite():
     X = np.float32([[3e38], [3e38], [3e38], [-3e38]])
     np.testing.assert_allclose(Scaler.fit(X, "auto")(X)[:, 0], np.r_[1, 1, 1, -3] / 3**0.5, 1e-5)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scaling", ["auto", "standard"])
+@pytest.mark.parametrize("density", [1, 0.3, 0.05])
+@pytest.mark.parametrize("outlier", [999999999, -3e38])
+def test_an_outlier_does_not_flatten_its_column(store, scaling, density, outlier):
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.uniform(0.6, 1, (400, 3)) * (rng.random((400, 3)) < density))
+    spoiled = X.copy()
+    spoiled[0, 1] = outlier
+    clean, scaled = (identity(3)(Scaler.fit(store(x), scaling)(store(x))) for x in (X, spoiled))
+    np.testing.assert_allclose(scaled[1:], clean[1:], atol=0.15)
+    assert scaled.abs().max() <= 20
 
 
 def test_scaling_can_be_switched_off():

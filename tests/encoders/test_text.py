@@ -110,10 +110,10 @@ def test_a_bare_string_or_a_missing_text_is_an_error(X, message):
         as_texts(X, "X")
 
 
-@pytest.mark.parametrize(("count", "least"), [(10, 1), (250, 2)])
+@pytest.mark.parametrize(("count", "least"), [(10, 1), (300, 2)])
 def test_tfidf_agrees_with_scikit_learn(count, least, monkeypatch):
-    monkeypatch.setattr(text_tfidf, "_TEXTS_PER_BLOCK", 64)
-    texts, new = random_texts(count, 0), random_texts(70, 1)
+    monkeypatch.setattr(text_tfidf, "_CHARACTERS_PER_BLOCK", 500)
+    texts, new = list(dict.fromkeys(random_texts(count, 0))), random_texts(70, 1)
     shared = {"sublinear_tf": True, "min_df": least}
     peer = make_union(
         TfidfVectorizer(token_pattern=r"\S+", ngram_range=(1, 2), **shared),
@@ -121,10 +121,21 @@ def test_tfidf_agrees_with_scikit_learn(count, least, monkeypatch):
     ).fit(texts)
     encoder, matrix = fit_text_encoder(texts, None, RUNTIME)
     assert isinstance(matrix, sparse.csr_array)
-    np.testing.assert_allclose(dense(matrix), dense(peer.transform(texts)), atol=1e-6)
+    # The columns are in the order of their hashes.
+    words, grams = (part.get_feature_names_out().tolist() for _, part in peer.transformer_list)
+    columns = np.r_[encoder.words.find(words), len(words) + encoder.grams.find(grams)]
+    assert sorted(columns) == list(range(matrix.shape[1]))
+    np.testing.assert_allclose(dense(matrix)[:, columns], dense(peer.transform(texts)), atol=1e-6)
     np.testing.assert_allclose(
-        dense(encoder.transform(new, RUNTIME)), dense(peer.transform(new)), atol=1e-6
+        dense(encoder.transform(new, RUNTIME))[:, columns], dense(peer.transform(new)), atol=1e-6
     )
+
+
+def test_copies_of_texts_change_no_feature():
+    texts = random_texts(60, 0)
+    _, matrix = fit_text_encoder(texts, None, RUNTIME)
+    _, with_copies = fit_text_encoder(texts * 4 + texts[:1] * 9, None, RUNTIME)
+    np.testing.assert_array_equal(dense(with_copies[:60]), dense(matrix))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +163,7 @@ def test_texts_without_spaces_are_alike_if_they_share_a_word(texts):
 def test_the_vocabulary_keeps_only_the_commonest_terms(monkeypatch):
     monkeypatch.setattr(text_tfidf, "_MAX_TERMS", 2)
     encoder, matrix = fit_text_encoder(["x y z", "z b y", "z"], None, RUNTIME)
-    assert (list(encoder.words), matrix.shape) == (["y", "z"], (3, 4))
+    assert (sorted(encoder.words.find(["y", "z"])), matrix.shape) == ([0, 1], (3, 4))
 
 
 def test_nothing_is_learned_from_empty_texts():

@@ -250,7 +250,6 @@ LEAF_COLUMNS = "ensemble.scorers.1.shares.1", "/stack/base_models/1/leaves/indic
 LEAF_ROWS = "ensemble.scorers.1.shares.2", "/stack/base_models/1/leaves/indptr"
 NETWORK_COLUMNS = "ensemble.scorers.2.columns", "/stack/base_models/2/columns"
 MEASURED_COLUMNS = "ensemble.scaling.measured", "/stack/scaler/measured"
-WORDS = "texts.words", "/preprocessor/encoder/words"
 
 
 @every_format
@@ -274,7 +273,6 @@ WORDS = "texts.words", "/preprocessor/encoder/words"
         ("table", LEAF_ROWS, -1, 0, "rows do not match"),
         ("sparse", NETWORK_COLUMNS, 0, 62, "index outside 0 to 61"),
         ("sparse", MEASURED_COLUMNS, 0, -1, "index outside 0 to 60"),
-        ("texts", WORDS, -2, ord("\n"), "one entry for each column"),
         ("documents", ("encoder.keys", "/model/encoder/keys"), -1, 1, "keys are not distinct and"),
         ("documents", ("encoder.counts", "/model/encoder/counts"), 0, -1, "counts has a value out"),
         ("features", ("encoder.scales", "/model/encoder/scales"), 0, 0, "scales has a value that"),
@@ -287,6 +285,17 @@ def test_an_impossible_entry_is_refused_with_the_cause(
     arrays[array_names[version - 1]][index] = value
     write_as(version, path, description, arrays)
     with pytest.raises(InputError, match=cause):
+        gspen.load(path)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "texts.words"), (2, "/preprocessor/encoder/words/keys")]
+)
+def test_a_repeated_word_is_refused(version, name, in_format, path):
+    _, description, arrays = read_container(in_format(version, FOLDER / "v1-texts.gspen"))
+    arrays[name] = np.tile(arrays[name], 2)
+    write_as(version, path, description, arrays)
+    with pytest.raises(InputError, match="one entry for each column"):
         gspen.load(path)
 
 

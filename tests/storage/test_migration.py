@@ -30,5 +30,5 @@ def test_a_bilstm_keeps_its_written_forms(tmp_path):
     arrays["scores.words.weight"] = np.vstack([words, words[:1]])
     write_as(1, tmp_path / "old.gspen", description, arrays)
     gspen.load(tmp_path / "old.gspen").save(tmp_path / "new.gspen")
-    encoder = read_container(tmp_path / "new.gspen").description["model"]["encoder"]
-    assert encoder["forms"] == ["2024"]
+    forms = gspen.load(tmp_path / "new.gspen").pipeline_.model.encoder.forms
+    assert forms.find(["2025", "2024"]).tolist() == [-1, 0]

@@ -2,22 +2,23 @@
 
 import math
 import os
-import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self, get_args
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from gspen.encoders.categories import Categories
 from gspen.encoders.roughness import are_labels_rough
+from gspen.encoders.statistics import without_outliers
 from gspen.encoders.text import TextEncoder
 from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError, warn
 from gspen.formats.column_types import FEW_CATEGORIES, second_type
 from gspen.formats.conversion import READINGS, Converter
-from gspen.formats.notation import MAX_FLOAT32, is_error_cell, is_missing
+from gspen.formats.notation import MAX_FLOAT32, is_error_cell
 from gspen.formats.table import Cell, ColumnType, Field, Table, folded
 from gspen.matrices import Doubles, Matrix, is_sparse
 from gspen.runtime import Runtime
@@ -27,9 +28,9 @@ from gspen.storage.state import Saveable, State
 _SECOND_TYPES = {"number": (None, "category"), "category": (None, "number", "date")}
 _MAX_CATEGORIES = 1000
 _MAX_GRADES = 12
+_MIN_KNOWN = 3  # A mean and a deviation give two values back.
 _MAX_DENSE_CELLS = 1 << 23
 _SECONDS_PER_DAY = 86_400
-_NUMERAL = re.compile(r"\+?0*(?P<whole>[0-9]+)(?:\.(?P<fraction>[0-9]*?)0*)?")
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ class Column:
     Attributes:
         name: The column's name.
         type: What it holds.
-        fill_value: What stands in for a missing number or date.
+        fill_value: What stands in for a missing number or date. None if training had too few
+            of them to learn from, so that only their presence counts.
         has_missing_indicator: Whether a second feature says that it was missing.
-        categories: The values that have a feature. "" stands for a missing one.
+        categories: The values that have a feature, if it is read as categories.
         has_all_categories: Whether those are all that training saw.
         second_type: What else it is read as: numbers as categories, or those as numbers or dates.
         convention: The decimal mark, or the order of day and month, for reading categories so.
@@ -49,23 +51,23 @@ class Column:
 
     name: str
     type: ColumnType
-    fill_value: float = 0.0
+    fill_value: float | None = 0.0
     has_missing_indicator: bool = False
-    categories: list[str] = field(default_factory=list)
+    categories: Categories | None = None
     has_all_categories: bool = True
     second_type: ColumnType | None = None
     convention: str = ""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise `ValueError` unless prediction can trust this column, as read from a file."""
         is_valid = (
             isinstance(self.name, str)
             and self.type in get_args(ColumnType)
             and self.second_type in _SECOND_TYPES.get(self.type, (None,))
             and isinstance(self.convention, str)
-            and abs(self.fill_value) <= MAX_FLOAT32
+            and (self.fill_value is None or abs(self.fill_value) <= MAX_FLOAT32)
             and isinstance(self.has_missing_indicator, bool)
-            and isinstance(self.categories, list)
-            and all(isinstance(category, str) for category in self.categories)
+            and (isinstance(self.categories, Categories) or not self.has_categories)
         )
         if not is_valid:
             raise ValueError(f"column {self.name!r:.40} is not described as one")
@@ -83,7 +85,7 @@ class Column:
         """How many features it gives, unless it holds texts."""
         for_number = 1 + self.has_missing_indicator if self.has_number else 0
         # A column of keys has no value that recurs.
-        for_categories = max(len(self.categories), 1) if self.has_categories else 0
+        for_categories = max(len(self.categories or ()), 1) if self.has_categories else 0
         return for_number + for_categories
 
 
@@ -193,6 +195,8 @@ class Columns(Saveable):
         return cls(columns, dict(state["texts"]))
 
     def check(self) -> None:
+        for column in self.columns:
+            column.check()
         names = [column.name for column in self.columns if column.type == "text"]
         require(list(self.texts) == names, "its columns of texts are not those of its encoders")
         for encoder in self.texts.values():
@@ -210,9 +214,8 @@ def _fit_column(
         column = replace(column, convention=max(votes, key=votes.__getitem__, default=""))
     if column.has_number:
         values = _numbers(column, table, source, converter)
-        known = values[~np.isnan(values)]
-        mean = float(known.mean()) if len(known) else 0
-        column = replace(column, fill_value=mean, has_missing_indicator=len(known) < len(values))
+        has_gaps = bool(np.isnan(values).any())
+        column = replace(column, fill_value=_fill_value(values), has_missing_indicator=has_gaps)
     if not column.has_categories:
         return column
     keys = _category_keys(column, table, source, converter)
@@ -223,6 +226,16 @@ def _fit_column(
         if len(set(keys)) > _MAX_GRADES:
             keys = [key for key, value in zip(keys, values, strict=True) if math.isnan(value)]
     return _fit_categories(column, keys)
+
+
+def _fill_value(values: Doubles) -> float | None:
+    """Return what stands in for a gap, or None if the known values' statistics would be cells."""
+    known = values[~np.isnan(values)]
+    num_gaps = len(values) - len(known)
+    if len(known) < min(_MIN_KNOWN, num_gaps) or (num_gaps and known.min() == known.max()):
+        return None
+    usual = without_outliers(known[:, None])
+    return float(usual.mean()) if np.count_nonzero(usual) > 1 else 0.0
 
 
 def _act_as_quantities(values: Doubles, keys: list[str], labels: np.ndarray) -> bool:
@@ -269,7 +282,10 @@ def _category_as_number(column: Column, text: str) -> float:
 
 def _impute(column: Column, values: Doubles, as_sparse: bool) -> Matrix:
     is_gap = np.isnan(values)
-    features = [np.where(is_gap, column.fill_value, values)]
+    if column.fill_value is None:
+        features = [np.zeros(len(values))]
+    else:
+        features = [np.where(is_gap, column.fill_value, values)]
     if column.has_missing_indicator:
         features.append(is_gap)
     block = np.column_stack(features).astype(np.float32)
@@ -305,31 +321,13 @@ def _fit_categories(column: Column, keys: list[str]) -> Column:
     candidates = [key for key, count in counts.items() if count >= min_count]
     candidates.sort(key=lambda key: (-counts[key], key))
     kept = sorted(candidates[:_MAX_CATEGORIES])
-    return replace(column, categories=kept, has_all_categories=len(kept) == len(counts))
-
-
-def _loose_key(key: str) -> str:
-    """Return what is left of a category once a program has read it as a number, or as missing."""
-    if numeral := _NUMERAL.fullmatch(key):
-        return f"{numeral['whole']}.{numeral['fraction'] or ''}"
-    return "" if is_missing(key) else key
-
-
-def _positions(column: Column, keys: set[str]) -> dict[str, int]:
-    """Return the features of known keys. 2139 finds "02139", and the reverse, if no other fits."""
-    positions = {category: position for position, category in enumerate(column.categories)}
-    if unseen := keys - positions.keys():
-        loose: dict[str, list[int]] = {}
-        for category, position in positions.items():
-            loose.setdefault(_loose_key(category), []).append(position)
-        for key in unseen:
-            if len(matches := loose.get(_loose_key(key), [])) == 1:
-                positions[key] = matches[0]
-    return positions
+    has_all = len(kept) == len(counts)
+    return replace(column, categories=Categories.of(kept), has_all_categories=has_all)
 
 
 def _one_hot(column: Column, keys: list[str]) -> Matrix:
-    positions = _positions(column, set(keys))
+    assert column.categories is not None
+    positions = column.categories.positions(set(keys))
     has_unseen = any(key and key not in positions for key in keys)
     if has_unseen and column.has_all_categories and column.second_type is None:
         warn(f"column {column.name!r} has values that training lacked; they count as none")

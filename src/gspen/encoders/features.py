@@ -11,12 +11,11 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.matrices import Doubles, Matrix, count_nonzero, is_sparse
-from gspen.storage.checks import check_array, check_positive, require
+from gspen.encoders import statistics
+from gspen.matrices import Doubles, Matrix, is_sparse
+from gspen.storage.checks import check_array, check_number, check_positive, require
 from gspen.storage.state import Saveable, State
 
-# Data with fewer non-zeros than this is computed as sparse, however the caller stored it.
-_SPARSE_BELOW = 0.1
 _ENTRIES_PER_BLOCK = 2**20
 
 
@@ -32,16 +31,17 @@ Inputs = Tensor | SparseRows
 
 
 class Scaler(nn.Module, Saveable):
-    """Turns rows of a matrix into a network's inputs: (x − centre) / spread."""
+    """Turns rows of a matrix into a network's inputs: (x − centre) / spread, within ±`limit`."""
 
     kind = "scaler"
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, num_features: int, *, is_sparse: bool) -> None:
+    def __init__(self, num_features: int, *, is_sparse: bool, limit: float | None = None) -> None:
         super().__init__()
         self.is_sparse = is_sparse
+        self.limit = limit
         self.register_buffer("centre", torch.zeros(num_features))
         self.register_buffer("spread", torch.ones(num_features))
 
@@ -51,20 +51,22 @@ class Scaler(nn.Module, Saveable):
 
         With "auto", sparse data is scaled into [-1, 1], and dense data is standardised. "standard"
         standardises even sparse data, a batch at a time. "none" leaves the data as it is.
+        Outliers have no say in the scale, and are clipped.
         """
-        is_mostly_zero = count_nonzero(matrix) < _SPARSE_BELOW * math.prod(matrix.shape)
-        scaler = cls(matrix.shape[1], is_sparse=is_mostly_zero and scaling != "standard")
+        keeps_zeros = statistics.is_mostly_zero(matrix) and scaling != "standard"
         if scaling == "none":
-            return scaler
-        low = _dense(matrix.min(axis=0)).ravel()
-        high = _dense(matrix.max(axis=0)).ravel()
-        if scaler.is_sparse:
-            spread = np.maximum(high, -low)
+            return cls(matrix.shape[1], is_sparse=keeps_zeros)
+        scaler = cls(matrix.shape[1], is_sparse=keeps_zeros, limit=statistics.MAX_SCALED)
+        if keeps_zeros:
+            spread = statistics.magnitudes(matrix)
         else:
+            matrix = statistics.without_lone_columns(statistics.without_outliers(matrix))
+            low = _dense(matrix.min(axis=0)).ravel()
+            high = _dense(matrix.max(axis=0)).ravel()
             mean, deviation = _mean_and_deviation(matrix)
             scaler.centre.copy_(torch.from_numpy(mean))
             # The floor keeps a feature that is nearly always the same from becoming huge.
-            floor = (high.astype(float) - low) / 20
+            floor = (high.astype(float) - low) / statistics.MAX_SCALED
             spread = np.where(high > low, np.maximum(deviation, floor), 0)
         # A feature that never varied taught nothing, so its later values must not count.
         scaler.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, np.inf)))
@@ -77,19 +79,22 @@ class Scaler(nn.Module, Saveable):
     def get_state(self) -> State:
         return {
             "is_sparse": bool(self.is_sparse),
+            "limit": self.limit,
             "centre": self.centre.numpy(force=True),
             "spread": self.spread.numpy(force=True),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        scaler = cls(0, is_sparse=state["is_sparse"])
+        scaler = cls(0, is_sparse=state["is_sparse"], limit=state["limit"])
         scaler.centre = torch.tensor(state["centre"])
         scaler.spread = torch.tensor(state["spread"])
         return scaler
 
     def check(self) -> None:
         require(isinstance(self.is_sparse, bool), "is_sparse is not true or false")
+        if self.limit is not None:
+            check_number("the scaler's limit", self.limit)
         check_array("the scaler's centre", self.centre.numpy(), np.float32, None)
         spread = self.spread.numpy()  # It is infinite for a feature that never varied.
         check_positive("the scaler's spread", spread)
@@ -100,12 +105,15 @@ class Scaler(nn.Module, Saveable):
         if not self.is_sparse:
             # Halving is exact, and keeps the difference of two finite numbers finite.
             half = torch.add(self.centre / -2, torch.tensor(_dense(rows), device=device), alpha=0.5)
-            return half.div_(self.spread / 2)
+            return self._clip(half.div_(self.spread / 2))
         rows = sparse.csr_array(rows)
         columns = torch.tensor(rows.indices, device=device).long()
         starts = torch.tensor(rows.indptr, device=device).long()
         values = torch.tensor(rows.data, device=device)
-        return SparseRows(columns, starts, values / self.spread[columns])
+        return SparseRows(columns, starts, self._clip(values / self.spread[columns]))
+
+    def _clip(self, scaled: Tensor) -> Tensor:
+        return scaled if self.limit is None else scaled.clamp_(-self.limit, self.limit)
 
 
 def _dense(matrix: Matrix) -> np.ndarray:

@@ -9,9 +9,8 @@ import torch
 
 from gspen.encoders.hub_files import TRANSFORMERS_LOCK, Repository, is_commit, open_repository
 from gspen.encoders.hub_text import TextModel
-from gspen.errors import InputError
 from gspen.matrices import Floats
-from gspen.storage.checks import check_array, check_kind, require
+from gspen.storage.checks import OutsideFileError, check_array, check_kind, require
 from gspen.storage.state import Saveable, State
 
 _FINGERPRINT_TOLERANCE = 1e-3
@@ -87,6 +86,13 @@ class Reference(Saveable, Generic[ModelT]):
                 self._model = model
             return self._model
 
+    def use_copy(self, folder: Path) -> None:
+        """Load the model from this folder, and check that it is the one of training."""
+        with TRANSFORMERS_LOCK:
+            model = self.read_model(Repository.open(str(folder)), self.device)
+            check_fingerprint(str(folder), model.fingerprint(), self.fingerprint, self.name)
+            self.folder, self._model = str(folder), model
+
     def to(self, device: torch.device) -> None:
         """Have the model compute on this device, from its next use."""
         with TRANSFORMERS_LOCK:
@@ -116,7 +122,12 @@ class Reference(Saveable, Generic[ModelT]):
         for path in (Path(self.folder), Path(self.name).expanduser()):
             if path.is_dir():
                 return str(path)
-        raise InputError(f"the model needs its encoder's folder {self.name!r}, which is missing")
+        if self.commit is not None:  # The folder held a copy of the hub's model.
+            return self.name
+        raise OutsideFileError(
+            f"the model needs its encoder's folder {self.name!r}, which is missing; if it has "
+            "moved, give its place with --encoder, or as gspen.load's encoder"
+        )
 
 
 class TextReference(Reference[TextModel]):
@@ -129,12 +140,16 @@ class TextReference(Reference[TextModel]):
         return TextModel(repository, device)
 
 
-def check_fingerprint(name: str, actual: Floats, expected: Floats) -> None:
-    """Refuse a pretrained model whose fingerprint differs by more than rounding."""
+def check_fingerprint(name: str, actual: Floats, expected: Floats, original: str = "") -> None:
+    """Refuse a pretrained model whose fingerprint differs by more than rounding.
+
+    If it was given as a copy, `original` is the name of the model of training.
+    """
     tolerance = _FINGERPRINT_TOLERANCE * np.linalg.norm(expected)
     if actual.shape == expected.shape and np.linalg.norm(actual - expected) <= tolerance:
         return
-    raise InputError(
+    remedy = f"Give a copy of {original!r}" if original else "Restore the original, or train again"
+    raise OutsideFileError(
         f"encoder {name!r} is not the one that this model was trained with: "
-        "it gives other vectors. Restore the original, or train again"
+        f"it gives other vectors. {remedy}"
     )

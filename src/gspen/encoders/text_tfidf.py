@@ -6,29 +6,30 @@ A saved vocabulary means something only under this way of splitting text. A new 
 
 import re
 import unicodedata
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import count, pairwise
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from gspen.encoders.text import TextEncoder
+from gspen.encoders.vocabulary import Vocabulary
 from gspen.errors import InputError
-from gspen.matrices import Floats
+from gspen.kernels.hashing import first_alike
+from gspen.kernels.terms import Keys, code_points, term_keys, weigh_terms
+from gspen.matrices import Floats, Indices
 from gspen.runtime import Runtime
-from gspen.storage.checks import check_array, check_columns, check_positive
+from gspen.storage.checks import check_array, check_kind, check_positive
 from gspen.storage.state import State
 
-_ColumnOf = Callable[[str], int | None]
+_Terms = tuple[Keys, Indices]  # The terms of some texts in turn, and how many each text has.
+_Tally = tuple[Keys, Indices]  # Distinct terms, sorted, and how many texts have each.
 
 _MAX_TERMS = 50_000  # Of words and pairs, and again of character n-grams.
-_GRAM_SIZES = range(2, 6)
 _FEW_TEXTS = 200  # With fewer, even a term that only one text has is too precious to drop.
-_TEXTS_PER_BLOCK = 4096
+_CHARACTERS_PER_BLOCK = 1 << 19
 # Kana and Chinese characters: written without spaces, and each is about as telling as a word.
 _IDEOGRAPHS = r"\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 
@@ -38,76 +39,63 @@ class Tfidf(TextEncoder):
 
     kind = "tfidf"
 
-    def __init__(self, words: Sequence[str], grams: Sequence[str], idf: Floats) -> None:
-        self.words = {word: column for column, word in enumerate(words)}
-        self.grams = {gram: column for column, gram in enumerate(grams, len(words))}
+    def __init__(self, words: Vocabulary, grams: Vocabulary, idf: Floats) -> None:
+        self.words = words
+        self.grams = grams
         self.idf = idf
 
     @classmethod
     def fit(cls, texts: Sequence[str]) -> tuple[Self, sparse.csr_array]:
-        """Return the encoder for these texts, and their rows."""
-        new_columns = count()  # Every term has one at first, and then the rare ones are dropped.
-        word_columns: dict[str, int] = defaultdict(new_columns.__next__)
-        gram_columns: dict[str, int] = defaultdict(new_columns.__next__)
-        blocks = _count_terms(texts, word_columns.__getitem__, gram_columns.__getitem__)
-        num_terms = len(word_columns) + len(gram_columns)
-        if not num_terms:
+        """Return the encoder for these texts, and their rows. Copies count once in the idf."""
+        spaced = list(map(_spaced, texts))
+        copies = Counter(spaced)
+        tallies = _tally(copies)
+        highest_frequency = max(frequencies.max(initial=0) for _, frequencies in tallies)
+        if not highest_frequency:
             raise InputError("every text is empty, so there is nothing to learn from")
 
-        frequencies = np.zeros(num_terms, np.int64)  # How many texts have each term.
-        for block in blocks:
-            block.resize(block.shape[0], num_terms)
-            frequencies += np.bincount(block.indices, minlength=num_terms)
-        min_frequency = 2 if len(texts) >= _FEW_TEXTS and frequencies.max() > 1 else 1
-        words = _commonest(word_columns, frequencies.tolist(), min_frequency)
-        grams = _commonest(gram_columns, frequencies.tolist(), min_frequency)
-
-        kept = np.array([*map(word_columns.get, words), *map(gram_columns.get, grams)])
-        idf = 1 + np.log((1 + len(texts)) / (1 + frequencies[kept]))
-        encoder = cls(words, grams, idf.astype(np.float32))
-        return encoder, encoder._weigh([block[:, kept] for block in blocks])
+        drops_rare = len(copies) >= _FEW_TEXTS and highest_frequency > 1
+        # A text that recurs, as a product's name does in a table, is likely to come again.
+        recurring = _tally(text for text, count in copies.items() if count > 1)
+        vocabularies, idfs = [], []
+        for (keys, frequencies), (recurring_keys, _) in zip(tallies, recurring, strict=True):
+            is_rare = (frequencies == 1) & ~np.isin(keys, recurring_keys, assume_unique=True)
+            useful = np.flatnonzero(~(is_rare & drops_rare))
+            by_frequency = useful[np.argsort(-frequencies[useful], kind="stable")]
+            kept = np.sort(by_frequency[:_MAX_TERMS])
+            vocabularies.append(Vocabulary(keys[kept]))
+            idfs.append(1 + np.log((1 + len(copies)) / (1 + frequencies[kept])))
+        words, grams = vocabularies
+        encoder = cls(words, grams, np.concatenate(idfs).astype(np.float32))
+        return encoder, encoder._rows(spaced)
 
     @property
     def num_features(self) -> int:
         return len(self.idf)
 
     def get_state(self) -> State:
-        return {"words": _as_lines(self.words), "grams": _as_lines(self.grams), "idf": self.idf}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(_from_lines(state["words"]), _from_lines(state["grams"]), state["idf"])
+        return {"words": self.words, "grams": self.grams, "idf": self.idf}
 
     def check(self) -> None:
-        check_array("the texts' idf", self.idf, np.float32, None)
+        check_kind("the texts' words", self.words, Vocabulary)
+        check_kind("the texts' n-grams", self.grams, Vocabulary)
+        check_array("the texts' idf", self.idf, np.float32, len(self.words) + len(self.grams))
         check_positive("the texts' idf", self.idf)
-        check_columns([*self.words.values(), *self.grams.values()], range(len(self.idf)))
 
     def transform(self, texts: Sequence[str], runtime: Runtime) -> sparse.csr_array:
-        if not len(texts):
-            return sparse.csr_array((0, len(self.idf)), dtype=np.float32)
-        return self._weigh(_count_terms(texts, self.words.get, self.grams.get, len(self.idf)))
+        return self._rows(map(_spaced, texts))
 
-    def _weigh(self, blocks: list[sparse.csr_array]) -> sparse.csr_array:
-        """Turn blocks of counts into TF-IDF, in place, and return them as one matrix."""
-        for block in blocks:
-            block.sort_indices()
-            weights = (1 + np.log(block.data, dtype=np.float64)) * self.idf[block.indices]
-            rows = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
-            is_gram = block.indices >= len(self.words)
-            parts = 2 * rows + is_gram
-            block.data[:] = weights / np.sqrt(np.bincount(parts, weights**2))[parts]
+    def _rows(self, spaced: Iterable[str]) -> sparse.csr_array:
+        blocks = []
+        for words, grams in _terms_in_blocks(spaced):
+            values, columns, starts = weigh_terms(
+                (*words, self.words.table, self.words.keys),
+                (*grams, self.grams.table, self.grams.keys),
+                self.idf,
+            )
+            shape = len(starts) - 1, len(self.idf)
+            blocks.append(sparse.csr_array((values, columns, starts), shape))
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
-
-
-def _as_lines(terms: Iterable[str]) -> np.ndarray:
-    """Return the terms as bytes, since safetensors limits its JSON. None holds a line break."""
-    lines = "".join(f"{term}\n" for term in terms)
-    return np.frombuffer(lines.encode(errors="surrogatepass"), np.uint8)
-
-
-def _from_lines(lines: np.ndarray) -> list[str]:
-    return lines.tobytes().decode(errors="surrogatepass").split("\n")[:-1]
 
 
 def tokenize(text: str) -> list[str]:
@@ -125,50 +113,38 @@ def _token_pattern() -> re.Pattern[str]:
     return re.compile(rf"{letter}+(?:[{marks}]+{letter}*|'{letter}+)*|\S")
 
 
-def _grams(token: str) -> list[str]:
-    """Return the character n-grams of a token that has a space at each end."""
-    padded = f" {token} "
-    return [
-        padded[start : start + size]
-        for size in _GRAM_SIZES
-        for start in range(len(padded) - size + 1)
-    ]
+def _spaced(text: str) -> str:
+    """Return a text's tokens with a space between them, and at each end."""
+    return " ".join(["", *tokenize(text), ""])
 
 
-def _count_terms(
-    texts: Sequence[str], word_column: _ColumnOf, gram_column: _ColumnOf, width: int | None = None
-) -> list[sparse.csr_array]:
-    """Return the counts of terms, in blocks of rows. A term whose column is None is skipped."""
-    columns_of_token: dict[str, array[int]] = {}
-    blocks = []
-    for first in range(0, len(texts), _TEXTS_PER_BLOCK):
-        columns, starts = array("i"), [0]
-        for text in texts[first : first + _TEXTS_PER_BLOCK]:
-            tokens = tokenize(text)
-            for token in tokens:
-                if token not in columns_of_token:
-                    terms = word_column(token), *map(gram_column, _grams(token))
-                    columns_of_token[token] = array("i", _without_none(terms))
-                columns += columns_of_token[token]
-            pairs = map(" ".join, pairwise(tokens))
-            columns.extend(_without_none(map(word_column, pairs)))
-            starts.append(len(columns))
-        indices = np.array(columns, np.int32)
-        block = sparse.csr_array(
-            (np.ones(len(indices), np.float32), indices, np.array(starts, np.int32)),
-            shape=(len(starts) - 1, width or indices.max(initial=0) + 1),
-        )
-        block.sum_duplicates()
-        blocks.append(block)
-    return blocks
+def _terms_in_blocks(spaced: Iterable[str]) -> Iterator[tuple[_Terms, _Terms]]:
+    """Yield the words and the n-grams of a few texts at a time. There is at least one block."""
+    block: list[str] = []
+    num_characters = 0
+    for text in spaced:
+        if num_characters >= _CHARACTERS_PER_BLOCK:
+            yield term_keys(*code_points(block))
+            block, num_characters = [], 0
+        block.append(text)
+        num_characters += len(text)
+    yield term_keys(*code_points(block))
 
 
-def _without_none(columns: Iterable[int | None]) -> list[int]:
-    return [column for column in columns if column is not None]
+def _tally(spaced: Iterable[str]) -> list[_Tally]:
+    """Return the tally of the texts' words, and that of their n-grams."""
+    by_block = [list(map(_tally_block, parts)) for parts in _terms_in_blocks(spaced)]
+    return list(map(_merge, zip(*by_block, strict=True)))
 
 
-def _commonest(columns: dict[str, int], frequencies: list[int], min_frequency: int) -> list[str]:
-    """Return the commonest terms, sorted. Ties go by spelling, not by the texts' order."""
-    terms = sorted(term for term, column in columns.items() if frequencies[column] >= min_frequency)
-    terms.sort(key=lambda term: -frequencies[columns[term]])
-    return sorted(terms[:_MAX_TERMS])
+def _tally_block(terms: _Terms) -> _Tally:
+    keys, lengths = terms
+    text_starts = np.repeat(lengths.cumsum() - lengths, lengths)
+    is_first_in_text = text_starts + first_alike(keys, lengths) == np.arange(len(keys))
+    return np.unique(keys[is_first_in_text], return_counts=True)
+
+
+def _merge(tallies: Sequence[_Tally]) -> _Tally:
+    keys, frequencies = map(np.concatenate, zip(*tallies, strict=True))
+    distinct, merged_into = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(merged_into, frequencies).astype(np.int64)

@@ -18,18 +18,19 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @routine
-def _mixed(state: np.uint64, value: int) -> np.uint64:
+def mixed(state: np.uint64, value: int) -> np.uint64:
+    """A hash's state after one more value."""
     state = (state ^ np.uint64(value)) * _ODD
     return state ^ (state >> np.uint64(29))
 
 
 @routine
 def _hashed(feature: int, points: Array, start: int, stop: int, longest_run: int) -> np.uint64:
-    state, run = _mixed(_ODD, feature), 0
+    state, run = mixed(_ODD, feature), 0
     for position in range(start, stop):
         run = run + 1 if position > start and points[position] == points[position - 1] else 1
         if run <= longest_run:
-            state = _mixed(state, points[position])
+            state = mixed(state, points[position])
     return state | np.uint64(1)
 
 
@@ -61,7 +62,7 @@ def index(keys: Array) -> Array:
     """A hash table of positions in `keys`, which are distinct, for `find`."""
     table = np.full(2 * len(keys) + 1, -1, np.int32)
     for position in range(len(keys)):
-        table[_slot(table, len(table), keys, keys[position])] = position
+        table[slot_of(table, len(table), keys, keys[position])] = position
     return table
 
 
@@ -70,7 +71,7 @@ def find(table: Array, keys: Array, wanted: Array) -> Array:
     """The position in `keys` of each that is wanted, or -1."""
     positions = np.empty(len(wanted), np.int32)
     for query in range(len(wanted)):
-        positions[query] = table[_slot(table, len(table), keys, wanted[query])]
+        positions[query] = table[slot_of(table, len(table), keys, wanted[query])]
     return positions
 
 
@@ -83,7 +84,7 @@ def first_alike(keys: Array, lengths: Array) -> Array:
         run, size = keys[start : start + length], 2 * length + 1
         table[:size] = -1
         for position in range(length):
-            slot = _slot(table, size, run, run[position])
+            slot = slot_of(table, size, run, run[position])
             if table[slot] < 0:
                 table[slot] = position
             firsts[start + position] = table[slot]
@@ -92,7 +93,7 @@ def first_alike(keys: Array, lengths: Array) -> Array:
 
 
 @routine
-def _slot(table: Array, size: int, keys: Array, key: np.uint64) -> int:
+def slot_of(table: Array, size: int, keys: Array, key: np.uint64) -> int:
     """Where the key is, or would go."""
     slot: Any = np.int64(((key * _ODD) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32))
     while table[slot] >= 0 and keys[table[slot]] != key:

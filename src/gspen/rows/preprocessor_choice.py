@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
 
 from gspen.base.inputs import as_features, column_names, in_order
 from gspen.encoders.columns import Columns
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
+from gspen.encoders.statistics import typical_values
 from gspen.encoders.text import as_texts
 from gspen.encoders.text_choice import fit_text_encoder
 from gspen.errors import InputError, warn
 from gspen.formats.column_types import infer_type, infer_types, is_text_when_alone, second_type
 from gspen.formats.conversion import Converter
 from gspen.formats.frames import check_scalar_cells, is_frame, is_mixed, notation_of, read_frame
-from gspen.formats.roles.keys import is_id_name, is_row_numbers
-from gspen.formats.table import Field, Table
-from gspen.matrices import Floats, Matrix, is_sparse, take
+from gspen.formats.roles.keys import find_keys
+from gspen.matrices import Matrix, is_sparse, take
 from gspen.rows.preprocessor import (
     MatrixPreprocessor,
     PassthroughPreprocessor,
@@ -46,6 +47,7 @@ def fit_preprocessor(
 
     `labels`, of 0, 1 and unknown, help to tell a table's codes from its quantities.
     """
+    X = _without_keys(X, base)
     names = column_names(X)
     base_reads_x = base is not None and encoder is None
     if base_reads_x and hasattr(X, "columns") and reads_columns(base):
@@ -74,6 +76,29 @@ def fit_preprocessor(
     return _fit_matrix(X)
 
 
+def _without_keys(X: Any, base: BaseEstimator | None) -> Any:
+    """Return a data frame without the columns that only identify a row; or else X."""
+    names = column_names(X)
+    if not is_frame(X) or not X.size or names is None:
+        return X
+    keys = set(find_keys(read_frame(X, "X")))
+    if base is not None:
+        keys -= _columns_picked_by(base, names)
+    return in_order(X, "X", [name for name in names if name not in keys], keep_others=False)
+
+
+def _columns_picked_by(base: BaseEstimator, names: list[str]) -> set[str]:
+    """Return the columns that the base's `ColumnTransformer` needs: all, if it goes by position."""
+    picked = set()
+    for step in base.get_params().values():
+        for _, _, columns in step.transformers if isinstance(step, ColumnTransformer) else ():
+            if callable(columns):
+                continue
+            listed = np.ravel(columns).tolist()
+            picked |= set(listed if all(isinstance(item, str) for item in listed) else names)
+    return picked
+
+
 def _is_typed_column(X: object) -> bool:
     """Return whether X is a data frame whose one column of strings is numbers, dates or codes."""
     if not is_frame(X):
@@ -84,20 +109,14 @@ def _is_typed_column(X: object) -> bool:
 
 
 def _has_codes(X: object) -> bool:
-    """Return whether X is a data frame of named numbers, some of which may be codes or keys."""
+    """Return whether X is a data frame of named numbers, some of which may be codes."""
     if not is_frame(X) or not X.size or column_names(X) is None:
         return False
     table = read_frame(X, "X")
     return any(
-        _is_key(table, field)
-        or infer_type(table, field) != "number"
-        or second_type(table, field, "number") is not None
+        infer_type(table, field) != "number" or second_type(table, field, "number") is not None
         for field in table.fields
     )
-
-
-def _is_key(table: Table, field: Field) -> bool:
-    return field.given_type is None and (is_id_name(field.name) or is_row_numbers(table, field))
 
 
 def _fit_table(
@@ -107,9 +126,6 @@ def _fit_table(
     labels: np.ndarray | None,
 ) -> tuple[TablePreprocessor, Matrix]:
     names = column_names(frame)
-    if names is not None:
-        whole = read_frame(frame, "X")
-        names = [field.name for field in whole.fields if not _is_key(whole, field)] or names
     table = read_frame(in_order(frame, "X", names, keep_others=False), "X")
     check_scalar_cells(table)
     file_notation = notation_of(frame)
@@ -131,18 +147,10 @@ def _fit_matrix(X: object) -> tuple[MatrixPreprocessor, Matrix]:
     preprocessor = MatrixPreprocessor(
         names=column_names(X),
         num_columns=features.shape[1],
-        means=_column_means(features),
+        means=typical_values(features),
         notation=notation_of(X),
     )
     return preprocessor, features
-
-
-def _column_means(features: Matrix) -> Floats:
-    if is_sparse(features):
-        sums = np.bincount(features.indices, features.data, features.shape[1])
-    else:
-        sums = features.sum(0, dtype=float)
-    return (sums / max(features.shape[0], 1)).astype(np.float32)
 
 
 def _warn_of_lost_digits(X: object, features: Matrix) -> None:

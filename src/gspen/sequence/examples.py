@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gspen.encoders.tokens.base import EncodedTokens
-from gspen.encoders.tokens.spelling import Keys
+from gspen.kernels.terms import Keys
 from gspen.matrices import Flags, Floats, Indices, Matrix
 from gspen.training.examples import Examples
 

@@ -16,6 +16,10 @@ class InconsistentError(InputError):
     """The parts of a model file contradict each other, so no release can have saved it."""
 
 
+class OutsideFileError(InputError):
+    """The fault is in something that a model file names and does not hold: its encoder."""
+
+
 def require(holds: object, cause: str) -> None:
     """Raise `InconsistentError` with this cause, unless the condition holds."""
     if not holds:

@@ -1,14 +1,15 @@
 """Model files and checkpoint entries: a tree, whose arrays are kept apart from its JSON."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
 from gspen.errors import InputError
-from gspen.storage.checks import InconsistentError
+from gspen.storage.checks import InconsistentError, OutsideFileError
 from gspen.storage.container import FORMAT_VERSION, read_container, write_container
 from gspen.storage.migration.files import upgrade_file
-from gspen.storage.state import KIND, USER_OBJECT, Tree, from_tree, to_tree
+from gspen.storage.state import KIND, USER_OBJECT, Saveable, Tree, from_tree, to_tree
 
 _ARRAY = "$array"
 
@@ -31,20 +32,27 @@ def write_file(path: str | os.PathLike[str], value: object) -> None:
     write_container(path, description, arrays)
 
 
-def read_file(path: str | os.PathLike[str]) -> object:
-    """Build and check what a file of any format version holds. Nothing is unpickled."""
+def read_file(
+    path: str | os.PathLike[str], on_part: Callable[[Saveable], None] | None = None
+) -> object:
+    """Build and check what a file of any format version holds. Nothing is unpickled.
+
+    `on_part` gets each part as soon as it is built.
+    """
     version, description, arrays = read_container(path)
     try:
         if version < FORMAT_VERSION:
             tree = upgrade_file(description, arrays)
         else:
             tree = _put_arrays(description, arrays)
-        return from_tree(tree, check=True)
+        return from_tree(tree, check=True, on_part=on_part)
     except InconsistentError as error:
         raise InputError(
             f"{path}: the model file is inconsistent: {error}; save it again or, if a newer "
             "release saved it, upgrade gspen"
         ) from None
+    except OutsideFileError:
+        raise
     except _UNBUILDABLE as error:
         raise InputError(
             f"{path}: this release cannot build the model that the file describes "

@@ -7,6 +7,7 @@ and only a kind or a key is part of the format.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -84,10 +85,13 @@ def to_tree(value: object) -> Tree:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def from_tree(tree: Tree, *, check: bool) -> Any:
-    """Build what a tree stands for. With `check`, each part is checked before its owner gets it."""
+def from_tree(tree: Tree, *, check: bool, on_part: Callable[[Saveable], None] | None = None) -> Any:
+    """Build what a tree stands for.
+
+    Before its owner gets it, each part is checked if `check` says so, and given to `on_part`.
+    """
     if isinstance(tree, list):
-        return [from_tree(item, check=check) for item in tree]
+        return [from_tree(item, check=check, on_part=on_part) for item in tree]
     if isinstance(tree, np.ndarray):
         # joblib may give a read-only memory map, which torch and the kernels do not take.
         return np.require(tree, requirements=["WRITEABLE", "ENSUREARRAY"])
@@ -97,7 +101,11 @@ def from_tree(tree: Tree, *, check: bool) -> Any:
     if kind == USER_OBJECT:
         require(not check, "it claims to hold an object of your own")
         return tree["value"]
-    state = {key: from_tree(item, check=check) for key, item in tree.items() if key != KIND}
+    state = {
+        key: from_tree(item, check=check, on_part=on_part)
+        for key, item in tree.items()
+        if key != KIND
+    }
     if kind is None:
         return state
     if kind == SPARSE:
@@ -107,6 +115,8 @@ def from_tree(tree: Tree, *, check: bool) -> Any:
     part = _KINDS[kind].from_state(state)
     if check:
         part.check()
+    if on_part is not None:
+        on_part(part)
     return part
 
 

@@ -1,8 +1,7 @@
 """A user's own features for each token, in the forms that python-crfsuite takes as attributes."""
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from itertools import count
 from numbers import Real
 from typing import Self
@@ -11,12 +10,15 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from gspen.encoders.statistics import MAX_SCALED, magnitudes
 from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, select_features
 from gspen.encoders.tokens.base import NetworkSettings, TokenEncoder, TokenizedText
+from gspen.encoders.vocabulary import Vocabulary
 from gspen.errors import InputError
+from gspen.kernels.terms import hash_strings
 from gspen.matrices import Floats, Indices
 from gspen.runtime import Runtime
-from gspen.storage.checks import check_array, check_columns, check_positive
+from gspen.storage.checks import check_array, check_kind, check_number, check_positive, require
 from gspen.storage.state import State
 
 TokenFeatures = list[tuple[str, float]]
@@ -30,55 +32,66 @@ class Attributes(TokenEncoder):
     """The encoder for tokens that are `TokenFeatures`.
 
     Attributes:
-        columns: The column for each feature's name.
+        names: The features' names, in the order of their columns.
         counts: How many tokens of training had each feature.
-        scales: Each feature's largest magnitude in training, by which its values are divided.
+        scales: What each feature's values are divided by: about their largest usual magnitude.
+        limit: Where the divided values are clipped, if anywhere.
     """
 
     kind = "features"
     is_quick_to_train = True
 
-    def __init__(self, names: list[str], counts: Indices, scales: Floats) -> None:
-        self.columns = {name: column for column, name in enumerate(names)}
+    def __init__(
+        self, names: Vocabulary, counts: Indices, scales: Floats, limit: float | None
+    ) -> None:
+        self.names = names
         self.counts = counts
         self.scales = scales
+        self.limit = limit
 
     @classmethod
     def fit(cls, text: TokenizedText, source: str, device: torch.device) -> Self:
-        columns: dict[str, int] = defaultdict(count().__next__)
-        values, indices, _ = _csr_parts(text.tokens, columns.__getitem__)
-        if not columns:
+        names, matrix = _as_matrix(text.tokens)
+        if not names:
             raise InputError("no token has a feature, so there is nothing to learn from")
-        counts = np.bincount(indices)
-        scales = np.zeros(len(columns), np.float32)
-        np.maximum.at(scales, indices, np.abs(values))
-        names = list(columns)
-        kept = select_features(counts)
-        return cls([names[column] for column in kept], counts[kept], scales[kept])
+        counts = np.bincount(matrix.indices)
+        keys = hash_strings(names)
+        by_hash = keys.argsort()  # The order of first use would spell out the training text.
+        kept = by_hash[select_features(counts[by_hash])]
+        return cls(Vocabulary(keys[kept]), counts[kept], magnitudes(matrix)[kept], MAX_SCALED)
 
     def transform(self, text: TokenizedText, runtime: Runtime, *, cache: bool = False) -> Bags:
-        values, indices, starts = _csr_parts(text.tokens, self.columns.get)
-        shape = len(text.tokens), len(self.counts)
-        matrix = sparse.csr_array((values / self.scales[indices], indices, starts), shape)
+        names, given = _as_matrix(text.tokens)
+        columns = self.names.find(names)[given.indices]
+        is_known = columns >= 0
+        columns = columns[is_known]
+        with np.errstate(over="ignore"):
+            values = given.data[is_known] / self.scales[columns]
+        if self.limit is not None:
+            values = values.clip(-self.limit, self.limit)
+        starts = np.append(0, is_known.cumsum())[given.indptr]
+        matrix = sparse.csr_array((values, columns, starts), (len(text.tokens), len(self.counts)))
         return Bags(matrix, np.arange(len(text.tokens)))
 
     def network(self, settings: NetworkSettings) -> WindowTagger:
         return WindowTagger(self.counts, settings)
 
     def get_state(self) -> State:
-        # As bytes, since safetensors limits the size of its JSON.
-        names = np.frombuffer(json.dumps(list(self.columns)).encode(), np.uint8)
-        return {"names": names, "counts": self.counts, "scales": self.scales}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(json.loads(state["names"].tobytes()), state["counts"], state["scales"])
+        return {
+            "names": self.names,
+            "counts": self.counts,
+            "scales": self.scales,
+            "limit": self.limit,
+        }
 
     def check(self) -> None:
         check_counts(self.counts)
         check_array("the encoder's scales", self.scales, np.float32, len(self.counts))
         check_positive("the encoder's scales", self.scales)
-        check_columns(self.columns.values(), range(len(self.counts)))
+        if self.limit is not None:
+            check_number("the encoder's limit", self.limit)
+        check_kind("the features' names", self.names, Vocabulary)
+        require(len(self.names) == len(self.counts), "its features' names are miscounted")
 
 
 def flatten_features(item: object, prefix: str = "") -> Iterator[tuple[str, float]]:
@@ -110,15 +123,15 @@ def _as_text(value: object, description: str) -> str:
     return value if isinstance(value, str) else value.decode(errors="surrogateescape")
 
 
-def _csr_parts(
-    tokens: list[TokenFeatures], column_of: Callable[[str], int | None]
-) -> tuple[Floats, Indices, Indices]:
-    """Return values, their columns and each token's first. A name with no column is skipped."""
+def _as_matrix(tokens: list[TokenFeatures]) -> tuple[list[str], sparse.csr_array]:
+    """Return the names that these tokens have, and their values with a column for each name."""
+    column_of: dict[str, int] = defaultdict(count().__next__)
     values, columns, starts = [], [], [0]
     for features in tokens:
         for name, value in features:
-            if abs(value) > _MIN_VALUE and (column := column_of(name)) is not None:
+            if abs(value) > _MIN_VALUE:
                 values.append(value)
-                columns.append(column)
+                columns.append(column_of[name])
         starts.append(len(columns))
-    return np.array(values, np.float32), np.array(columns, np.int64), np.array(starts)
+    parts = np.array(values, np.float32), np.array(columns, np.int64), np.array(starts)
+    return list(column_of), sparse.csr_array(parts, (len(tokens), len(column_of)))

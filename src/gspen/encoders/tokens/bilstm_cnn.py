@@ -15,9 +15,10 @@ from gspen.encoders.tokens.folding import informative_forms
 from gspen.encoders.tokens.recurrent import Bilstm
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, fold
+from gspen.encoders.vocabulary import Vocabulary, in_hash_order
 from gspen.matrices import Indices
 from gspen.runtime import Runtime
-from gspen.storage.checks import check_columns, check_kind
+from gspen.storage.checks import check_kind
 from gspen.storage.state import State
 
 _CHARACTER_WIDTH = 30
@@ -57,11 +58,11 @@ class BilstmCnn(TokenEncoder):
     """The vocabularies of a `WordTagger`, and its pretrained vectors.
 
     Attributes:
-        characters: The id of each character that training saw more than once.
-        words: The id of each word, from common to rare. They are folded to lower case, with 0 for
-            every digit.
+        characters: Those that training saw more than once.
+        words: The common ones, and then the rare. They are folded to lower case, with 0 for every
+            digit.
         num_common: How many of the words were seen more than once.
-        forms: The ids of some tokens as they are written, such as "US" and "404". Each has an
+        forms: Some tokens as they are written, such as "US" and "404". Each has an
             embedding that is added to its word's.
         vectors: Pretrained and frozen. They may have no columns.
     """
@@ -70,27 +71,30 @@ class BilstmCnn(TokenEncoder):
 
     def __init__(
         self,
-        characters: Sequence[str],
-        words: Sequence[str],
+        characters: Vocabulary,
+        words: Vocabulary,
         num_common: int,
-        forms: Sequence[str],
+        forms: Vocabulary,
         vectors: Listed | Composed,
     ) -> None:
-        self.characters = _numbered(characters, _FIRST_CHARACTER)
-        self.words = _numbered(words, _FIRST_WORD)
+        self.characters = characters
+        self.words = words
         self.num_common = num_common
-        self.forms = _numbered(forms, _FIRST_WORD + len(words))
+        self.forms = forms
         self.vectors = vectors
 
     @classmethod
     def fit(cls, text: TokenizedText, source: str, device: torch.device) -> Self:
         character_counts = Counter(chain.from_iterable(text.tokens))
         word_counts = Counter(map(fold, text.tokens))
+        characters = [character for character, count in character_counts.items() if count > 1]
+        common = in_hash_order(word for word, count in word_counts.items() if count > 1)
+        rare = in_hash_order(word for word, count in word_counts.items() if count == 1)
         return cls(
-            characters=[character for character, count in character_counts.items() if count > 1],
-            words=[word for word, _ in word_counts.most_common()],
-            num_common=sum(count > 1 for count in word_counts.values()),
-            forms=_written_forms(text),
+            characters=Vocabulary.of(in_hash_order(characters)),
+            words=Vocabulary.of(common + rare),
+            num_common=len(common),
+            forms=Vocabulary.of(in_hash_order(_written_forms(text))),
             vectors=fit_vectors(source, set(text.tokens), device),
         )
 
@@ -98,12 +102,10 @@ class BilstmCnn(TokenEncoder):
         self, text: TokenizedText, runtime: Runtime, *, cache: bool = False
     ) -> LexiconRows:
         distinct = list(dict.fromkeys(text.tokens))
-        word_ids = [self.words.get(fold(token), _UNKNOWN) for token in distinct]
-        form_ids = [self.forms.get(token, _UNKNOWN) for token in distinct]
         lexicon = Lexicon(
-            characters=Subwords.from_lists(list(map(self._character_ids, distinct))),
-            word_ids=np.array(word_ids, np.int64),
-            form_ids=np.array(form_ids, np.int64),
+            characters=self._spelt(distinct),
+            word_ids=_ids(self.words, list(map(fold, distinct)), _FIRST_WORD),
+            form_ids=_ids(self.forms, distinct, _FIRST_WORD + len(self.words)),
             vectors=self.vectors.lookup(distinct),
         )
         rows = map(_numbered(distinct).__getitem__, text.tokens)
@@ -118,24 +120,25 @@ class BilstmCnn(TokenEncoder):
 
     def get_state(self) -> State:
         return {
-            "characters": list(self.characters),
-            "words": list(self.words),
+            "characters": self.characters,
+            "words": self.words,
             "num_common": self.num_common,
-            "forms": list(self.forms),
+            "forms": self.forms,
             "vectors": self.vectors,
         }
 
     def check(self) -> None:
-        first_form = _FIRST_WORD + len(self.words)
-        num_character_ids = _FIRST_CHARACTER + len(self.characters)
-        check_columns(self.words.values(), range(_FIRST_WORD, first_form))
-        check_columns(self.forms.values(), range(first_form, first_form + len(self.forms)))
-        check_columns(self.characters.values(), range(_FIRST_CHARACTER, num_character_ids))
+        for vocabulary in (self.characters, self.words, self.forms):
+            check_kind("the encoder's vocabulary", vocabulary, Vocabulary)
         check_kind("the word vectors", self.vectors, Listed, Composed)
 
-    def _character_ids(self, token: str) -> list[int]:
-        ids = [self.characters.get(character, _UNKNOWN) for character in token]
-        return [_BORDER, *(ids or [_UNKNOWN]), _BORDER]
+    def _spelt(self, tokens: list[str]) -> Subwords:
+        """Return the ids of each token's characters, between borders."""
+        alphabet = list(set("".join(tokens)))
+        ids = _ids(self.characters, alphabet, _FIRST_CHARACTER).tolist()
+        id_of = dict(zip(alphabet, ids, strict=True))
+        spelt = [[id_of[character] for character in token] or [_UNKNOWN] for token in tokens]
+        return Subwords.from_lists([[_BORDER, *inner, _BORDER] for inner in spelt])
 
 
 class WordTagger(nn.Module):
@@ -198,8 +201,13 @@ def _written_forms(text: TokenizedText) -> list[str]:
     return [forms[index] for index in kept if counts[forms[index]] > 1]
 
 
-def _numbered(names: Sequence[str], first: int = 0) -> dict[str, int]:
-    return {name: number for number, name in enumerate(names, first)}
+def _numbered(names: Sequence[str]) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names)}
+
+
+def _ids(vocabulary: Vocabulary, strings: Sequence[str], first_id: int) -> Indices:
+    numbers = vocabulary.find(strings)
+    return np.where(numbers < 0, _UNKNOWN, first_id + numbers)
 
 
 def _embedding(size: int, width: int) -> nn.Embedding:

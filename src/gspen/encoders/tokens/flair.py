@@ -15,7 +15,7 @@ from gspen.encoders.hub import check_fingerprint
 from gspen.encoders.tokens.base import NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.flair_files import read_language_model
 from gspen.encoders.tokens.flair_model import LanguageModel
-from gspen.encoders.tokens.flair_names import fetch_language_model, reads_lower_case
+from gspen.encoders.tokens.flair_names import fetch_language_model, file_in, reads_lower_case
 from gspen.encoders.tokens.recurrent import FeatureTagger, cache_chunks
 from gspen.errors import InputError
 from gspen.matrices import Floats, Indices
@@ -86,6 +86,18 @@ class Flair(TokenEncoder):
     def network(self, settings: NetworkSettings) -> nn.Module:
         return FeatureTagger(len(self.fingerprint), settings)
 
+    def use_copy(self, folder: Path) -> None:
+        """Load the language models from this folder, and check that they are those of training."""
+        paths = [file_in(folder, name) for name in self.names]
+        if missing := [path for path in paths if not path.is_file()]:
+            raise InputError(f"the copy of the model's encoder lacks the file {missing[0]}")
+        files: list[str | None] = list(map(str, paths))
+        with _LOCK:
+            models = _load_models(self.names, files, self.device)
+            original = ",".join(self.names)
+            check_fingerprint(str(folder), _fingerprint(models), self.fingerprint, original)
+            self.files, self._models = files, models
+
     def to(self, device: torch.device) -> None:
         with _LOCK:
             if str(device) != self.device:
@@ -127,7 +139,7 @@ def _load_models(
     models = []
     for name, file in zip(names, files, strict=True):
         local_path = None if file is None else _find_file(name, file)
-        lower_case = local_path is None and reads_lower_case(name)
+        lower_case = reads_lower_case(name)
         try:
             content = read_language_model(local_path or fetch_language_model(name))
             models.append(LanguageModel(content, lower_case=lower_case, device=device))

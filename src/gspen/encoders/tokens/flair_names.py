@@ -72,8 +72,7 @@ def fetch_language_model(name: str) -> Path:
     """Return the file of the model with this name, downloading it into Flair's cache if need be."""
     import pooch
 
-    language, _, rest = name.lower().partition("-")
-    name = f"{_LANGUAGE_CODES.get(language, language)}-{rest}"
+    name = _usual_name(name)
     if name in _ON_THE_HUB:
         hub = import_module("huggingface_hub")
         return Path(hub.hf_hub_download(_ON_THE_HUB[name], "best-lm.pt"))
@@ -86,6 +85,19 @@ def fetch_language_model(name: str) -> Path:
     return Path(pooch.retrieve(url, known_hash=None, fname=url.rpartition("/")[2], path=folder))
 
 
+def file_in(folder: Path, name: str) -> Path:
+    """Return where a folder like Flair's cache has the model of this name or path."""
+    usual_name = _usual_name(name)
+    if usual_name in _ON_THE_HUB or reads_lower_case(name):
+        return folder / usual_name / "best-lm.pt"
+    return folder / Path(_URLS.get(usual_name, name)).name
+
+
+def _usual_name(name: str) -> str:
+    language, _, rest = name.lower().partition("-")
+    return f"{_LANGUAGE_CODES.get(language, language)}-{rest}"
+
+
 def reads_lower_case(name: str) -> bool:
     """Return whether the published model of this name was trained on text in lower case."""
-    return "impresso-hipe" in name.lower()
+    return "impresso-hipe" in name.lower() and _usual_name(name) in _URLS

@@ -13,9 +13,10 @@ from scipy import sparse
 from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, select_features
 from gspen.encoders.tokens.base import NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.folding import informative_forms
-from gspen.encoders.tokens.spelling import Keys, Spelling
+from gspen.encoders.tokens.spelling import Spelling
 from gspen.errors import InputError
 from gspen.kernels import hashing
+from gspen.kernels.terms import Keys
 from gspen.matrices import Indices
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_array, require

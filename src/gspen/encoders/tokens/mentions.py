@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gspen.encoders.tokens.spelling import Keys, Spelling
+from gspen.encoders.tokens.spelling import Spelling
 from gspen.energies.documents import NUM_RELATIONS
 from gspen.kernels import hashing
+from gspen.kernels.terms import Keys
 from gspen.matrices import Flags
 
 _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)  # It is odd, so multiplying by it loses nothing.

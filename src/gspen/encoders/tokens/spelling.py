@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gspen.kernels.hashing import spell
+from gspen.kernels.terms import Keys, code_points
 from gspen.matrices import Indices
-
-Keys = NDArray[np.uint64]
-"""Hashes of features."""
 
 _CodePoints = NDArray[np.uint32]
 
@@ -30,8 +28,8 @@ class Spelling(NamedTuple):
     def of(cls, tokens: list[str]) -> Self:
         word_ids: dict[str, int] = defaultdict(count().__next__)
         word_of_token = np.fromiter(map(word_ids.__getitem__, tokens), np.int64, len(tokens))
-        exact, ends = _code_points(list(word_ids))
-        lower, lower_ends = _code_points([word.lower() for word in word_ids])
+        exact, ends = code_points(list(word_ids))
+        lower, lower_ends = code_points([word.lower() for word in word_ids])
         shapes = _shapes(exact)
         is_digit = shapes == ord("0")
         is_digit_in_lower = _shapes(lower) == ord("0")
@@ -50,13 +48,6 @@ class Spelling(NamedTuple):
     def all_keys(self) -> Keys:
         """Return `keys` and `digit_keys`, side by side."""
         return np.hstack([self.keys, self.digit_keys])
-
-
-def _code_points(words: list[str]) -> tuple[_CodePoints, Indices]:
-    """Return the characters of all words in turn, and where each word ends."""
-    joined = "".join(words).encode("utf-32-le", errors="surrogatepass")
-    ends = np.fromiter(map(len, words), np.int64, len(words)).cumsum()
-    return np.frombuffer(joined, "<u4").astype(np.uint32), ends
 
 
 def _shapes(points: _CodePoints) -> _CodePoints:

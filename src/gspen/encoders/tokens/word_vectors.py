@@ -12,9 +12,10 @@ from torch.nn import functional
 from gspen.encoders.hub import TextReference
 from gspen.encoders.hub_text import TextModel
 from gspen.encoders.tokens.subwords import Subwords
+from gspen.encoders.vocabulary import Vocabulary
 from gspen.errors import InputError
 from gspen.formats.vectors import read_vectors
-from gspen.storage.checks import check_array, check_columns, check_kind
+from gspen.storage.checks import check_array, check_kind
 from gspen.storage.state import Saveable, State
 
 _MAX_WORDS = 200_000  # The tools write the most frequent words first.
@@ -34,8 +35,8 @@ class Listed(Saveable):
 
     kind = "listed-vectors"
 
-    def __init__(self, words: Sequence[str], table: np.ndarray) -> None:
-        self.rows = {word: row for row, word in enumerate(words)}
+    def __init__(self, words: Vocabulary, table: np.ndarray) -> None:
+        self.words = words
         self.table = table
         self.width = table.shape[1]
 
@@ -45,35 +46,23 @@ class Listed(Saveable):
         wanted = {form for word in training_words for form in _variants(word)}
         words, table = read_vectors(path, _MAX_WORDS, wanted)
         table *= _scale_factor(table)
-        return cls(words, table.astype(np.float16))
+        return cls(Vocabulary.of(words), table.astype(np.float16))
 
     def lookup(self, words: Sequence[str]) -> np.ndarray:
-        """Return a float16 vector for each word."""
+        """Return a float16 vector for each word: that of its first variant that is listed."""
         vectors = np.zeros((len(words), self.width), np.float16)
-        if self.rows:
-            rows = np.fromiter(map(self._row, words), np.int64)
-            vectors[rows >= 0] = self.table[rows[rows >= 0]]
+        if len(self.words):
+            for variants in reversed(list(zip(*map(_variants, words), strict=True))):
+                rows = self.words.find(variants)
+                vectors[rows >= 0] = self.table[rows[rows >= 0]]
         return vectors
 
     def get_state(self) -> State:
-        # As an array, since safetensors limits the size of its JSON. No word holds a "\n".
-        words = np.frombuffer("\n".join(self.rows).encode(), np.uint8)
-        return {"words": words, "table": self.table}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        words = state["words"].tobytes().decode()
-        return cls(words.split("\n") if words else [], state["table"])
+        return {"words": self.words, "table": self.table}
 
     def check(self) -> None:
-        check_array("the word vectors", self.table, np.float16, len(self.rows), self.width)
-        check_columns(self.rows.values(), range(len(self.table)))
-
-    def _row(self, word: str) -> int:
-        """Return the row of the word's first variant that is listed, or -1."""
-        if word in self.rows:
-            return self.rows[word]
-        return next((self.rows[form] for form in _variants(word) if form in self.rows), -1)
+        check_kind("the vectors' words", self.words, Vocabulary)
+        check_array("the word vectors", self.table, np.float16, len(self.words), self.width)
 
 
 class Composed(Saveable):
@@ -127,7 +116,7 @@ def fit_vectors(
 ) -> Listed | Composed:
     """Return the vectors of a file or of a Hugging Face model; with no `source`, empty ones."""
     if not source:
-        return Listed([], np.zeros((0, 0), np.float16))
+        return Listed(Vocabulary.of([]), np.zeros((0, 0), np.float16))
     path = Path(source).expanduser()
     if path.is_dir():
         return Composed.named(source, device)

@@ -1,5 +1,11 @@
 """The encoders of format 1. Each was saved as a description and some arrays of its own."""
 
+import json
+
+import numpy as np
+
+from gspen.kernels.terms import hash_strings, plain_numeral
+from gspen.storage.checks import check_names
 from gspen.storage.migration.layout import Arrays, Description, take_arrays
 from gspen.storage.state import KIND, Tree
 
@@ -13,7 +19,8 @@ _PRETRAINED_KINDS = {
 def upgrade_text_encoder(description: Description, arrays: Arrays) -> Tree:
     """Return the tree of an encoder of texts or of pictures."""
     if description["kind"] == "tfidf":
-        return {KIND: "tfidf", **arrays}
+        words, grams = (_text(arrays[key]).split("\n")[:-1] for key in ("words", "grams"))
+        return {KIND: "tfidf", **arrays, "words": _vocabulary(words), "grams": _vocabulary(grams)}
     return _reference(description, arrays, _PRETRAINED_KINDS[description["kind"]])
 
 
@@ -25,7 +32,7 @@ def upgrade_table_encoder(description: Description, arrays: Arrays) -> Tree:
             "kind": column["kind"],
             "fill_value": column["usual"],
             "has_missing_indicator": column["flagged"],
-            "categories": column["values"],
+            "categories": _categories(column["values"]),
             "has_all_categories": column["complete"],
             "second_type": None,
             "convention": "",
@@ -45,13 +52,36 @@ def upgrade_token_encoder(kind: str, description: Description, arrays: Arrays) -
         return {KIND: kind, "reference": _reference(description, arrays)}
     if kind == "bilstm-cnn":
         vectors = _word_vectors(description["vectors"], arrays)
-        return {KIND: kind, "forms": [], **description, "vectors": vectors}
+        state = {"forms": [], **description, "vectors": vectors}
+        hashed = {key: _vocabulary(state[key]) for key in ("characters", "words", "forms")}
+        return {KIND: kind, **state, **hashed}
+    if kind == "features":
+        names = _vocabulary(json.loads(arrays["names"].tobytes()))
+        return {KIND: kind, **description, **arrays, "names": names, "limit": None}
     return {KIND: kind, **description, **arrays}
+
+
+def _vocabulary(strings: list[str]) -> Tree:
+    """Return the tree of a vocabulary, which format 1 held as its strings."""
+    check_names("a vocabulary's entries", strings, None)
+    return {KIND: "vocabulary", "keys": hash_strings(strings)}
+
+
+def _categories(values: list[str]) -> Tree:
+    written = _vocabulary(values)
+    loose_keys = hash_strings(list(map(plain_numeral, values)))
+    return {KIND: "categories", "written": written, "loose_keys": loose_keys}
+
+
+def _text(utf8: np.ndarray) -> str:
+    return utf8.tobytes().decode(errors="surrogatepass")
 
 
 def _word_vectors(description: Description, arrays: Arrays) -> Tree:
     if description["kind"] == "listed":
-        return {KIND: "listed-vectors", "words": arrays["vector_words"], "table": arrays["vectors"]}
+        lines = _text(arrays["vector_words"])
+        words = _vocabulary(lines.split("\n") if lines else [])
+        return {KIND: "listed-vectors", "words": words, "table": arrays["vectors"]}
     return {
         KIND: "composed-vectors",
         "reference": _reference(description, arrays),

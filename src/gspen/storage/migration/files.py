@@ -119,6 +119,8 @@ def _sequence_pipeline(description: Description, arrays: Arrays) -> Tree:
         "metric": fitted.get("_metric", "accuracy"),
         "history": fitted["history_"],
         "tag_column": fitted.get("_tag_column"),
+        "decision": {KIND: "tag-decision"},
+        "calibrator": {KIND: "confidence-calibrator"},
     }
 
 
@@ -148,7 +150,8 @@ def _scaler(model: Description, arrays: Arrays) -> Tree:
         declared == len(spread),
         f"the model reads {declared!r:.40} features, but its scaler has {len(spread)}",
     )
-    return {KIND: "scaler", "is_sparse": model["is_sparse"], "centre": centre, "spread": spread}
+    state = {"is_sparse": model["is_sparse"], "limit": None, "centre": centre, "spread": spread}
+    return {KIND: "scaler", **state}
 
 
 def _model_parts(model: Description, arrays: Arrays) -> Tree:
