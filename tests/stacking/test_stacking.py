@@ -207,8 +207,7 @@ def test_dense_scaling_ignores_each_feature_s_units():
     np.testing.assert_allclose(scaled(other), scaled(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("data", [signs, words])
-@pytest.mark.parametrize("outliers", [1, 3])
+@pytest.mark.parametrize(("data", "outliers"), [(signs, 1), (signs, 10), (words, 1)])
 def test_outliers_leave_the_scale_of_the_other_values(data, outliers):
     X = data()[0]
     column = np.count_nonzero(X, axis=0).argmax()

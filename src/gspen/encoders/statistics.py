@@ -12,7 +12,7 @@ MAX_SCALED = 20.0
 
 _SPARSE_BELOW = 0.1
 _BULK = 0.9
-_OUTLIER_FACTOR = 50
+_OUTLIER_FACTOR = 15
 _ENTRIES_PER_BLOCK = 2**20
 
 
@@ -24,7 +24,7 @@ def is_mostly_zero(matrix: Matrix) -> bool:
 def without_outliers(matrix: Matrix) -> Matrix:
     """Return the matrix with each outlier replaced by its column's median. A clean one is the same.
 
-    An outlier is over 50 times as far from the median as nine in ten of the values that differ from
+    An outlier is over 15 times as far from the median as nine in ten of the values that differ from
     the median. In a matrix that is mostly zero, 0 stands for the median.
     """
     if is_mostly_zero(matrix):
@@ -47,12 +47,16 @@ def without_outliers(matrix: Matrix) -> Matrix:
 
 
 def without_lone_columns(matrix: Matrix) -> Matrix:
-    """Return the matrix with 0 in each column where only one row, or copies of it, has a value."""
+    """Return the matrix with 0 in each column where only one row, or copies of it, has a value.
+
+    A flag that several rows have stays, as in a table whose only feature is a category.
+    """
     weights = np.random.default_rng(0).random(matrix.shape[1])
     # Unlike BLAS, both of these round equal rows alike.
     signatures = matrix @ weights if is_sparse(matrix) else np.einsum("ij,j", matrix, weights)
     _, distinct_rows = np.unique(signatures, return_index=True)
     is_lone = np.ravel((matrix != 0)[distinct_rows].sum(0)) == 1
+    is_lone &= np.ravel((matrix == 1).sum(0)) < 2
     if not is_lone.any():
         return matrix
     return sparse.csr_array(matrix.multiply(~is_lone)) if is_sparse(matrix) else matrix * ~is_lone

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 _MAX_ROUNDS, _ROUNDS_PER_STEP, _PATIENCE = 300, 5, 10
-_MIN_GAIN = 1e-4  # in the held-out log loss per row
+_MIN_GAIN = 5e-4  # as a share of the held-out log loss
 _MIN_EXAMPLES = 5  # A label that is on, or off, in fewer rows is left to the other base models.
 _FEW_FEATURES = 64  # Among more, one exact threshold seldom matters, and fine bins are slow.
 _SETTINGS = {
@@ -161,7 +161,7 @@ def _boost(boosters: list["Booster"], pool: ThreadPoolExecutor) -> int:
     best_loss, best_rounds = np.mean([booster.eval_valid()[0][2] for booster in boosters]), 0
     for rounds in range(_ROUNDS_PER_STEP, _MAX_ROUNDS + 1, _ROUNDS_PER_STEP):
         loss = np.mean(list(pool.map(add_trees, boosters)))
-        if loss < best_loss - _MIN_GAIN:
+        if loss < best_loss * (1 - _MIN_GAIN):
             best_loss, best_rounds = loss, rounds
         elif rounds - best_rounds >= _PATIENCE:
             break

@@ -1,7 +1,7 @@
 """From several base models' out-of-fold scores to calibrated log-odds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -31,12 +31,14 @@ def fit_blend(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:
     return weights[:, None] * scale, bias * scale + shift
 
 
-def weighted_sum(scores: list[Floats], weights: Floats, bias: Floats) -> Floats:
+def weighted_sum(scores: Iterable[Floats], weights: Floats, bias: Floats) -> Floats:
     """Return the blend of the base models' log-odds."""
-    blended = np.tile(bias, (len(scores[0]), 1))
-    for rows in chunks(blended):
-        for log_odds, weight in zip(scores, weights, strict=True):
+    blended = None
+    for log_odds, weight in zip(scores, weights, strict=True):
+        blended = np.tile(bias, (len(log_odds), 1)) if blended is None else blended
+        for rows in chunks(blended):
             blended[rows] += weight * log_odds[rows]
+    assert blended is not None
     return blended
 
 

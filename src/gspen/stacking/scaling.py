@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from gspen.encoders.statistics import without_lone_columns, without_outliers
 from gspen.matrices import Doubles, Flags, Floats, Indices, Matrix, chunks, count_nonzero, is_sparse
 from gspen.storage.checks import check_array, check_indices, check_kind, check_number
 from gspen.storage.state import Saveable, State
@@ -19,10 +20,6 @@ _LINEAR_RANGE = 4.0  # Beyond this many standard deviations, features bend towar
 _TINY_UNITS = 20  # A sparse column this many times smaller than the others is raised to them.
 _MAX_LOG_SCALED = 1e3
 _MAX_STANDARDISED = 12.0  # It is reached at 40 standard deviations.
-# An outlier is this many times as far from the median as three quarters of the other values.
-_OUTLIER_FACTOR = 12
-_ROWS_FOR_QUANTILES = 4096
-_SPARSE_OUTLIER_FACTOR = 6  # over the geometric mean of a column's logarithms
 
 
 @dataclass(frozen=True)
@@ -125,39 +122,21 @@ def fit_scaler(features: Matrix) -> StandardScaler | LogScaler:
 
 
 def _fit_standard_scaler(features: Matrix) -> StandardScaler:
-    """Take the mean and the standard deviation, with each outlier at its column's median."""
+    features = without_lone_columns(without_outliers(features))
     num_rows = features.shape[0]
-    median, reach = _median_and_reach(features)
+    origin = _dense(features[:1])[0]  # Measured from it, a constant feature is exactly 0.
 
     def shifted_chunks() -> Iterator[Doubles]:
-        for rows in chunks(features):
-            shifted = _dense(features[rows]) - median  # So a constant feature is exactly 0.
-            yield np.where(np.abs(shifted) > reach, 0, shifted)
+        return (_dense(features[rows]) - origin for rows in chunks(features))
 
     mean = sum(chunk.sum(0) for chunk in shifted_chunks()) / num_rows
     squares = sum(((chunk - mean) ** 2).sum(0) for chunk in shifted_chunks())
     factors = np.sqrt(num_rows / np.where(squares > 0, squares, np.inf))
-    return StandardScaler(median + mean, factors, _MAX_STANDARDISED)
-
-
-def _median_and_reach(features: Matrix) -> tuple[Doubles, Doubles]:
-    """Return each column's median, and how far from it a value may lie and be no outlier.
-
-    Values at the median do not count, or those of a column that is mostly 0 would all be outliers.
-    """
-    order = np.random.default_rng(0).permutation(features.shape[0])
-    sample = _dense(features[order[:_ROWS_FOR_QUANTILES]])
-    median = np.quantile(sample, 0.5, axis=0, method="lower")
-    deviations = np.sort(np.abs(sample - median), axis=0)
-    num_others = np.count_nonzero(deviations, axis=0)
-    places = len(sample) - 1 - (num_others + 2) // 4
-    quartile = np.take_along_axis(deviations, places[None], axis=0)[0]
-    return median, np.where(quartile > 0, _OUTLIER_FACTOR * quartile, np.inf)
+    return StandardScaler(origin + mean, factors, _MAX_STANDARDISED)
 
 
 def _fit_log_scaler(features: sparse.csr_array, is_measured: Flags) -> LogScaler:
-    logs = LogScaler((~is_measured).astype(np.float32)).transform(features)
-    logs = _without_outliers(logs)
+    logs = LogScaler((~is_measured).astype(np.float32)).transform(without_outliers(features))
     factors = _column_factors(logs)
     sum_of_squares = np.square(logs.data * factors[logs.indices]).sum()
     typical_entry = np.sqrt(sum_of_squares / max(np.count_nonzero(logs.data), 1))
@@ -167,16 +146,6 @@ def _fit_log_scaler(features: sparse.csr_array, is_measured: Flags) -> LogScaler
         return LogScaler(rounded)
     measured = np.flatnonzero(is_measured)
     return LogScaler(rounded, measured, _fit_standard_scaler(features[:, measured]))
-
-
-def _without_outliers(logs: sparse.csr_array) -> sparse.csr_array:
-    """Return the matrix with 0 for each entry above 1 that dwarfs the others of its column."""
-    sizes, width = np.abs(logs.data), logs.shape[1]
-    is_on = sizes > 0
-    sums = np.bincount(logs.indices[is_on], np.log(sizes[is_on]), width)
-    typical = np.exp(sums / np.bincount(logs.indices[is_on], minlength=width).clip(min=1))
-    is_outlier = sizes > np.maximum(_SPARSE_OUTLIER_FACTOR * typical, 1)[logs.indices]
-    return sparse.csr_array((logs.data * ~is_outlier, logs.indices, logs.indptr), logs.shape)
 
 
 def _column_factors(logs: sparse.csr_array) -> Doubles:

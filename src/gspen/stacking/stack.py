@@ -1,5 +1,6 @@
 """The fitted stack: it scales the features, runs the base models and blends their log-odds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,10 +47,10 @@ class Stack(Saveable):
 
     def predict(self, features: Matrix) -> StackedScores:
         scaled = features if self.scaler is None else self.scaler.transform(features)
-        log_odds = [model.log_odds(scaled) for model in self.base_models]
-        return self.blend(log_odds, scaled)
+        # One base model's scores are held at a time.
+        return self.blend((model.log_odds(scaled) for model in self.base_models), scaled)
 
-    def blend(self, log_odds: list[Floats], scaled: Matrix) -> StackedScores:
+    def blend(self, log_odds: Iterable[Floats], scaled: Matrix) -> StackedScores:
         """Combine the base models' log-odds for rows with these scaled features."""
         blended = calibration.weighted_sum(log_odds, self.weights, self.bias)
         if self.curve is not None:
