@@ -17,12 +17,12 @@ from gspen.formats import (
     DataFile,
     Schema,
     limits,
+    open_tokens,
     read_for_model,
     read_rules,
     stream_for_model,
     text,
 )
-from gspen.formats.tokens import open_tokens
 
 ROUNDS = int(os.environ.get("GSPEN_FUZZ_ROUNDS", "60"))
 FRAME = pd.DataFrame(

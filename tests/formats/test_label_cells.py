@@ -179,6 +179,11 @@ def test_label_studio_keeps_a_lone_choice_and_a_taxonomys_path_whole(cells):
         (['["O"]', '["B-ORG", "I-ORG", "O"]'], "tags of spans.*--input-format"),
         (["O O B-ORG", "B-ORG I-ORG O"], "tags of spans"),
         (["ORG_B", "ORG_I", "-"], "tags of spans"),
+        (['[{"name": "a", "on": false}]'], "'on' beside their names"),
+        (["14 2", "9"], "give --separator ' '"),
+        (["q.BM q.GN", "eess.SP"], "give --separator ' '"),
+        (["ant bee cow dog", "bee elk fox", "ant gnu hen"], "give --separator ' '"),
+        ([f"z{n} a{n}" for n in range(30)], "give --separator ' '"),
         (["a, b\nc"], "say which one separates"),
     ],
 )
@@ -299,3 +304,30 @@ def test_rows_stay_apart_without_an_id_or_with_other_features(write):
             "z",
             "z",
         ]
+
+
+@pytest.mark.parametrize("key", ["NA", "NULL", "9.87654E+16"])
+def test_a_missing_or_rounded_id_joins_no_rows(write, key):
+    rows = [(key, "x", "a|b"), (key, "x", "b")]
+    assert sets(gspen.read(write(["id", "text", "labels"], rows))) == [["a", "b"], ["b"]]
+
+
+@pytest.mark.parametrize(("form", "gap"), [("<{}>", ""), ("#{}", " "), ("__label__{}", " ")])
+def test_marked_names_need_no_separator(cells, form, gap):
+    truth = random_sets(0, list(map(form.format, "abcde")))
+    assert sets(gspen.read(cells(*map(gap.join, truth)))) == truth
+
+
+def test_the_missing_values_of_r_and_python_are_unknown(tmp_path):
+    (tmp_path / "a.csv").write_text('"text","labels"\n"x",NA\n"y","NA"\n"z","nan"\n')
+    assert sets(gspen.read(tmp_path / "a.csv")) == [None, ["NA"], None]
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_hugging_faces_classes_get_their_names(tmp_path, is_list):
+    feature = {"names": ["off", "on"], "_type": "ClassLabel"}
+    features = {"labels": {"feature": feature} if is_list else feature}
+    notes = {"huggingface": json.dumps({"info": {"features": features}})}
+    columns = {"text": [*"xyz"], "labels": [[1], [0], None] if is_list else [1, 0, -1]}
+    pq.write_table(pa.table(columns, metadata=notes), tmp_path / "a.parquet")
+    assert sets(gspen.read(tmp_path / "a.parquet")) == [["on"], ["off"], None]

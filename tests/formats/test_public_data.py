@@ -7,7 +7,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from gspen.formats import read
-from gspen.formats.arff import ArffReader
+from gspen.formats.arff.rows import ArffReader
 from gspen.formats.text import TextFile
 
 

@@ -81,4 +81,5 @@ def test_without_names_the_other_columns_are_taken_in_order(arff):
 def test_numbered_labels_are_not_confused_with_a_feature_of_that_name(arff, xml):
     xml("train.xml", "a", "b")
     path = arff(["1 real", *FEATURES[1:], "a {0,1}", "b {0,1}"], "5,red,0,1,1")
-    assert for_model(path, None, label_names=["0", "1"]).X.tolist() == [[5, 1, 0, 0]]
+    model = Schema(None, 4, ["0", "1"], labels_are_named=False)
+    assert next(stream_for_model(DataFile(path), model)).X.tolist() == [[5, 1, 0, 0]]

@@ -11,8 +11,8 @@ import pytest
 
 import gspen
 from gspen.formats import DataFile, Schema, read_for_model, stream_for_model
-from gspen.formats.sheets import open_sheet
-from gspen.formats.text import TextFile
+from gspen.formats.detection import detect_training_format
+from gspen.formats.reading import open_sheet
 
 TEXTS = ["the lift is stuck again", "my parcel came late", "the lift was late", "no parcel so far"]
 LABELS = ["lift", "post", "late|lift", "post"]
@@ -44,7 +44,8 @@ def workbook(tmp_path):
 
 
 def cells(path):
-    sheet = open_sheet(TextFile(path), "labels".__eq__)
+    file = DataFile(path)
+    sheet = open_sheet(file, detect_training_format(file), "labels".__eq__)
     return [list(record.cells) for record in sheet.records()]
 
 
@@ -123,7 +124,7 @@ def test_an_example_that_resembles_totals_is_kept(write, last):
 
 
 @pytest.mark.parametrize(
-    "lines", [["text,n", "one,1", ",", "two,2", ",", " , "], ["text", "one", "", "two", '""', ""]]
+    "lines", [["text,n", "one,1", ",", "two,2", ",", " , "], ["text", "one", "", "two", ""]]
 )
 def test_a_blank_row_gets_no_prediction(write, lines):
     with pytest.warns(UserWarning, match="empty row.s., the first on line 3"):
@@ -253,3 +254,70 @@ def test_an_option_is_never_ignored(tmp_path, write, workbook, name, options, me
     write("t.svm", "0 1:2")
     with pytest.raises(gspen.InputError, match=message):
         gspen.read(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["low,1,2,a", "Average,5,,", "high,3,4,b"],
+        ["low,10,7,", "high,20,5,", "Average,30,6,"],
+        ["low,1,1,", "high,1,2,", "low,2,1,", "fair,4,4,"],
+        ["Total,1,2,a", "Shell,2,2,b", "Total,5,,", "Esso,3,4,b"],
+        ["Total,1,2,a", "Shell,2,2,b", "Total,3,9,"],
+    ],
+)
+def test_a_category_is_not_taken_for_totals(write, rows):
+    assert len(texts_to_predict(write("t.csv", "text,x,z,labels", *rows))) == len(rows)
+
+
+def test_subtotals_are_skipped_and_left_out_of_the_sum(write):
+    rows = [*SALES[:3], "Subtotal;7;;", SALES[3], "Total;16;1004,25;"]
+    with pytest.warns(UserWarning, match="a row of totals"):
+        assert label_sets(gspen.read(write("t.csv", *rows))) == ["a", "b", "a|b"]
+
+
+def test_a_record_without_a_text_gets_a_prediction(write):
+    assert texts_to_predict(write("t.jsonl", '{"text": null}', '{"text": "a"}')) == ["", "a"]
+    assert texts_to_predict(write("t.csv", "text", '""', "a")) == ["", "a"]
+
+
+def test_a_later_line_of_plain_text_is_no_header(write):
+    lines = [TEXTS[0], "text", TEXTS[1]]
+    assert texts_to_predict(write("t.txt", *lines)) == lines
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["story,member,kind", f"{TEXTS[0]},member,a", f"{TEXTS[1]},guest,b"],
+        ["age,member,kind", "31,member,a", "45,guest,b"],
+        ["town,member,label", "Ulm,member,a", "Pau,guest,b"],
+    ],
+)
+def test_a_heading_may_recur_as_a_value(write, lines):
+    assert label_sets(gspen.read(write("t.csv", *lines), labels="3")) == ["a", "b"]
+
+
+def test_a_merged_footnote_is_no_example(workbook):
+    path = workbook(["text", "labels"], *ROWS, ["From the help desk"], merged=["A6:B6"])
+    with pytest.warns(UserWarning, match="line 6: skipped a note"):
+        assert label_sets(gspen.read(path)) == LABELS
+
+
+def test_fasttext_labels_may_have_commas_between_them(write):
+    data = gspen.read(write("t.txt", "__label__a,__label__b one", "__label__a, __label__c two"))
+    assert (data.X, label_sets(data)) == (["one", "two"], ["a|b", "a|c"])
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "message"),
+    [
+        ("t.csv", ["text,labels", '"a \\"b\\" c",lift'], 'line 2: .* as "", not as'),
+        ("t.csv", ["text,labels", "a\0b,lift"], "line 2 has a NUL byte"),
+        ("t.json", ['{"text": {"0": "a"}, "labels": {"0": "b"}}'], "orient='records'"),
+        ("t.csv", ["id,text,labels", "1,a,lift", ",,post"], "line 3: the row has only a label"),
+    ],
+)
+def test_a_refusal_gives_the_cause(write, name, lines, message):
+    with pytest.raises(gspen.InputError, match=message):
+        gspen.read(write(name, *lines))

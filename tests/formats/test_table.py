@@ -11,8 +11,7 @@ import pytest
 import gspen
 from gspen.errors import InputError
 from gspen.formats import DataFile, Schema, stream_for_model
-from gspen.formats.sheets import open_sheet
-from gspen.formats.text import TextFile
+from gspen.formats.reading import open_sheet
 
 FRAME = pd.DataFrame({"x": [1.5], "on": [True], "code": ["007"], "day": [datetime(2024, 2, 3)]})
 WRITERS = {
@@ -25,7 +24,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_typed_file_s_cells_keep_their_types(tmp_path, name):
     WRITERS[name](tmp_path / name)
-    table = open_sheet(TextFile(tmp_path / name), lambda heading: False).read()
+    table = open_sheet(DataFile(tmp_path / name), name[2:], lambda heading: False).read()
     cells = [table.cells(field)[0] for field in table.fields]
     assert cells[:3] == [1.5, True, "007"]
     assert cells[3:] == ([] if name == "a.jsonl" else [datetime(2024, 2, 3)])

@@ -66,6 +66,13 @@ def test_an_encoding_is_detected_and_named(tmp_path, encoding, content, compress
     assert "encoding: " in file.describe_encoding()
 
 
+@pytest.mark.parametrize("words", [["Bodø", "Ålesund"], ["Bjørn", "Jørgen"]])
+def test_a_few_names_among_numbers_are_windows_1252(tmp_path, words):
+    content = "".join(f"{words[n % 2]},{n / 7},a\n" for n in range(200))
+    (tmp_path / "data").write_bytes(content.encode("cp1252"))
+    assert read_text(tmp_path / "data") == content
+
+
 def test_utf_8_may_follow_a_head_of_ascii(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "_DETECTION_SIZE", 100)
     (tmp_path / "data").write_bytes(("C+AGE-\n" * 20 + "né").encode())

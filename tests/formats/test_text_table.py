@@ -102,7 +102,7 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(table, other):
 def test_a_separator_is_not_empty_and_only_for_a_csv(table, arff):
     with pytest.raises(InputError, match="must be one or more characters"):
         gspen.read(table("text,labels", "x,a"), separator="")
-    with pytest.raises(InputError, match="a separator is for"):
+    with pytest.raises(InputError, match=r"--separator.* is for a table.* this is ARFF"):
         gspen.read(arff(["x real", "a {0,1}"], "1,1"), labels="a", separator="|")
 
 

@@ -11,8 +11,8 @@ from pyarrow import parquet
 import gspen
 from gspen.base.delimited import tag_table
 from gspen.errors import InputError
-from gspen.formats import DataFile, Dataset
-from gspen.formats.tokens import open_tokens, read_tokens
+from gspen.formats import DataFile, Dataset, open_tokens
+from gspen.formats.tokens import read_tokens
 
 WORDS = ["word", "Total", "NA", "None", "7", "1.50", '"', "'", ",", "n't", "[", "]", "é", "@ann"]
 SPANS = [["O"], ["O"], ["B-PER"], ["B-LOC", "I-LOC"]]
@@ -205,3 +205,16 @@ def test_the_options_that_the_messages_name_settle_the_doubt(tmp_path):
     assert data.X == [["a", "b"], ["c", "d"]]
     path.write_text("Ann,B-PER\nleft,O\n\nBob,B-PER\n")
     assert gspen.read(path, header=False).X == [["Ann", "left"], ["Bob"]]
+
+
+@pytest.mark.parametrize("input_format", [None, "table", "jsonl"])
+@pytest.mark.parametrize("model_tags", [None, ["O"]])
+def test_a_sheet_is_refused_for_tokens_outside_a_workbook(tmp_path, input_format, model_tags):
+    (path := tmp_path / "data.jsonl").write_text('{"tokens": ["a"], "tags": ["O"]}')
+    with pytest.raises(InputError, match=r"--sheet.* is for workbooks"):
+        open_tokens(DataFile(path, input_format=input_format, sheet="1"), model_tags)
+
+
+def test_empty_json_lines_have_no_sentences_to_tag(tmp_path):
+    (path := tmp_path / "data.jsonl").write_text("\n")
+    assert not list(open_tokens(DataFile(path), ["O"]).sentences())

@@ -11,8 +11,7 @@ import pytest
 
 import gspen
 from gspen.errors import InputError
-from gspen.formats import DataFile
-from gspen.formats.tokens import open_tokens
+from gspen.formats import DataFile, open_tokens
 
 ODD = ["#", "#tag", "#a=b", '"', "\xa0", "a\u2028b", "\x85", "%", "@data", "{", "1", "2", "_", "é"]
 TAGS = ["O", "B-PER", "I-PER", "B-creative-work"]

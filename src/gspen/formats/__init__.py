@@ -1,6 +1,7 @@
 """From data files to X and y.
 
-A table takes the same four steps, whatever its format:
+`detection` finds the format, and `reading` opens its reader. A table then takes the same
+four steps, whatever its format:
 
 1. A reader gives a `Table`, whose cells keep the types that the format stores: `sheets` for CSV,
    xlsx, Parquet and JSON Lines, `arff`, and `frames` for a data frame.
@@ -13,7 +14,13 @@ LIBSVM, `.npz` and files of tokens have no columns to choose from, and go straig
 
 from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
-from gspen.formats.reading import read, read_for_model, read_for_tagger, stream_for_model
+from gspen.formats.reading import (
+    open_tokens,
+    read,
+    read_for_model,
+    read_for_tagger,
+    stream_for_model,
+)
 from gspen.formats.rules import read_rules
 from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
@@ -23,6 +30,7 @@ __all__ = [
     "Dataset",
     "Schema",
     "SequenceDataset",
+    "open_tokens",
     "read",
     "read_for_model",
     "read_for_tagger",

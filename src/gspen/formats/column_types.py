@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 
@@ -18,7 +19,12 @@ _MAX_CODE_LENGTH = 24
 _MAX_VECTOR_LENGTH = 10**5
 _VECTOR = re.compile(r"\[[-+0-9.e,\s]*\.[-+0-9.e,\s]*\]")
 _DIGIT = re.compile("[0-9]")
+_WORD_START = re.compile(r"(?<!\S)[^\W\d]")
+_SAMPLE_SIZE = 1000
 _BYTES_PER_WORD = 6  # For scripts that put no spaces between words.
+_MIN_COMMON_SHARE = 0.1  # Typos are rarer than this.
+# The mean number of words that categories may have. Names that hardly recur have fewer.
+_MAX_WORDS, _MAX_WORDS_IF_VARIED = 3, 1.5
 
 
 def infer_type(table: Table, field: Field) -> ColumnType:
@@ -33,6 +39,8 @@ def infer_type(table: Table, field: Field) -> ColumnType:
         return field.stored_type
     if _are_clearly_quantities(table, field):
         return "number"
+    if _are_clearly_texts(table, field):
+        return "text"
     counts = _count_values(table, field)
     if not counts:
         return "number"
@@ -75,7 +83,7 @@ def second_type(table: Table, field: Field, column_type: ColumnType) -> ColumnTy
         return None
     counts = _count_values(table, field)
     if _is_mostly(counts, lambda text: _DIGIT.search(text) and _is_number(text)):
-        return None if identifiers.are_named_codes(field.name, counts) else "number"
+        return None if identifiers.are_surely_codes(field.name, counts) else "number"
     return "date" if _are_mostly_dates(counts) else None
 
 
@@ -93,7 +101,9 @@ def is_blank(table: Table, field: Field) -> bool:
 
 def _count_values(table: Table, field: Field) -> Counter[str]:
     counts = Counter(map(str.strip, table.texts(field)))
-    return Counter({text: count for text, count in counts.items() if not is_missing(text)})
+    for text in list(filter(is_missing, counts)):
+        del counts[text]
+    return counts
 
 
 def _is_named_as_codes(field: Field) -> bool:
@@ -118,8 +128,20 @@ def _are_clearly_quantities(table: Table, field: Field) -> bool:
     return bool((values > np.floor(values)).any())
 
 
+def _are_clearly_texts(table: Table, field: Field) -> bool:
+    """Return whether a sample of a long column is nearly all different sentences."""
+    if table.num_rows < _SAMPLE_SIZE:
+        return False
+    sample = table.cells(field)[:: table.num_rows // _SAMPLE_SIZE]
+    texts = set(map(cell_text, sample))
+    num_short = sum(len(_WORD_START.findall(text)) <= _MAX_WORDS for text in texts)
+    return len(texts) - num_short >= (1 - _MIN_COMMON_SHARE) * len(sample)
+
+
 def _are_codes(table: Table, field: Field, counts: Counter[str]) -> bool:
-    if identifiers.are_named_codes(field.name, counts):
+    if identifiers.are_surely_codes(field.name, counts):
+        return True
+    if identifiers.are_likely_codes(field.name, counts):
         return True
     is_typed = table.delimiter is None
     are_strings = is_typed and all(isinstance(cell, str | None) for cell in table.cells(field))
@@ -135,7 +157,7 @@ def _is_vector(text: str) -> bool:
 
 
 def _is_mostly(counts: Counter[str], reads: Callable[[str], object]) -> bool:
-    return 2 * sum(count for text, count in counts.items() if reads(text)) > counts.total()
+    return 2 * sum(compress(counts.values(), map(reads, counts))) > counts.total()
 
 
 def _are_mostly_dates(counts: Counter[str]) -> bool:
@@ -152,10 +174,8 @@ def _has_other_values(counts: Counter[str], reads: Callable[[str], object]) -> b
     if not others:
         return False
     are_few = len(counts) <= FEW_CATEGORIES
-    are_common = others.total() >= 0.1 * counts.total()
-    if any(text.lower() in BOOLEANS for text in counts):
-        return are_few or are_common
-    if others.total() >= 2 * len(others):
+    are_common = others.total() >= _MIN_COMMON_SHARE * counts.total()
+    if others.total() >= 2 * len(others) or any(text.lower() in BOOLEANS for text in counts):
         return are_few or are_common
     return are_common and len(others) > 2 and not _is_mostly(others, _DIGIT.search)
 
@@ -168,4 +188,4 @@ def _are_texts(counts: Counter[str]) -> bool:
         for value in values
     )
     is_varied = len(values) > min(FEW_CATEGORIES, counts.total() / 2)
-    return num_words > (1.5 if is_varied else 3) * len(values)
+    return num_words > (_MAX_WORDS_IF_VARIED if is_varied else _MAX_WORDS) * len(values)

@@ -21,6 +21,11 @@ def has_suffix(path: Path, *suffixes: str) -> bool:
     return path.name.lower().endswith(endings)
 
 
+def is_compressed(start: bytes) -> bool:
+    """Return whether a file that starts with these bytes is compressed."""
+    return start.startswith(tuple(_MODULES_BY_SIGNATURE))
+
+
 @contextmanager
 def decompressed(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
     """Give the content of an open file, whose first bytes say whether and how it is compressed."""

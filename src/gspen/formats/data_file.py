@@ -1,16 +1,20 @@
 """A file of data, with the options that say how to read it."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from gspen.errors import InputError, check_count
+from gspen.formats.arriving import ArrivingText, is_open_ended
 from gspen.formats.labels import LabelSpec
 from gspen.formats.text import TextFile
+from gspen.streams import is_dash
 
 _PURPOSES = {
+    "labels": ("--labels", "files that have columns"),
+    "separator": ("--separator", "a table's cells of labels"),
     "encoding": ("--encoding", "text files"),
     "header": ("--no-header", "CSV, TSV and workbooks"),
     "sheet": ("--sheet", "workbooks"),
@@ -24,6 +28,7 @@ class DataFile:
 
     Attributes:
         input_format: The format of a file of tokens, if its content misleads.
+        flush: If given, standard input is read as it arrives, and this is called before each wait.
     """
 
     path: Path
@@ -34,6 +39,7 @@ class DataFile:
     header: bool = True
     sheet: str | int | None = None
     types: Mapping[str, str] | str | None = None
+    flush: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool):
@@ -63,7 +69,7 @@ class DataFile:
     def check_options(self, content: str, *applicable: str) -> None:
         """Refuse any option that was given but is not `applicable` to the file's `content`."""
         for name, (flag, purpose) in _PURPOSES.items():
-            if name not in applicable and getattr(self, name) != getattr(DataFile, name):
+            if name not in applicable and getattr(self, name) is not getattr(DataFile, name):
                 raise InputError(
                     f"{self.path}: {name}= ({flag} on the command line) is for {purpose}, but "
                     f"this is {content}"
@@ -71,4 +77,6 @@ class DataFile:
 
     @cached_property
     def _text(self) -> TextFile:
+        if self.flush is not None and is_dash(self.path) and is_open_ended():
+            return ArrivingText(self.path, self.encoding, self.flush)
         return TextFile(self.path, self.encoding)

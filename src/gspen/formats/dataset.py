@@ -29,10 +29,10 @@ class Dataset:
     y: np.ndarray
     label_names: list[str]
     feature_names: list[str]
-    weights: np.ndarray | None
-    label_source: str
-    feature_columns: list[str]
-    ignored: dict[str, str]
+    weights: np.ndarray | None = None
+    label_source: str = "the model"
+    feature_columns: list[str] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)
     rules: list[tuple[str, str, str]] = field(default_factory=list)
     ids: list[str] | None = None
     num_merged_rows: int = 0

@@ -23,7 +23,7 @@ _SAMPLE_SIZE = 1000
 
 def declared_delimiter(source: TextFile) -> str | None:
     """Return the delimiter that Excel's `sep=` line gives, if the file starts with one."""
-    hint = _EXCEL_HINT.fullmatch(next(source.lines(), ""))
+    hint = _EXCEL_HINT.fullmatch(source.top_line())
     return hint[1] if hint else None
 
 
@@ -45,8 +45,9 @@ def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[
             taken.append(text)
             yield text
 
-    may_be_unquoted = delimiter == "\t" and '"\t"' not in next(source.lines(), "")
-    line = 1
+    quotes_all_text = f'"{delimiter}"' in source.top_line()
+    may_be_unquoted = delimiter == "\t" and not quotes_all_text
+    line = source.first_line
     while True:
         fault = "a cell opens with a quote, but does not end with one"
         with suppress(csv.Error):
@@ -58,13 +59,15 @@ def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[
                         f"a quote takes the rows up to line {line + len(taken) - 1} into one cell"
                     )
                     break
-                yield line, cells
+                yield line, _mark_missing(cells, taken) if quotes_all_text else cells
                 line += len(taken)
                 taken.clear()
             else:
                 return
         if not may_be_unquoted or not ("\t" in taken[0] or has_suffix(source.path, ".tsv")):
             advice = 'put the whole cell in quotes, and double each " inside it'
+            if '\\"' in "".join(taken):
+                advice = 'CSV writes a quote inside a cell as "", not as \\"'
             raise located_error(source.path, line, f"{fault}; {advice}")
         yield line, taken[0].removesuffix("\n").split("\t")
         line += 1
@@ -75,6 +78,13 @@ def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[
 def _lines(source: TextFile) -> Iterator[str]:
     for index, text in enumerate(source.lines()):
         yield "\n" if index == 0 and _EXCEL_HINT.fullmatch(text) else f"{text}\n"
+
+
+def _mark_missing(cells: list[str], lines: list[str]) -> list[str]:
+    """Return the cells with a bare NA as missing: R writes it so, and quotes every text."""
+    if "NA" not in cells or any('"NA"' in text for text in lines):
+        return cells
+    return ["#N/A" if cell == "NA" else cell for cell in cells]
 
 
 def _swallows_rows(cells: list[str], delimiter: str, sample: Callable[[], list[set[str]]]) -> bool:

@@ -14,8 +14,9 @@ from gspen.formats.frames import as_categorical, as_frame, frame_columns, read_f
 from gspen.formats.images import picture_paths
 from gspen.formats.notation import is_error_cell
 from gspen.formats.roles import Feature, Roles
+from gspen.formats.roles.keys import find_keys
 from gspen.formats.schema import Schema
-from gspen.formats.table import ColumnType, Table, folded
+from gspen.formats.table import ColumnType, Field, Table, folded
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -88,16 +89,23 @@ def _number_matrix(table: Table, features: list[Feature], converter: Converter) 
 def _settled_types(
     table: Table, features: list[Feature], columns: dict[str, object]
 ) -> dict[str, ColumnType]:
-    """Return the types that `fit` must keep: all but those of columns with two readings."""
+    """Return the types that `fit` must keep: all but those of keys, and of two readings."""
     read = read_frame(as_frame(columns), "X")
+    keys = find_keys(read)
     return {
         feature.name: feature.type
         for feature, field in zip(features, read.fields, strict=True)
         if feature.field.given_type
-        or _is_in_matrix(table, feature)
+        or (feature.name not in keys and _has_one_reading(table, feature, read, field))
+    }
+
+
+def _has_one_reading(table: Table, feature: Feature, read: Table, field: Field) -> bool:
+    return (
+        _is_in_matrix(table, feature)
         or second_type(read, field, feature.type) is None
         or infer_type(read, field) != feature.type
-    }
+    )
 
 
 def _column(table: Table, feature: Feature, converter: Converter) -> object:

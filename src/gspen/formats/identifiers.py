@@ -23,43 +23,44 @@ _TIMESTAMP = re.compile(r"1(?:[0-9]{3}){3,6}")  # Since 1970, in seconds or down
 _YEAR = re.compile(r"(?:19|20)[0-9]{2}")
 _FRACTION = re.compile(r"[0-9][.,](?!0$)[0-9]")  # pandas writes 2139 as 2139.0 beside a gap.
 _FLAG = re.compile(r"[01](?:[.,]0)?|[A-Za-z]+")
+_NO_DIGITS = re.compile(r"[+ ]|[.,]0$")
 _MIN_SERIAL = 10**4
 _MIN_UNIQUE_CODE = 10**14
 
 
 def is_code_name(name: str) -> bool:
     """Return whether a name says that its column holds codes, as `zip` and `storeId` do."""
-    words = _words(name)
+    words = name_words(name)
     return _CODE_NAME.fullmatch(" ".join(words)) is not None and _QUANTITY_WORDS.isdisjoint(words)
 
 
 def is_serial_name(name: str) -> bool:
     """Return whether a name is that of codes if the values are long, as `invoice_no` is."""
-    return _SERIAL_NAME.fullmatch(" ".join(_words(name))) is not None
+    return _SERIAL_NAME.fullmatch(" ".join(name_words(name))) is not None
 
 
-def are_named_codes(name: str, counts: Counter[str]) -> bool:
-    """Return whether values that are mostly numbers are codes by their name or their length.
+def are_surely_codes(name: str, counts: Counter[str]) -> bool:
+    """Return whether numbers are codes beyond doubt, by their name or their length.
 
     Args:
         name: The column's name.
         counts: How often each value occurs, as it is written.
     """
-    has_fractions = any(map(_FRACTION.search, counts))
     if is_code_name(name):
         is_flag = len(counts) <= 2 and all(map(_FLAG.fullmatch, counts))
-        return not is_flag and (_recur(counts) or not has_fractions)  # ICD's 250.01 is a code.
-    if has_fractions:
-        return False
-    digits = [
-        text for text in (re.sub(r"[+ ]|[.,]0$", "", text) for text in counts) if text.isdecimal()
-    ]
-    smallest = min(map(float, digits), default=0)
-    if is_serial_name(name):
-        return smallest >= _MIN_SERIAL
-    is_long = smallest >= (MIN_LONG_CODE if _recur(counts) else _MIN_UNIQUE_CODE)
-    are_round = all(text.endswith("000") for text in digits)
-    return is_long and not are_round and not all(map(_TIMESTAMP.fullmatch, digits))
+        return not is_flag and not any(map(_FRACTION.search, counts))
+    return _are_long(_digits(counts), _MIN_UNIQUE_CODE)
+
+
+def are_likely_codes(name: str, counts: Counter[str]) -> bool:
+    """Return whether the name or the length suggests codes, which may yet be quantities."""
+    if is_code_name(name):
+        return _recur(counts) and any(map(_FRACTION.search, counts))  # ICD's 250.01 is a code.
+    digits = _digits(counts)
+    if not is_serial_name(name):
+        return _recur(counts) and _are_long(digits, MIN_LONG_CODE)
+    has_one_width = len(set(map(len, digits))) == 1
+    return min(map(float, digits), default=0) >= _MIN_SERIAL and (has_one_width or _recur(counts))
 
 
 def are_written_as_codes(counts: Counter[str], *, are_stored_strings: bool) -> bool:
@@ -98,8 +99,24 @@ def may_be_codes(values: np.ndarray) -> bool:
     return bool(steps[0] >= _MIN_SERIAL or np.median(np.diff(steps)) >= 5)
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
+    """Return the words of a column's name, such as `storeId`, in lower case."""
     return [word.lower() for word in _WORD.findall(name)]
+
+
+def _digits(counts: Counter[str]) -> list[str]:
+    """Return the digits of the whole numbers, or nothing if some value has a fraction."""
+    if any(map(_FRACTION.search, counts)):
+        return []
+    return list(filter(str.isdecimal, (_NO_DIGITS.sub("", text) for text in counts)))
+
+
+def _are_long(digits: list[str], least: int) -> bool:
+    """Return whether numbers are all large, and neither round amounts nor timestamps."""
+    if not digits or not all(float(text) >= least for text in digits):
+        return False
+    are_round = all(text.endswith("000") for text in digits)
+    return not are_round and not all(map(_TIMESTAMP.fullmatch, digits))
 
 
 def _recur(counts: Counter[str]) -> bool:

@@ -15,10 +15,11 @@ from gspen.formats.table import Field, Table
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif")  # Pillow may lack them, and must then say so.
+_ALL_SUFFIXES = (*_SUFFIXES, *_UNREADABLE_SUFFIXES)
 
 
 def is_image_name(name: str) -> bool:
-    return name.strip().lower().endswith((*_SUFFIXES, *_UNREADABLE_SUFFIXES))
+    return name.strip().lower().endswith(_ALL_SUFFIXES)
 
 
 def are_image_names(texts: Iterable[str]) -> bool:
@@ -50,17 +51,8 @@ def stream_pictures(path: Path) -> Iterator[Dataset]:
     """Yield a folder's pictures in batches, or one picture, without labels."""
     paths = _images_in(path) if path.is_dir() else [path]
     for batch in batches(paths):
-        yield Dataset(
-            X=batch,
-            y=np.zeros((len(batch), 0), np.int32),
-            label_names=[],
-            feature_names=[],
-            weights=None,
-            label_source="the model",
-            feature_columns=[],
-            ignored={},
-            ids=list(map(str, batch)),
-        )
+        no_labels = np.zeros((len(batch), 0), np.int32)
+        yield Dataset(batch, no_labels, [], [], ids=list(map(str, batch)))
 
 
 def _images_in(folder: Path) -> list[Path]:
@@ -107,8 +99,7 @@ def _formats() -> list[str]:
     Pillow goes by a file's content, and some of its other readers start programs, as EPS's does.
     """
     by_suffix = Image.registered_extensions()
-    suffixes = (*_SUFFIXES, *_UNREADABLE_SUFFIXES)
-    return sorted({by_suffix[suffix] for suffix in suffixes if suffix in by_suffix})
+    return sorted({by_suffix[suffix] for suffix in _ALL_SUFFIXES if suffix in by_suffix})
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

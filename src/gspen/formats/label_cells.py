@@ -15,21 +15,27 @@ from gspen.formats.label_syntax import (
     parse_flag,
     stored_labels,
 )
-from gspen.formats.notation import is_error_cell, is_missing
+from gspen.formats.notation import is_error_cell, is_missing, is_numeral
 from gspen.formats.table import Field, Table, cell_text
 
 RowLabels: TypeAlias = list[str] | dict[str, float] | None
 """The labels that are on, or a flag for each of some labels, or None if all are unknown."""
 
 _SEPARATORS = "|;,\n"
-_NULLS = ("NULL", "\\N", "<NA>")  # No one names a label so. But `NA` and `nan` may be names.
+_NULLS = ("NULL", "\\N", "<NA>", "nan", "NaN")  # But `NA` and `None` may well be names.
 _LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
 _LINE_BREAK_AT_SEPARATOR = re.compile(r"(?<=[|;,])\n|\n(?=[|;,])")
 _SPACED_BITS = re.compile(r"[01](?: [01])+")
+# Stack Exchange's tags, hashtags and fastText's labels need no separator.
+_MARKED_NAME = re.compile(r"<[^<>]+>|(?:#|__label__)[^\s|;,]+")
 _WHOLE_FLOAT = re.compile(r"(\d+)\.0")
-_SHARE = re.compile(r"0?\.\d+(?:e-\d+)?")
+_FRACTION = re.compile(r"0?\.\d+(?:e-\d+)?")
 # Label Studio and R write one label bare, and several as a list.
 _LIST_OF_SEVERAL = re.compile(r"""\{\s*["']choices["']|c\(["']""")
+# Flags and ratings recur within most rows, and names only by a slip.
+_MAX_SHARE_WITH_REPEATS = 0.1
+_MAX_SHARE_OF_FLAGS = 0.25  # With more, the other words are typos, or one column is no label.
+_MIN_SHARE_OF_IDS = 0.1  # With fewer numbers above 1, those are typos among flags.
 
 
 def listed_labels(
@@ -90,14 +96,17 @@ def holds_names(table: Table, fields: list[Field], known: Collection[str] = ()) 
     rows = [list(map(names.get, row)) for row in zip(*map(table.texts, fields), strict=True)]
     sets = [[name for name in row if name] for row in rows]
     several = [row for row in sets if len(row) > 1]
-    if 10 * sum(len(set(row)) < len(row) for row in several) > len(several):
+    if sum(len(set(row)) < len(row) for row in several) > _MAX_SHARE_WITH_REPEATS * len(several):
         return False
     flags = [is_flag[name] for row in sets for name in row]
     has_gaps = len(flags) < len(rows) * len(fields)
-    if not all(re.fullmatch(r"[-+\d.,%]+", name) for name in is_flag):
-        return 4 * sum(flags) < len(flags) and len(is_flag) > (1 if has_gaps else 2)
+    if not all(map(is_numeral, is_flag)):
+        are_marks = len(is_flag) <= (1 if has_gaps else 2)  # As x alone is, or oui and non.
+        return not are_marks and sum(flags) < _MAX_SHARE_OF_FLAGS * len(flags)
     are_packed = all(all(row[: len(filled)]) for row, filled in zip(rows, sets, strict=True))
-    are_ids = all(map(str.isdecimal, is_flag)) and flags.count(False) > max(1, len(flags) / 10)
+    are_ids = all(map(str.isdecimal, is_flag)) and flags.count(False) > max(
+        1, _MIN_SHARE_OF_IDS * len(flags)
+    )
     return are_ids and are_packed and (are_numbered or has_gaps)
 
 
@@ -124,6 +133,9 @@ def _parse_column(
                 return None
             if _SPACED_BITS.fullmatch(text):
                 return [*text.split()]
+            marked = _MARKED_NAME.findall(text) if separator is None else []
+            if len(marked) > 1 and text in ("".join(marked), " ".join(marked)):
+                return marked
         if has_bare_names:
             return [text]
         return _LINE_BREAK_AT_SEPARATOR.sub("", _LINE_BREAK.sub("\n", text))
@@ -208,7 +220,9 @@ def _are_vectors(cells: list[Labels], known: Sequence[str]) -> bool:
     """Return whether the lists have a value for each label, not the ids of those that are on."""
     lists = [labels for labels in cells if labels and isinstance(labels, list)]
     items = {item or "" for labels in lists for item in labels}
-    others = {item for item in items if parse_flag(item) == math.inf and not _SHARE.fullmatch(item)}
+    others = {
+        item for item in items if parse_flag(item) == math.inf and not _FRACTION.fullmatch(item)
+    }
     widths = set(map(len, lists))
     if max(widths, default=0) < 2 or all(map(is_missing, items)):
         return False

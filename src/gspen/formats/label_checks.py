@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 
 from gspen.errors import warn
 from gspen.formats.table import Table
@@ -12,7 +13,12 @@ SEPARATOR_OPTION = "separator= (--separator on the command line)"
 
 _MARKS = re.compile(r" and |[\W_]+")
 _USUAL_IN_NAMES = (" ", " and ", "-", "_", "/", "&", "+", ".", ":", ">", "'")
-_MANY_JOINS = 20
+_SPACED_CODES = re.compile(r"(?:(?:\d+|\w[\w-]*\.\w[\w-]*)(?: +|$)){2,}")  # 16 0, or cs.AI cs.LG
+# So many names, and such a share, are not all made of other names by chance.
+_MANY_JOINS, _MIN_SHARE_OF_JOINS = 20, 0.02
+_MIN_SORTED_PAIRS = 7  # Under one time in a hundred are so many pairs of words all in order.
+# The share of parts that must act as members. It is higher for a mark that names often hold.
+_MIN_MEMBERS, _MIN_MEMBERS_IF_USUAL = 0.5, 0.8
 
 
 def check_not_joined(
@@ -36,6 +42,8 @@ def check_not_joined(
                 holders[mark].append(name)
 
     marks = {mark for mark in holders if _separates(mark, holders[mark], names, bool(known))}
+    if " " in holders and _are_spaced_sets(holders[" "], table.num_rows):
+        marks = {" "}
     if marks:
         mark = max(sorted(marks), key=lambda mark: (len(holders[mark]), len(mark)))
         name = holders[mark][0]
@@ -63,7 +71,7 @@ def _separates(mark: str, holders: list[str], names: set[str], has_model: bool) 
     in a hierarchy's `news/sport`, keeps its place.
     """
     sets = [_parts(name, mark) for name in holders]
-    if sum(map(names.issuperset, sets)) >= max(_MANY_JOINS, len(sets) / 50):
+    if sum(map(names.issuperset, sets)) >= max(_MANY_JOINS, _MIN_SHARE_OF_JOINS * len(sets)):
         return True
     places = defaultdict(set)
     for parts in sets:
@@ -74,11 +82,19 @@ def _separates(mark: str, holders: list[str], names: set[str], has_model: bool) 
     if len(singles.union(places)) >= len(names):  # Splitting would make the labels no fewer.
         return False
     if mark not in _USUAL_IN_NAMES:
-        return share > 0.5
+        return share > _MIN_MEMBERS
     are_pairs = not singles and len(set(map(len, sets))) == 1  # As en-de and de-en are.
     are_codes = any(parts[0] == parts[1] for parts in sets)  # As 1.1 and 1.2 are.
     is_exception = len(sets) == 1 and len(singles) > 2 and not has_model
-    return share > 0.8 and not (are_pairs or are_codes or is_exception)
+    return share > _MIN_MEMBERS_IF_USUAL and not (are_pairs or are_codes or is_exception)
+
+
+def _are_spaced_sets(holders: list[str], num_rows: int) -> bool:
+    """Return whether names with spaces are lists of codes, sorted lists, or hardly ever recur."""
+    pairs = {pair for name in holders for pair in pairwise(name.split())}
+    are_sorted = len(pairs) >= _MIN_SORTED_PAIRS and all(first < second for first, second in pairs)
+    are_unique = len(holders) >= max(_MANY_JOINS, num_rows / 2)
+    return are_sorted or are_unique or all(map(_SPACED_CODES.fullmatch, holders))
 
 
 def _parts(name: str, mark: str) -> list[str]:

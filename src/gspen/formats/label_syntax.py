@@ -20,6 +20,8 @@ _FLAGS = {
 }
 _NULLS = ("NULL", "null", "None", "nan")
 _EMPTY = ("[]", "{}", "()", "set()", "frozenset()", "c()", "list()", "character(0)", "integer(0)")
+# Any other key beside a label's name, such as `value` or `score`, may say that it is off.
+_DESCRIPTIVE_KEYS = {"name", "id", "slug", "url", "color", "description", "node_id", "default"}
 _SPAN_KEYS = {"start", "start_offset", "startOffset", "begin"}
 
 _QUOTED = r"""u?"(?:[^"\\]|\\.)*+"|u?'(?:[^'\\]|\\.)*+'|“[^”]*+”|‘[^’]*+’"""
@@ -64,11 +66,18 @@ def parse_container(text: str, separator: str | None) -> Labels:
     try:
         value = json.loads(text, parse_int=str, parse_float=str, strict=False)
     except (ValueError, RecursionError):
-        try:
-            value = _parse_printed(_WRAPPER.sub(r"\1", text), separator)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            raise _no_list_error(text) from None
+        value = parse_printed(text, separator)
+    if value is None:
+        raise _no_list_error(text)
     return stored_labels(value)
+
+
+def parse_printed(text: str, separator: str | None) -> Cell:
+    """Return the list or object that a language other than JSON has printed, or else None."""
+    try:
+        return _parse_printed(_WRAPPER.sub(r"\1", text), separator)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
 
 
 def stored_labels(value: Cell) -> Labels:
@@ -98,6 +107,12 @@ def stored_labels(value: Cell) -> Labels:
     if all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
         return _flags_by_name(items)  # A map, as Arrow gives it.
     if all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in items):
+        if others := set().union(*items) - _DESCRIPTIVE_KEYS:
+            key = min(map(str, others))[:40]
+            raise InputError(
+                f"the labels have a {key!r} beside their names, which may turn some off; list "
+                'only those that are on, or write them as {"a": 1, "b": 0}'
+            )
         return [item["name"] for item in items]
     if len(items) == 1 and isinstance(items[0], dict) and len(items[0]) == 1:
         return stored_labels(items[0])
@@ -105,7 +120,6 @@ def stored_labels(value: Cell) -> Labels:
 
 
 def _parse_printed(text: str, separator: str | None) -> Cell:
-    """Return the list or object that a language other than JSON has printed."""
     if text in _EMPTY:
         return []
     container = _CONTAINER.fullmatch(text)

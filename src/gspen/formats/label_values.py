@@ -33,7 +33,7 @@ def label_values(
             raise table.error(
                 "a separator is for one column that lists labels, but each has its own"
             )
-        y = np.column_stack([_flags(table, field) for field in fields])
+        y = np.column_stack([column_flags(table, field) for field in fields])
         _check_some_off(table, y)
         return narrowed(y), [*known, *labels.names[len(known) :]]
 
@@ -106,7 +106,8 @@ def _check_some_off(table: Table, y: np.ndarray) -> None:
         )
 
 
-def _flags(table: Table, field: Field) -> np.ndarray:
+def column_flags(table: Table, field: Field) -> np.ndarray:
+    """Return a label's own column as 0, 1 and NaN."""
     texts = table.texts(field)
     meanings = {text: parse_flag(text) for text in set(texts)}
     flags = np.array([meanings[text] for text in texts], np.float32)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,6 +13,9 @@ from gspen.formats.table import Table, folded
 from gspen.formats.text import TextFile
 
 LabelSpec = str | os.PathLike[str] | Iterable[str | int]
+
+LABEL_HEADINGS = ("labels", "tags")
+LABELS_OPTION = "labels= (--labels on the command line)"
 
 # Weka's filters append their own options to the name, as in `Remove-C2`, with no space before.
 _MEKA_OPTION = re.compile(r"""(?<![^\s:'"])-C\s*(-?\d{1,18})(?![.\d])""")
@@ -53,6 +56,29 @@ def requested_labels(table: Table, spec: LabelSpec) -> LabelColumns:
 def declared_labels(table: Table) -> LabelColumns | None:
     """Return the columns that an XML file beside the table, or else MEKA's option, names."""
     return _from_xml_beside(table) or _from_meka_option(table)
+
+
+def expected_headings(
+    spec: LabelSpec | None, features: Collection[str] = ()
+) -> Callable[[str], bool]:
+    """Return a test for the headings of labels and of a model's features, which show a header.
+
+    A model's labels are not among them: a cell that lists several would outvote the header.
+    """
+    if isinstance(spec, str):
+        spec = [spec, *spec.split(",")]
+    items = spec if isinstance(spec, list | tuple) else []
+    requested = [folded(item) for item in items if isinstance(item, str)]
+    names = {*LABEL_HEADINGS, *(name for name in requested if not name.isdecimal())}
+    # A row of data may hold a number or two by chance.
+    names.update(folded(name) for name in features if len(features) > 2 or not name.isdecimal())
+    patterns = [name for name in requested if "*" in name or "?" in name]
+
+    def is_expected(heading: str) -> bool:
+        name = folded(heading)
+        return name in names or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+    return is_expected
 
 
 def check_not_empty(table: Table, labels: LabelColumns) -> None:

@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -75,11 +76,16 @@ def read_libsvm_for_model(source: TextFile, schema: Schema) -> Dataset:
     return _dataset(source, list(_rows(source)), feature_names, schema.label_names)
 
 
-def stream_libsvm(source: TextFile, schema: Schema) -> Iterator[Dataset]:
-    """Yield a model's features, a batch of rows at a time."""
+def stream_libsvm(source: TextFile, schema: Schema, *, known: bool = False) -> Iterator[Dataset]:
+    """Yield a model's features in batches. If `known`, y is 1 for a listed label, or else NaN."""
     feature_names = _feature_names(source, schema)
     for rows in batches(_rows(source)):
-        yield _dataset(source, rows, feature_names, None)
+        data = _dataset(source, rows, feature_names, schema.label_names if known else None)
+        if unseen := data.label_names[len(schema.label_names) :]:
+            line = next(row.line for row in rows if int(unseen[0]) in row.labels)
+            cause = f"the model has no label {unseen[0]!r}, so it cannot be given"
+            raise located_error(source.path, line, cause)
+        yield replace(data, y=np.where(data.y == 1, 1, np.nan))
 
 
 def _numerals(start: int, stop: int) -> list[str]:
@@ -193,15 +199,9 @@ def _dataset(
     used = sorted({label for labels in row_labels for label in labels})
     label_names = list(dict.fromkeys([*(known_labels or []), *map(str, used)]))
     y = multi_hot(source.path, [list(map(str, labels)) for labels in row_labels], label_names)
+    origin = "the start of each row"
     return Dataset(
-        X=X,
-        y=y,
-        label_names=label_names,
-        feature_names=feature_names,
-        weights=None,
-        label_source="the start of each row",
-        feature_columns=feature_names,
-        ignored={},
+        X, y, label_names, feature_names, label_source=origin, feature_columns=feature_names
     )
 
 

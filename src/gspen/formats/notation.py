@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 BOOLEANS = {"yes": 1.0, "true": 1.0, "y": 1.0, "no": 0.0, "false": 0.0, "n": 0.0}
-_PLACEHOLDERS = (
+_PLACEHOLDERS = {
     "",
     "?",
     "-",
@@ -22,7 +22,7 @@ _PLACEHOLDERS = (
     "nat",
     "null",
     "none",
-)
+}
 # Excel's and Google Sheets' errors, as they are exported in English, German, French and Spanish.
 _ERROR_CELL = re.compile(
     r"#(?:n/a|n/d|nv|name\?|nom\?|¿nombre\?|getting_data|#{3,}|¡?(?:div/0|value|ref|num|null|spill"
@@ -47,6 +47,8 @@ _DIGITS_BY_MARK = {
     for mark, separator in (".,", ",.")
 }
 _MAX_LENGTH = 400
+_NUMERAL = re.compile(r"\W*\d[\d\W]*")
+_LETTER = re.compile("[a-df-zA-DF-Z]")  # But for an exponent's.
 
 
 class Notation(NamedTuple):
@@ -74,12 +76,18 @@ def is_error_cell(text: str) -> bool:
     return "#" in text and _ERROR_CELL.fullmatch(text.strip()) is not None
 
 
+def is_numeral(text: str) -> bool:
+    """Return whether a text has digits and no letters, as an amount or a date has."""
+    return _NUMERAL.fullmatch(text) is not None
+
+
 def number_readings(text: str) -> dict[str, float]:
     """Return the text's value under each decimal mark that can read it as a number."""
     text = text.strip()
     if text.lower() in BOOLEANS:
         return dict.fromkeys(_DIGITS_BY_MARK, BOOLEANS[text.lower()])
-    match = _NUMBER.fullmatch(text.translate(_TO_ASCII)) if len(text) <= _MAX_LENGTH else None
+    may_be_number = len(text) <= _MAX_LENGTH and not _LETTER.search(text)
+    match = _NUMBER.fullmatch(text.translate(_TO_ASCII)) if may_be_number else None
     if match is None:
         return {}
     bracket, first_sign, second_sign, digits, exponent, unit = match.groups("")

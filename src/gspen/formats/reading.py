@@ -1,44 +1,79 @@
-"""Finds a file's format, and reads it: on its own terms, or on those of a trained model."""
+"""Opens a file with its format's reader: on its own terms, or on those of a trained model."""
 
 import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from gspen.errors import InputError
 from gspen.formats import libsvm
-from gspen.formats.arff import ArffReader
-from gspen.formats.compression import has_suffix
+from gspen.formats.arff.rows import ArffReader
 from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
+from gspen.formats.detection import (
+    detect_format,
+    detect_training_format,
+    first_lines,
+    is_lone_word,
+    is_plain_texts,
+)
 from gspen.formats.images import is_image_name, stream_pictures
-from gspen.formats.labels import LabelSpec
+from gspen.formats.labels import LabelSpec, expected_headings
 from gspen.formats.npz import holds_sequences, read_npz
-from gspen.formats.roles import LABEL_HEADINGS
+from gspen.formats.record_ends import cut_into_records
 from gspen.formats.schema import Schema
 from gspen.formats.sequence_dataset import SequenceDataset
-from gspen.formats.sheets import (
-    check_table_options,
-    is_binary,
-    is_csv,
-    is_json,
-    is_table_of_texts,
-    open_sheet,
-)
-from gspen.formats.sheets.fasttext import is_fasttext, is_plain_texts, open_fasttext
+from gspen.formats.sheets.csv import open_csv
+from gspen.formats.sheets.excel import open_workbook
+from gspen.formats.sheets.fasttext import open_fasttext
+from gspen.formats.sheets.jsonl import open_jsonl
+from gspen.formats.sheets.parquet import open_parquet
 from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import TableReader, folded
-from gspen.formats.table_reading import read_table, read_table_for_model, stream_table
-from gspen.formats.text import TextFile
-from gspen.formats.tokens import is_conll, open_tokens, read_if_tokens, read_tokens
-from gspen.formats.tokens.detection import first_lines, has_sentence_breaks, is_arff
+from gspen.formats.table_reading import read_table, stream_table, stream_with_known
+from gspen.formats.tokens import TokenFile, read_tokens
+from gspen.formats.tokens.columns import ConllColumns
+from gspen.formats.tokens.conllu import Conllu
+from gspen.formats.tokens.detection import looks_like_columns
+from gspen.formats.tokens.prose import Prose
+from gspen.formats.tokens.syntax import TOKEN_HEADINGS
+from gspen.formats.tokens.table import TokenTable
+from gspen.formats.tokens.table_layout import holds_tokens
 from gspen.streams import as_path, is_dash
 
-_Format: TypeAlias = Literal["npz", "libsvm", "arff", "fasttext", "sheet", "sheet or tokens"]
+# What messages call each format, and then the options that it takes.
+_OPTIONS = {
+    "npz": ("an .npz file",),
+    "libsvm": ("LIBSVM", "encoding"),
+    "arff": ("ARFF", "labels", "types", "encoding"),
+    "fasttext": ("a text per line", "labels", "types", "encoding"),
+    "parquet": ("Parquet", "labels", "separator", "types"),
+    "xlsx": ("a workbook", "labels", "separator", "types", "header", "sheet"),
+    "jsonl": ("JSON", "labels", "separator", "types", "encoding"),
+    "csv": ("a table in text", "labels", "separator", "types", "encoding", "header"),
+    "conll": ("a file of tokens", "labels", "encoding"),
+    "conllu": ("CoNLL-U", "labels", "encoding"),
+    "text": ("plain text", "labels", "encoding"),
+}
+_TOKEN_READERS: dict[str, type[TokenFile]] = {
+    "conll": ConllColumns,
+    "conllu": Conllu,
+    "text": Prose,
+}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, whose searches of a large file's rows grow faster than it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read(
@@ -106,69 +141,78 @@ def read(
     return read_for_training(file)
 
 
+@_collector_paused()
 def read_for_training(file: DataFile, *, pictures: bool = True) -> Dataset | SequenceDataset:
     """Do what `read` does. Without `pictures`, a column of pictures' names is read as text."""
-    with _collector_paused():
-        return _read_any_format(file, pictures)
-
-
-def _read_any_format(file: DataFile, pictures: bool) -> Dataset | SequenceDataset:
-    path, labels, separator = file.path, file.labels, file.separator
     source = file.open_text()
-    file_format = _detect_format(source)
-    may_hold_tokens = file_format == "sheet or tokens" and (separator is None or not is_csv(path))
-    may_hold_tokens = may_hold_tokens and (file.header or has_sentence_breaks(first_lines(source)))
-    if may_hold_tokens and is_conll(source, labels):
-        if separator is not None:
-            raise InputError(
-                f"{path}: a separator is for a table's cells of labels, but this holds tokens"
-            )
-        return read_tokens(open_tokens(file), labels)
-    _check_options(file, file_format)
+    file_format = detect_training_format(file)
+    file.check_options(*_OPTIONS[file_format])
     if file_format == "npz":
-        return read_npz(path)
+        return read_npz(file.path)
     if file_format == "libsvm":
         return libsvm.read_libsvm(source)
-    reader = _open_table(file, source, file_format, ())
-    tokens = read_if_tokens(file, reader) if isinstance(reader, Sheet) else None
-    if tokens is not None:
-        return tokens
-    return read_table(reader, file, pictures=pictures)
+    if file_format in _TOKEN_READERS:
+        return read_tokens(_TOKEN_READERS[file_format](source), file.labels)
+    table = _open_table(file, file_format, ())
+    if isinstance(table, Sheet) and file.separator is None and holds_tokens(table, file.labels):
+        file.check_options("a table of tokens", "labels", "encoding", "header", "sheet")
+        return read_tokens(TokenTable(source, table), file.labels)
+    return read_table(table, file, None, pictures=pictures)
 
 
+@_collector_paused()
 def read_for_model(file: DataFile, schema: Schema) -> Dataset:
     """Read a model's features as X. y has its labels, and then any others of the file."""
     if schema.pictures and _is_picture_or_folder(file.path):
         raise InputError(f"{file.path}: pictures and their labels are listed in a CSV file")
-    source = file.open_text()
-    file_format = _detect_label_set_format(source)
-    _check_options(file, file_format)
+    file_format = _label_set_format(file)
     if file_format == "libsvm":
-        return libsvm.read_libsvm_for_model(source, schema)
-    reader = _open_table(file, source, file_format, schema.feature_names or ())
-    with _collector_paused():
-        return read_table_for_model(reader, file, schema)
+        return libsvm.read_libsvm_for_model(file.open_text(), schema)
+    return read_table(_open_table(file, file_format, schema.feature_names or ()), file, schema)
 
 
-def stream_for_model(file: DataFile, schema: Schema) -> Iterator[Dataset]:
-    """Yield a model's features, a batch of rows at a time. Labels are neither needed nor read."""
+def stream_for_model(file: DataFile, schema: Schema, *, known: bool = False) -> Iterator[Dataset]:
+    """Yield a model's features, a batch of rows at a time.
+
+    Labels are read only if `known`. y then has those that the file gives, and NaN for the others.
+    """
     if schema.pictures and _is_picture_or_folder(file.path):
+        if known:
+            raise InputError(f"{file.path}: pictures and their labels are listed in a CSV file")
         file.check_options("a picture or a folder")
         return stream_pictures(file.path)
-    source = file.open_text()
-    file_format = _detect_label_set_format(source)
-    _check_options(file, file_format)
-    if file_format == "libsvm":
-        return libsvm.stream_libsvm(source, schema)
     features = schema.feature_names or []
     takes_texts = schema.takes_list and not schema.pictures and features in ([], ["text"])
-    is_nameless = file_format == "sheet or tokens" and not is_csv(file.path)
-    if takes_texts and is_nameless and file.header and is_plain_texts(source):
-        file_format = "fasttext"
-    reader = _open_table(file, source, file_format, features)
-    if not file.header and isinstance(reader, Sheet):
-        reader = _name_features(reader, features)
-    return stream_table(reader, schema)
+    file_format = _label_set_format(file, takes_texts=takes_texts)
+    cut_into_records(file, file_format)
+    if file_format == "libsvm":
+        return libsvm.stream_libsvm(file.open_text(), schema, known=known)
+    table = _open_table(file, file_format, features)
+    if not file.header and isinstance(table, Sheet):
+        table = _name_features(table, features)
+    return stream_with_known(table, file, schema) if known else stream_table(table, file, schema)
+
+
+def open_tokens(file: DataFile, model_tags: Collection[object] | None = None) -> TokenFile:
+    """Return a file's reader. With `model_tags`, it is to be tagged, and so may be plain text."""
+    source = file.open_text()
+    file_format = _token_format(file, model_tags)
+    file.check_options(*_OPTIONS[file_format])
+    cut_into_records(file, file_format)
+    if file_format in _TOKEN_READERS:
+        return _TOKEN_READERS[file_format](source)
+    if (
+        file_format == "jsonl"
+        and model_tags is not None
+        and not any(map(str.strip, source.lines()))
+    ):
+        return Prose(source)  # No records need no predictions.
+    sheet = open_sheet(file, file_format, lambda heading: folded(heading) in TOKEN_HEADINGS)
+    table = TokenTable(source, sheet)
+    if source.is_whole or table.has_independent_rows:
+        return table
+    source.cut(None)
+    return open_tokens(file, model_tags)
 
 
 def read_for_tagger(path: Path, *, num_features: int, labelled: bool) -> SequenceDataset:
@@ -182,70 +226,57 @@ def read_for_tagger(path: Path, *, num_features: int, labelled: bool) -> Sequenc
     return data
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, whose searches of a large file's rows grow faster than it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def open_sheet(file: DataFile, file_format: str, is_expected: Callable[[str], bool]) -> Sheet:
+    """Return a table's reader. `is_expected` helps to find a header that is below a title."""
+    if file_format == "parquet":
+        return open_parquet(file.path)
+    if file_format == "xlsx":
+        return open_workbook(file.path, is_expected if file.header else None, file.sheet)
+    if file_format == "jsonl":
+        return open_jsonl(file.open_text())
+    if file_format == "fasttext":
+        return open_fasttext(file.open_text())
+    return open_csv(file.open_text(), is_expected if file.header else None)
 
 
-def _detect_format(source: TextFile) -> _Format:
-    path = source.path
-    if holds_sequences(path):
-        return "npz"
-    if is_binary(path):
-        return "sheet"
-    if is_csv(path) and not is_json(source):
-        return "fasttext" if is_fasttext(source) else "sheet or tokens"
-    if has_suffix(path, ".arff") or is_arff(source):
-        return "arff"
-    if is_json(source):
-        return "sheet"
-    if is_fasttext(source):
-        return "fasttext"
-    if libsvm.is_libsvm(source):
-        return "libsvm"
-    return "sheet" if is_table_of_texts(source) else "sheet or tokens"
-
-
-def _detect_label_set_format(source: TextFile) -> _Format:
-    file_format = _detect_format(source)
+def _label_set_format(file: DataFile, *, takes_texts: bool = False) -> str:
+    """Return the format of a file for a model of label sets, and check the options against it."""
+    file_format = detect_format(file)
     if file_format == "npz":
-        raise InputError(f"{source.path}: it holds sequences, but the model predicts label sets")
+        raise InputError(f"{file.path}: it holds sequences, but the model predicts label sets")
+    if file_format in _TOKEN_READERS:
+        file_format = "fasttext" if takes_texts and file.header and is_plain_texts(file) else "csv"
+    file.check_options(*_OPTIONS[file_format])
     return file_format
 
 
-def _open_table(
-    file: DataFile, source: TextFile, file_format: _Format, features: Sequence[str]
-) -> TableReader:
-    """Return the reader of a table. The names that the caller expects help to find a header.
+def _token_format(file: DataFile, model_tags: Collection[object] | None) -> str:
+    """Return the format of a file for a tagger: the one that is given, or else the detected one."""
+    if file.input_format not in (None, "table"):
+        return str(file.input_format)
+    file_format = detect_format(file)
+    if file_format in ("npz", "arff"):
+        raise InputError(
+            f"{file.path}: the model tags tokens, which are read from CoNLL columns, CoNLL-U, a "
+            "table or plain text"
+        )
+    if file_format in ("parquet", "xlsx", "jsonl", "csv"):
+        return file_format
+    if file.input_format == "table":
+        return "csv"
+    if file_format == "conllu":
+        return file_format
+    lines = first_lines(file)
+    is_columns = model_tags is None or looks_like_columns(lines, model_tags)
+    # A lone word may be the first token of a sentence that is still arriving.
+    is_columns |= not file.open_text().is_whole and is_lone_word(lines)
+    return "conll" if is_columns else "text"
 
-    A model's labels are not among them: a cell that lists several would outvote the header.
-    """
+
+def _open_table(file: DataFile, file_format: str, features: Sequence[str]) -> TableReader:
     if file_format == "arff":
-        return ArffReader(source)
-    if file_format == "fasttext":
-        return open_fasttext(source)
-    labels = file.labels
-    if isinstance(labels, str):
-        labels = [labels, *labels.split(",")]
-    items = labels if isinstance(labels, list) else []
-    requested = [folded(item) for item in items if isinstance(item, str)]
-    names = {*LABEL_HEADINGS, *(name for name in requested if not name.isdecimal())}
-    # A row of data may hold a number or two by chance.
-    names.update(folded(name) for name in features if len(features) > 2 or not name.isdecimal())
-    patterns = [name for name in requested if "*" in name]
-
-    def is_expected(heading: str) -> bool:
-        name = folded(heading)
-        return name in names or any(fnmatchcase(name, pattern) for pattern in patterns)
-
-    sheet = open_sheet(source, is_expected, header=file.header, sheet=file.sheet)
+        return ArffReader(file.open_text())
+    sheet = open_sheet(file, file_format, expected_headings(file.labels, features))
     has_features = {field.name for field in sheet.fields}.issuperset(features)
     if file.header and _are_numbered(features) and not has_features:
         raise InputError(
@@ -256,15 +287,13 @@ def _open_table(
 
 
 def _name_features(sheet: Sheet, features: Sequence[str]) -> Sheet:
-    """Name the columns of a table without a header, where it lacks those of the labels.
+    """Name the columns of a table that has no header, and lacks some of training's columns.
 
-    The features are then its last columns, if it has no others or if none stood between them.
+    It must have the features alone, or end in the model's only one.
     """
     width, count = len(sheet.fields), len(features)
     if _are_numbered(features):
-        numbers = list(map(int, features))
-        are_adjacent = max(numbers) - min(numbers) == count - 1
-        is_clear = width < max(numbers) and (width == count or (are_adjacent and width > count))
+        is_clear = width < max(map(int, features)) and count in (1, width)
     else:
         is_clear = width == count == 1
     if not is_clear:
@@ -280,20 +309,3 @@ def _are_numbered(features: Sequence[str]) -> bool:
 
 def _is_picture_or_folder(path: Path) -> bool:
     return (path.is_dir() and not is_dash(path)) or is_image_name(path.name)
-
-
-def _check_options(file: DataFile, file_format: _Format) -> None:
-    path = file.path
-    if file_format == "npz":
-        file.check_options("an .npz file")
-    elif file_format == "libsvm":
-        file.check_options("LIBSVM", "encoding")
-    elif file_format in ("arff", "fasttext"):
-        content = "ARFF" if file_format == "arff" else "in fastText's format"
-        file.check_options(content, "types", "encoding")
-    else:
-        check_table_options(file)
-    if file.separator is not None and file_format in ("arff", "fasttext", "libsvm", "npz"):
-        raise InputError(f"{path}: a separator is for a table's cells of labels, as in a .csv file")
-    if file.labels is not None and file_format in ("libsvm", "npz"):
-        raise InputError(f"{path}: it has no columns to choose labels from")

@@ -1,6 +1,7 @@
 """Tables with a row for each label: rows with one id and equal features are one example."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,10 +10,14 @@ import numpy as np
 
 from gspen.errors import warn
 from gspen.formats.label_values import narrowed
+from gspen.formats.notation import is_missing
 from gspen.formats.roles import Roles
 from gspen.formats.table import Cells, Field, Table
 
 _RULE = "rows with one id and equal features are one example"
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)  # As Excel saves a long id.
+# Chance gives fewer conflicts than this share of the rows, unless few rows are distinct.
+_MIN_SHARE_OF_CONFLICTS, _MIN_SHARE_OF_DISTINCT = 0.05, 0.1
 
 
 def merge_rows(table: Table, roles: Roles, y: np.ndarray) -> tuple[Table, np.ndarray]:
@@ -25,6 +30,13 @@ def merge_rows(table: Table, roles: Roles, y: np.ndarray) -> tuple[Table, np.nda
         if lists_one_label:
             _warn_of_missing_ids(table, roles, y)
         return table, y
+    if lists_one_label and "" in ids:
+        for row, features in enumerate(_features(table, roles)):
+            if not ids[row] and not any(features):
+                cause = (
+                    "the row has only a label; if that is the row above's, repeat its other cells"
+                )
+                raise table.error(cause, row)
     num_ids = len(set(filter(None, ids))) + ids.count("")
     if num_ids == table.num_rows:
         return table, y
@@ -71,16 +83,12 @@ def drop_repeats(tables: Iterable[Table], roles: Roles) -> Iterator[Table]:
         warn(f"{table.source}: {_RULE}, so its {num_rows:,} rows give {num_examples:,}")
 
 
-def id_field(roles: Roles) -> Field | None:
-    """Return the column that names each example: the id, or else that of the pictures."""
-    if roles.id is None and roles.content == "pictures":
-        return roles.features[0].field
-    return roles.id
-
-
 def _ids(table: Table, roles: Roles) -> list[str]:
-    field = id_field(roles)
-    return [""] * table.num_rows if field is None else list(map(str.strip, table.texts(field)))
+    """Return each row's id, or "" where that is missing or has lost its last digits."""
+    if roles.example_id is None:
+        return [""] * table.num_rows
+    texts = map(str.strip, table.texts(roles.example_id))
+    return ["" if is_missing(text) or _ROUNDED.fullmatch(text) else text for text in texts]
 
 
 def _features(table: Table, roles: Roles) -> Iterator[tuple[str, ...]]:
@@ -93,7 +101,8 @@ def _warn_of_missing_ids(table: Table, roles: Roles, y: np.ndarray) -> None:
     features = list(_features(table, roles))
     num_distinct = len(set(features))
     num_conflicts = len(set(zip(features, y.argmax(1).tolist(), strict=True))) - num_distinct
-    if 20 * num_conflicts > table.num_rows and 10 * num_distinct > table.num_rows:
+    are_many = num_conflicts > _MIN_SHARE_OF_CONFLICTS * table.num_rows
+    if are_many and num_distinct > _MIN_SHARE_OF_DISTINCT * table.num_rows:
         warn(
             f"{table.source}: every row has one label, and {num_conflicts:,} repeat another row's "
             "features with another label. They stay separate examples; if an example has a row "

@@ -38,8 +38,7 @@ class Field:
         name: The column's name.
         position: Its place among the columns, from 0.
         stored_type: The type of all its cells, or None if the format declares none.
-        categories: The values that an ARFF file declares for a nominal attribute, or the names
-            that a Parquet file gives to the numbers in a column's lists.
+        categories: The values that an ARFF file declares for a nominal attribute.
         date_pattern: The pattern that an ARFF file declares for a date.
         is_sparse: Whether a data frame holds the column as a sparse array.
         given_type: What the user, or an earlier reading, has settled that it is read as.

@@ -1,59 +1,72 @@
 """From the reader of a table to a data set: the roles of the columns, and then X and y."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from gspen.formats.conversion import Converter
 from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
 from gspen.formats.feature_values import feature_values
+from gspen.formats.known_labels import known_columns, known_values
 from gspen.formats.label_values import label_values
 from gspen.formats.notation import Notation
-from gspen.formats.repeated_rows import drop_repeats, id_field, merge_rows
+from gspen.formats.repeated_rows import drop_repeats, merge_rows
 from gspen.formats.roles import Roles, has_labels, roles_for_model, roles_for_training
 from gspen.formats.schema import Schema
+from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import Table, TableReader
 
 
-def read_table(reader: TableReader, file: DataFile, *, pictures: bool) -> Dataset:
-    """Read a training file."""
+def read_table(
+    reader: TableReader, file: DataFile, schema: Schema | None, *, pictures: bool = False
+) -> Dataset:
+    """Read a whole table: for training, or for the model of a `schema`."""
     table = reader.read()
-    roles = roles_for_training(table, file.labels, pictures=pictures, types=file.types)
-    converter = _converter(table, roles, Notation())
-    return _dataset(table, roles, converter, None, file.separator)
-
-
-def read_table_for_model(reader: TableReader, file: DataFile, schema: Schema) -> Dataset:
-    """Read a model's features, its labels, and then any other labels of the file."""
-    table = reader.read()
-    roles = roles_for_model(table, schema, file.labels, labelled=True)
-    converter = _converter(table, roles, schema.notation)
+    if schema is None:
+        roles = roles_for_training(table, file.labels, pictures=pictures, types=file.types)
+    else:
+        roles = roles_for_model(table, schema, file.labels, labelled=True)
+    converter = Converter(table, roles.types, Notation() if schema is None else schema.notation)
     return _dataset(table, roles, converter, schema, file.separator)
 
 
-def stream_table(reader: TableReader, schema: Schema) -> Iterator[Dataset]:
+def stream_table(reader: TableReader, file: DataFile, schema: Schema) -> Iterator[Dataset]:
     """Yield a model's features, a batch of rows at a time."""
-    tables = reader.batches()
+    tables = _batches(reader, file)
     first = next(tables)
     roles = roles_for_model(first, schema, None, labelled=False)
-    converter = _converter(first, roles, schema.notation, reader.batches)
+    converter = Converter(first, roles.types, schema.notation, reader.batches)
     tables = chain([first], tables)
     features = {feature.field.name for feature in roles.features}
     # Only a table with labels can have a row for each. Any other gets a prediction for every row.
-    if id_field(roles) and not first.is_arff and has_labels(first, schema, features):
+    if roles.example_id and not first.is_arff and has_labels(first, schema, features):
         tables = drop_repeats(tables, roles)
     for table in tables:
         yield _dataset(table, roles, converter, schema, None)
 
 
-def _converter(
-    table: Table,
-    roles: Roles,
-    trained: Notation,
-    batches: Callable[[], Iterable[Table]] | None = None,
-) -> Converter:
-    types = {feature.field: feature.type for feature in roles.features if feature.category is None}
-    return Converter(table, types, trained, batches)
+def stream_with_known(reader: TableReader, file: DataFile, schema: Schema) -> Iterator[Dataset]:
+    """Yield every row, in batches. y has the labels that the row gives, and NaN for the others."""
+    tables = _batches(reader, file)
+    first = next(tables)
+    roles = roles_for_model(first, schema, file.labels, labelled=False)
+    converter = Converter(first, roles.types, schema.notation, reader.batches)
+    features = {feature.field.name for feature in roles.features}
+    columns, labels = known_columns(first, schema, file.labels, features)
+    for table in chain([first], tables):
+        known = known_values(table, columns, labels, schema, file.separator)
+        data = _dataset(table, roles, converter, schema, None)
+        yield replace(data, y=known, label_names=schema.label_names)
+
+
+def _batches(reader: TableReader, file: DataFile) -> Iterator[Table]:
+    """Yield the batches of a file, or of each piece of standard input as it arrives."""
+    for index, _ in enumerate(file.open_text().pieces()):
+        if index > 0 and isinstance(reader, Sheet):
+            yield from reader.batches(may_be_empty=True)
+        else:
+            yield from reader.batches()
 
 
 def _dataset(
@@ -64,7 +77,7 @@ def _dataset(
     num_rows = table.num_rows
     if roles.labels.names:
         table, y = merge_rows(table, roles, y)
-    ids = id_field(roles)
+    ids = roles.example_id
     return Dataset(
         X=feature_values(table, roles, converter, schema),
         y=y,

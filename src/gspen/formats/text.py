@@ -5,11 +5,11 @@ import io
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 import chardet
 
@@ -25,10 +25,19 @@ if TYPE_CHECKING:
 _BLOCK_SIZE = 2**20
 _END_OF_FILE = "\x1a"  # DOS tools end a file with Ctrl-Z.
 _DETECTION_SIZE = 2**24
-# On little evidence, these would win over ASCII or Windows-1252, which are far more common.
-_LOOKALIKES = ("utf-7", "hz", "iso8859-1", "iso8859-15")
+# On little evidence, rare code pages would win over Windows-1252, which is far more common.
+# So those of DOS, the Mac and mainframes are left out, and so are the nearest of the others.
+_ERAS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+_LOOKALIKES = ("cp1257", *(f"iso8859-{n}" for n in (1, 3, 4, 10, 13, 14, 15, 16)))
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be")
+_INVALID = "\ud800"  # Stands for invalid bytes, as no valid text holds half a surrogate pair.
 _MARKS = {"utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
+
+codecs.register_error("gspen.mark", lambda error: (_INVALID, cast(UnicodeDecodeError, error).end))
+
+
+RecordEnds = Callable[[list[str]], int]
+"""Says how many of the lines, from the first, hold whole records."""
 
 
 class NotTextError(InputError):
@@ -54,6 +63,8 @@ class TextFile:
 
     Attributes:
         encoding: The encoding, or None until the text is first read.
+        first_line: The number of the first line that `lines` gives.
+        is_typed: Whether a pipe began with a few whole lines, and then paused.
     """
 
     def __init__(self, path: Path, encoding: str | None = None, errors: str = "strict") -> None:
@@ -61,6 +72,27 @@ class TextFile:
         self.encoding: str | None = None
         self._given_encoding = encoding
         self._errors = errors
+        self.first_line = 1
+        self.is_typed = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of the text, and not just a piece of an `ArrivingText`."""
+        return True
+
+    def cut(self, ends: RecordEnds | None, min_lines: int = 1) -> None:
+        """Say where pieces may end, or with None that there must be only one.
+
+        The first has at least `min_lines` that are not blank. A file is always one piece.
+        """
+
+    def pieces(self) -> Iterator[None]:
+        """Yield once for each piece, while that piece is the text."""
+        yield
+
+    def top_line(self) -> str:
+        """Return line 1."""
+        return next(self.lines(), "")
 
     @property
     def is_stream(self) -> bool:
@@ -105,12 +137,8 @@ class TextFile:
             encoding = self._given_encoding or self._detect_encoding()
             try:
                 self._check_text(encoding)
-            except UnicodeError:
-                cause = (
-                    f"the text is not valid {encoding.upper()}; mend the line, or name the file's "
-                    "encoding with encoding= (--encoding on the command line)"
-                )
-                raise located_error(self.path, self._invalid_line(encoding), cause) from None
+            except UnicodeError:  # UTF-16 without its byte-order mark fails at once.
+                raise self._not_valid(encoding, 1) from None
             self.encoding = encoding
         return self._decoded(self._from_start(), self.encoding, self._errors, own_line_ends)
 
@@ -126,6 +154,7 @@ class TextFile:
             max_bytes=_DETECTION_SIZE,
             compat_names=False,
             prefer_superset=False,
+            encoding_era=_ERAS,
             include_encodings=None if self._errors == "strict" else _UNICODE,
             exclude_encodings=_LOOKALIKES,
             no_match_encoding=None,
@@ -133,35 +162,26 @@ class TextFile:
         # UTF-8 may follow a head of ASCII. Where nothing fits, the check says why.
         return "utf-8" if encoding is None or encoding == "ascii" else encoding
 
-    def _invalid_line(self, encoding: str) -> int:
-        """Return the first line that changes when invalid bytes are replaced, and not dropped."""
-        line = 1
-        with (
-            suppress(UnicodeError),  # UTF-16 without its byte-order mark fails at once.
-            self._decoded(self._from_start(), encoding, "replace") as replaced,
-            self._decoded(self._from_start(), encoding, "ignore") as dropped,
-        ):
-            while text := replaced.readline(_BLOCK_SIZE):
-                if "\0" in text:
-                    raise self._not_text()
-                if text != dropped.readline(_BLOCK_SIZE):
-                    break
-                line += text.endswith("\n")
-        return line
-
-    def _not_text(self) -> NotTextError:
-        return NotTextError(
-            f"{self.path}: not a text file, nor one compressed by gzip, bzip2 or xz"
+    def _not_valid(self, encoding: str, line: int) -> InputError:
+        cause = (
+            f"the text is not valid {encoding.upper()}; mend the line, or name the file's "
+            "encoding with encoding= (--encoding on the command line)"
         )
+        return located_error(self.path, line, cause)
 
     def _check_text(self, encoding: str) -> None:
         """Decode the whole file, and check that it is text and within the limits."""
-        size, line, line_length = 0, 1, 0
+        size, line, line_length = 0, self.first_line, 0
         file = self._from_start()
-        with self._decoded(file, encoding, self._errors) as reader:
+        errors = "gspen.mark" if self._errors == "strict" else self._errors
+        with self._decoded(file, encoding, errors) as reader:
             while block := reader.read(_BLOCK_SIZE):
                 if "\0" in block:
-                    raise self._not_text()
+                    cause = "not a text file, nor one compressed by gzip, bzip2 or xz"
+                    place = line + block.count("\n", 0, block.index("\0"))
+                    raise NotTextError(f"{self.path}: {cause}; line {place} has a NUL byte")
+                if (invalid := block.find(_INVALID)) >= 0:
+                    raise self._not_valid(encoding, line + block.count("\n", 0, invalid))
                 size += len(block)
                 check_expansion(self.path, file.tell(), size)
                 first_end = block.find("\n")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gspen.errors import InputError, warn
-from gspen.formats.notation import MAX_FLOAT32
+from gspen.formats.notation import MAX_FLOAT32, parse_number
 from gspen.formats.text import NotTextError, TextFile
 
 _HEADER = re.compile(r" *([0-9]+) +([1-9][0-9]*)")
@@ -81,7 +81,7 @@ def _width(line: str, place: str) -> int:
     """Return how many numbers end the line, after a word that may itself be a number."""
     fields = _fields(line)
     width = 0
-    while width < len(fields) - 1 and _is_number(fields[-1 - width]):
+    while width < len(fields) - 1 and parse_number(fields[-1 - width]) is not None:
         width += 1
     if not width:
         raise InputError(
@@ -101,7 +101,7 @@ def _parse(line: str, width: int, place: str) -> tuple[str, NDArray[np.float32]]
     try:
         vector = np.array(numbers, np.float64)
     except ValueError:
-        fault = next(field for field in numbers if not _is_number(field))
+        fault = next(field for field in numbers if parse_number(field) is None)
         raise InputError(f"{place}: {fault[:60]!r} is not a number") from None
     is_finite = np.abs(vector) <= MAX_FLOAT32
     if not is_finite.all():
@@ -111,11 +111,3 @@ def _parse(line: str, width: int, place: str) -> tuple[str, NDArray[np.float32]]
 
 def _fields(line: str) -> list[str]:
     return list(filter(None, line.split(" ")))
-
-
-def _is_number(field: str) -> bool:
-    try:
-        float(field)
-    except ValueError:
-        return False
-    return True

@@ -4,28 +4,27 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.errors import InputError
-from gspen.formats import DataFile, SequenceDataset
-from gspen.formats.tokens import Sentence, TagColumn, TokenFile, open_tokens, read_tokens
+from gspen.formats import DataFile, SequenceDataset, open_tokens
+from gspen.formats.tokens import Sentence, TagColumn, TokenFile, read_tokens
 from gspen.formats.tokens.conllu import Conllu
 from gspen.sequence.corpus import Corpus
-from gspen.sequence.decoder import Entity
 from gspen.sequence.pipeline import SequencePipeline
+from gspen.sequence.records import TaggedSentence
 from gspen.sequence.tagset import Tag
 
 CONLL_FORMATS = ("conll", "conllu")
 
 _TOKENS_PER_CHUNK = 50_000
-_DECIMALS = 4
 
 
 class _SentencePrediction(NamedTuple):
     sentence: Sentence
-    tags: list[Tag]
-    entities: list[Entity] | None
+    tagged: TaggedSentence
 
 
 def describe(data: SequenceDataset) -> str:
@@ -63,13 +62,17 @@ def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> I
             f"CoNLL-U is written only for input in CoNLL-U, but {file.path} is "
             f"{reader.format_name}; name the output .conll, .csv or .jsonl"
         )
-    predictions = _predictions(pipeline, reader, with_entities=output_format == "jsonl")
+    tags_only = output_format != "jsonl"
+    pieces = (_predictions(pipeline, reader, tags_only=tags_only) for _ in reader.source.pieces())
     if output_format in DELIMITERS:
-        return tag_table(["sentence_id", "token", "tag"], _table_rows(predictions), output_format)
+        rows = _table_rows(chain.from_iterable(pieces))
+        return tag_table(["sentence_id", "token", "tag"], rows, output_format)
     if output_format in CONLL_FORMATS:
-        tagged = ((sentence, tags) for sentence, tags, _ in predictions)
-        return reader.as_conll(tagged, pipeline.tag_column, model_tags)
-    return map(_json_line, predictions)
+        tags = (((sentence, tagged.tags) for sentence, tagged in piece) for piece in pieces)
+        return chain.from_iterable(
+            reader.as_conll(piece, pipeline.tag_column, model_tags) for piece in tags
+        )
+    return map(_json_line, chain.from_iterable(pieces))
 
 
 def check_not_given(option: str, value: object) -> None:
@@ -79,19 +82,20 @@ def check_not_given(option: str, value: object) -> None:
 
 
 def _predictions(
-    pipeline: SequencePipeline, reader: TokenFile, *, with_entities: bool
+    pipeline: SequencePipeline, reader: TokenFile, *, tags_only: bool
 ) -> Iterator[_SentencePrediction]:
     for chunk in _chunks(reader.documents()):
         sentences = [sentence for document in chunk for sentence in document]
         if any(sentence.tokens for sentence in sentences):
             corpus = Corpus.of(reader.nested_tokens(chunk), "X")
-            tagged = pipeline.tag_sentences(corpus, with_entities=with_entities)
-            for sentence, (tags, entities) in zip(sentences, tagged, strict=True):
-                yield _SentencePrediction(sentence, tags, entities)
+            tagged = pipeline.tag_sentences(corpus, tags_only=tags_only)
+            yield from map(_SentencePrediction, sentences, tagged)
         else:
             has_spans = pipeline.model.tagset.scheme is not None
             for sentence in sentences:
-                yield _SentencePrediction(sentence, [], [] if has_spans else None)
+                yield _SentencePrediction(
+                    sentence, TaggedSentence([], [] if has_spans else None, 1.0)
+                )
 
 
 def _chunks(documents: Iterable[list[Sentence]]) -> Iterator[list[list[Sentence]]]:
@@ -111,33 +115,19 @@ def _table_rows(
     predictions: Iterable[_SentencePrediction],
 ) -> Iterator[tuple[object, Iterable[tuple[str, Tag]]]]:
     """Yield each sentence's id, or else its number, with its tokens and their tags."""
-    for number, (sentence, tags, _) in enumerate(predictions):
+    for number, (sentence, tagged) in enumerate(predictions):
         sentence_id = number if sentence.id is None else sentence.id
-        yield sentence_id, zip(sentence.tokens, tags, strict=True)
+        yield sentence_id, zip(sentence.tokens, tagged.tags, strict=True)
 
 
 def _json_line(prediction: _SentencePrediction) -> str:
-    sentence, tags, entities = prediction
-    record: dict[str, object] = {} if sentence.id is None else {"id": sentence.id}
-    record |= {"tokens": sentence.tokens, "tags": tags}
-    if entities is not None:
-        record["entities"] = [_entity_record(sentence, entity) for entity in entities]
-    return json.dumps(record, ensure_ascii=False) + "\n"
-
-
-def _entity_record(sentence: Sentence, entity: Entity) -> dict[str, object]:
-    """Return an entity with its text and, if the tokens were cut from text, its place there."""
-    start, end = entity["start"], entity["end"]
-    record = {
-        "type": entity["type"],
-        "text": " ".join(sentence.tokens[start:end]),
-        "start": start,
-        "end": end,
-        "confidence": round(entity["confidence"], _DECIMALS),
-    }
-    if sentence.text is not None:
-        start_char = sentence.offsets[start][0]
-        end_char = sentence.offsets[end - 1][1]
-        text = sentence.text[start_char:end_char]
-        record |= {"text": text, "start_char": start_char, "end_char": end_char}
-    return record
+    sentence, tagged = prediction
+    record = tagged.record(sentence.tokens)
+    if sentence.text is not None:  # An entity is then quoted from the text, with its place there.
+        for entity in record.get("entities", ()):
+            start_char = sentence.offsets[entity["start"]][0]
+            end_char = sentence.offsets[entity["end"] - 1][1]
+            text = sentence.text[start_char:end_char]
+            entity |= {"text": text, "start_char": start_char, "end_char": end_char}
+    key = {} if sentence.id is None else {"id": sentence.id}
+    return json.dumps(key | record, ensure_ascii=False) + "\n"

@@ -9,12 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from gspen.formats.limits import MAX_CELLS, check_labels, check_size
-from gspen.formats.notation import MAX_FLOAT32, parse_number
+from gspen.formats.notation import BOOLEANS, MAX_FLOAT32, parse_number
 from gspen.formats.table import Field, Table
 
 Numbers: TypeAlias = np.ndarray | sparse.csr_array
-
-_BOOLEANS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
 class _Selection(NamedTuple):
@@ -52,8 +50,6 @@ def feature_matrix(table: Table, columns: list[tuple[Field, str | None]]) -> Num
 
     Each column is an attribute's number or, if a category is given, the indicator of that.
     """
-    if not columns:
-        raise table.error("no numeric or nominal column is left to be a feature")
     if not sparse.issparse(table.matrix):
         check_size(table.path, table.num_rows * len(columns), MAX_CELLS, "cells of features")
     selections = [
@@ -113,7 +109,7 @@ def _select_numbers(field: Field) -> _Selection:
 
 
 def _select_flags(field: Field) -> _Selection:
-    meanings = [_BOOLEANS.get(value.lower(), parse_number(value)) for value in field.categories]
+    meanings = [BOOLEANS.get(value.lower(), parse_number(value)) for value in field.categories]
     return _select_meanings(field, meanings)
 
 

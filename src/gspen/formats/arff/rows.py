@@ -1,9 +1,10 @@
-"""The rows below `@data`."""
+"""The reader of an ARFF file, and of its rows below `@data`."""
 
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from scipy import sparse
 
 from gspen.errors import InputError
 from gspen.formats.arff.codes import Numbers, category_code, dense
+from gspen.formats.arff.header import read_header
 from gspen.formats.arff.syntax import (
+    content_lines,
     excerpt,
     has_quotes,
     split_cells,
@@ -20,8 +23,32 @@ from gspen.formats.arff.syntax import (
     split_words,
     unquote,
 )
+from gspen.formats.limits import batches
 from gspen.formats.notation import parse_number
 from gspen.formats.table import Cells, Field, Table, located_error
+from gspen.formats.text import TextFile
+
+
+@dataclass(frozen=True)
+class ArffReader:
+    """The `TableReader` of an ARFF file."""
+
+    source: TextFile
+
+    def read(self) -> Table:
+        """Return all the rows as one table."""
+        lines = content_lines(self.source.lines())
+        relation, fields = read_header(self.source.path, lines)
+        return _read_rows(self.source.path, lines, relation, fields)
+
+    def batches(self) -> Iterator[Table]:
+        """Yield the rows in tables of a bounded size."""
+        lines = content_lines(self.source.lines())
+        relation, fields = read_header(self.source.path, lines)
+        line_batches = batches(lines)
+        yield _read_rows(self.source.path, next(line_batches, []), relation, fields)
+        for batch in line_batches:
+            yield _read_rows(self.source.path, batch, relation, fields)
 
 
 class _Codes(dict[str, float]):
@@ -58,7 +85,7 @@ class _Codes(dict[str, float]):
         return code
 
 
-def read_rows(
+def _read_rows(
     path: Path, lines: Iterable[tuple[int, str]], relation: str, fields: list[Field]
 ) -> Table:
     """Return the rows as a table, whose matrix is sparse if any row is.

@@ -5,16 +5,13 @@ from those of a spreadsheet, a step asks `table.is_arff`.
 """
 
 from gspen.formats.roles.features import Feature
-from gspen.formats.roles.keys import is_id_name
-from gspen.formats.roles.labels import LABEL_HEADINGS, has_labels, no_labels_error
+from gspen.formats.roles.labels import has_labels, no_labels_error
 from gspen.formats.roles.resolver import Roles, roles_for_model, roles_for_training
 
 __all__ = [
-    "LABEL_HEADINGS",
     "Feature",
     "Roles",
     "has_labels",
-    "is_id_name",
     "no_labels_error",
     "roles_for_model",
     "roles_for_training",

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from gspen.errors import InputError, warn
+from gspen.errors import warn
 from gspen.formats.arff.codes import category_code, check_coded, is_coded
 from gspen.formats.arff.dates import python_pattern
 from gspen.formats.column_types import infer_type, is_blank
 from gspen.formats.notation import parse_number
 from gspen.formats.roles.given_types import GivenTypes
-from gspen.formats.roles.keys import free_fields, is_id_name
+from gspen.formats.roles.keys import free_fields, is_id_name, is_named_key
 from gspen.formats.schema import Schema
 from gspen.formats.table import ColumnType, Field, Table, excerpts
 
@@ -58,15 +58,16 @@ def training_features(table: Table, labels: Collection[str], types: GivenTypes) 
 def model_features(table: Table, schema: Schema, reserved: Collection[str]) -> list[Feature]:
     """Return the model's features. Those that go by position skip the `reserved` columns."""
     if schema.num_features is None:
-        field = _text_attribute(table, schema) if table.is_arff else None
-        field = field or _text_column(table, schema, reserved)
+        field = _text_column(table, schema, reserved)
+        if table.is_arff and field.stored_type != "string":
+            raise table.error(f"the model takes texts, but {field.name!r} is no string attribute")
         return [Feature(field.name, field, "text")]
     if schema.feature_names is None:
         return _features_by_position(table, schema.num_features, reserved)
 
     types = schema.types or ["number"] * len(schema.feature_names)
     features = [
-        _feature_by_name(table, name, column_type, "features")
+        _feature_by_name(table, name, column_type)
         for name, column_type in zip(schema.feature_names, types, strict=True)
     ]
     if table.is_arff:
@@ -76,7 +77,7 @@ def model_features(table: Table, schema: Schema, reserved: Collection[str]) -> l
     return features
 
 
-def _feature_by_name(table: Table, name: str, column_type: ColumnType, role: str) -> Feature:
+def _feature_by_name(table: Table, name: str, column_type: ColumnType) -> Feature:
     """Find a model's feature: a column of that name, or the column of an indicator."""
     if field := table.find(name):
         return Feature(name, field, column_type)
@@ -85,15 +86,9 @@ def _feature_by_name(table: Table, name: str, column_type: ColumnType, role: str
     for index in reversed(signs if column_type == "number" else []):
         if field := table.find(name[:index]):
             return Feature(name, field, column_type, category=name[index + 1 :])
-    raise _absent_feature(table, name, role)
-
-
-def _absent_feature(table: Table, name: str, role: str) -> InputError:
-    if table.is_arff:
-        return table.error(f"there is no column for the model's feature {name!r}")
-    return table.error(
-        f"there is no column {name!r} for the model's {role}; the header has "
-        f"{excerpts(table.names)}"
+    names = excerpts(table.names)
+    raise table.error(
+        f"there is no column for the model's feature {name!r}; the header has {names}"
     )
 
 
@@ -117,10 +112,12 @@ def _features_by_position(table: Table, count: int, reserved: Collection[str]) -
 def _text_column(table: Table, schema: Schema, reserved: Collection[str]) -> Field:
     """Return the column of a model's texts: that of training, `text`, or the only candidate."""
     if schema.feature_names is not None:
-        return _feature_by_name(table, schema.feature_names[0], "text", "texts").field
-    if field := table.find("text"):
-        return field
+        return _feature_by_name(table, schema.feature_names[0], "text").field
     fields = free_fields(table, reserved)
+    if table.is_arff:
+        fields = [field for field in fields if field.stored_type == "string"]
+    if (field := table.find("text")) and (field in fields or not table.is_arff):
+        return field
     if len(fields) == 1 and _may_hold_texts(table, fields[0]):
         return fields[0]
     raise table.error(
@@ -132,19 +129,6 @@ def _may_hold_texts(table: Table, field: Field) -> bool:
     return is_blank(table, field) or infer_type(table, field) in ("category", "text")
 
 
-def _text_attribute(table: Table, schema: Schema) -> Field:
-    """Return the string attribute of an ARFF file that holds a model's texts."""
-    if schema.pictures:
-        raise table.error("the model takes pictures, which are listed in a CSV file")
-    fields = (field for field in table.fields if field.stored_type == "string")
-    strings = [field.name for field in fields if not is_id_name(field.name)]
-    names = schema.feature_names or strings
-    if len(names) != 1 or names[0] not in strings:
-        wanted = f"named {names[0]!r}" if schema.feature_names else "and no more"
-        raise table.error(f"the model takes texts, so it needs a string attribute {wanted}")
-    return table.by_name[names[0]]
-
-
 def _coded_features(field: Field) -> list[Feature]:
     """Return a numeric or {0,1} attribute's feature, or one per value of any other nominal."""
     if all(parse_number(value) in (0, 1) for value in field.categories):
@@ -154,8 +138,11 @@ def _coded_features(field: Field) -> list[Feature]:
 
 def _is_numeric_id(table: Table, field: Field) -> bool:
     """Return whether an ARFF attribute is the rows' id. A count of the word "id" has repeats."""
-    is_named = is_id_name(field.name) and field.stored_type == "number"
-    return is_named and len(set(table.texts(field))) == table.num_rows
+    if field.stored_type != "number":
+        return False
+    if is_id_name(field.name):
+        return len(set(table.texts(field))) == table.num_rows
+    return is_named_key(table, field)
 
 
 def _is_readable(field: Field) -> bool:

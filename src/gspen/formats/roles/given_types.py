@@ -1,5 +1,6 @@
 """The `types` option, by which the user overrules the types that columns would be given."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias, cast, get_args
 
@@ -10,6 +11,7 @@ TypesSpec: TypeAlias = Mapping[str, str] | str
 GivenTypes: TypeAlias = dict[str, ColumnType | Literal["ignore"]]
 
 _CHOICES = (*get_args(ColumnType), "ignore")
+_PAIR = re.compile(r"[\s,]*(.*?)\s*=([^,=]*)(?:,|$)")
 
 
 def given_types(table: Table, spec: TypesSpec | None, labels: Collection[str]) -> GivenTypes:
@@ -37,15 +39,6 @@ def _pairs(spec: TypesSpec | None) -> list[tuple[str, str]]:
     """Return each name with its type. In a string, a name may hold commas and `=`."""
     if spec is None or isinstance(spec, Mapping):
         return list((spec or {}).items())
-    fault = InputError(f"types must be written as zip=category,notes=text; got {spec!r:.80}")
-    if not isinstance(spec, str):
-        raise fault
-    pairs, start_of_name = [], ""
-    for item in spec.strip(", ").split(","):
-        name, sign, column_type = item.rpartition("=")
-        if sign:
-            pairs.append(((start_of_name + name).strip(), column_type))
-        start_of_name = "" if sign else f"{start_of_name}{item},"
-    if start_of_name.strip(","):
-        raise fault
-    return pairs
+    if not isinstance(spec, str) or _PAIR.sub("", spec).strip(", "):
+        raise InputError(f"types must be written as zip=category,notes=text; got {spec!r:.80}")
+    return _PAIR.findall(spec)

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 from gspen.errors import InputError
 from gspen.formats.label_cells import holds_names
 from gspen.formats.label_syntax import parse_flag
 from gspen.formats.labels import (
+    LABEL_HEADINGS,
+    LABELS_OPTION,
     LabelColumns,
     LabelSpec,
     check_not_empty,
@@ -17,10 +20,6 @@ from gspen.formats.roles.keys import free_fields
 from gspen.formats.schema import Schema
 from gspen.formats.table import Field, Table, excerpts
 
-LABEL_HEADINGS = ("labels", "tags")
-
-_OPTION = "labels= (--labels on the command line)"
-
 
 def training_labels(table: Table, spec: LabelSpec | None) -> LabelColumns:
     """Return the label columns of a training file."""
@@ -29,70 +28,50 @@ def training_labels(table: Table, spec: LabelSpec | None) -> LabelColumns:
         raise no_labels_error(table)
     check_not_empty(table, labels)
     _check_present(table, labels, taken=())
-    if not table.is_arff and _are_listed(table, labels.names, ()):
-        return _listed_in(labels.names)
-    return labels
+    return _listed_in(labels.names) if _are_listed(table, labels.names, ()) else labels
 
 
-def reserved_for_labels(
-    table: Table, schema: Schema, spec: LabelSpec | None, *, labelled: bool
-) -> set[str]:
+def reserved_for_labels(table: Table, schema: Schema, spec: LabelSpec | None) -> set[str]:
     """Return the columns that a model must not take as features, if those go by position."""
-    if not table.is_arff:
-        if schema.feature_names is not None:
-            return set()
-        if spec is not None:
-            return set(requested_labels(table, spec).names)
-        names = schema.label_names if schema.labels_are_named else []
-        headings = [name for name in table.names if name.lower() in LABEL_HEADINGS]
-        return {*headings, *(field.name for field in map(table.find, names) if field)}
-
-    if labelled:
-        names = _arff_model_labels(table, schema, spec)
-    elif schema.labels_are_named:
-        names = schema.label_names
-    else:
-        names = _declared_attributes(table, None) or schema.label_names
-    if schema.feature_names is not None or schema.takes_list:
+    if schema.feature_names is not None:
         return set()
-    declared = set(_declared_attributes(table, None))
-    # A model fitted on bare arrays numbers its labels, and a feature may well be named "1".
-    if len(declared) == len(names) and not all(name in table.by_name for name in names):
-        return declared
-    return {*declared, *names}
+    named = requested_labels(table, spec) if spec is not None else declared_labels(table)
+    reserved = set(named.names if named else ())
+    if spec is None:
+        reserved.update(_label_headings(table))
+    if schema.labels_are_named:  # Otherwise they are numbers, and a feature may be named "1".
+        reserved.update(field.name for field in map(table.find, schema.label_names) if field)
+    return reserved
 
 
 def model_labels(
     table: Table, schema: Schema, spec: LabelSpec | None, features: Collection[str]
 ) -> LabelColumns:
     """Return the columns of the model's labels, and then those of the file's other labels."""
-    if table.is_arff:
-        names = _arff_model_labels(table, schema, spec)
-        used = {*names, *features}
-        others = [name for name in _declared_attributes(table, spec) if name not in used]
-        labels = LabelColumns([*names, *others], "the model")
-        _check_present(table, labels, taken=())
-        return labels
-
     free = [field.name for field in free_fields(table, features)]
-    taken = set(table.names).difference(free)
-    named = _named_labels(table, spec, taken)
-    if named is not None:
-        _check_present(table, named, taken)
+    named = _named_labels(table, spec, features)
+    if named and table.is_arff:  # An XML file or a count may date from other attributes.
+        named = replace(named, names=[name for name in named.names if name in free])
+    if named:
+        _check_present(table, named, features)
     fields = {label: table.find(label) for label in schema.label_names}
-    columns = {label: field.name for label, field in fields.items() if field}
-    columns = {label: name for label, name in columns.items() if name not in taken}
+    columns = {label: x.name for label, x in fields.items() if x and x.name not in features}
     matched = list(columns.values())
 
     is_own_column = named and len(named.names) == 1 and named.names == matched
     if named and not is_own_column and _are_listed(table, named.names, schema.label_names):
         return _listed_in(named.names)
-    if len(matched) == len(schema.label_names):
+    if named and not schema.labels_are_named:
+        if len(named.names) != len(fields):
+            raise table.error(
+                f"the model takes {len(fields)} labels by position, as it has no names for them, "
+                f"but the file declares {len(named.names)}"
+            )
+        return named
+    if len(matched) == len(fields):
         others = [name for name in named.names if name not in matched] if named else []
         return LabelColumns([*matched, *others], "the model")
-    if named and not schema.labels_are_named and len(named.names) == len(schema.label_names):
-        return named
-    if named or matched:
+    if named or matched or table.is_arff:
         absent = next(label for label in schema.label_names if label not in columns)
         raise table.error(f"there is no column for label {absent!r} of the model")
     if labels_by_heading := _by_other_heading(table, free):
@@ -101,7 +80,7 @@ def model_labels(
         known = set(schema.label_names)
         free = [name for name in free if known.intersection(table.texts(table.by_name[name]))]
         if len(free) != 1:
-            raise table.error(f"give the numbers of the labels' columns with {_OPTION}")
+            raise table.error(f"give the numbers of the labels' columns with {LABELS_OPTION}")
     # Training may have been told other headings.
     are_numbered = len({name.rstrip("0123456789") for name in free}) == 1
     if are_numbered and _are_listed(table, free, schema.label_names):
@@ -122,15 +101,16 @@ def no_labels_error(table: Table) -> InputError:
     """Return the error for a table in which nothing says where the labels are."""
     if table.is_arff:
         return table.error(
-            f"cannot tell which columns are labels. Give them with {_OPTION} as names, numbers "
-            "such as 1-6, a pattern such as 'TAG_*' or a Mulan XML file, or put MEKA's '-C n' in "
-            "the relation name"
+            f"cannot tell which columns are labels. Give them with {LABELS_OPTION} as names, "
+            "numbers such as 1-6, a pattern such as 'TAG_*' or a Mulan XML file, or put MEKA's "
+            "'-C n' in the relation name"
         )
     candidates = [field.name for field in table.fields if _holds_flags(table, field)]
     hint = f", perhaps {excerpts(candidates)}" if len(candidates) > 1 else ""
     return table.error(
         f"the header has no column named labels or tags, only {excerpts(table.names)}; name the "
-        f"labels' columns with {_OPTION}{hint}. If that row is no header, also give --no-header"
+        f"labels' columns with {LABELS_OPTION}{hint}. If that row is no header, also give "
+        "--no-header"
     )
 
 
@@ -140,13 +120,17 @@ def _named_labels(
     """Return the columns that the option names, or else a heading, an XML file or MEKA's `-C`."""
     if spec is not None:
         return requested_labels(table, spec)
-    names = [] if table.is_arff else table.names
-    headings = [name for name in names if name.lower() in LABEL_HEADINGS and name not in taken]
+    headings = [name for name in _label_headings(table) if name not in taken]
     if len(headings) > 1:
         raise table.error(
-            f"any of {excerpts(headings)} could hold the labels; choose with {_OPTION}"
+            f"any of {excerpts(headings)} could hold the labels; choose with {LABELS_OPTION}"
         )
     return LabelColumns(headings, "the header") if headings else declared_labels(table)
+
+
+def _label_headings(table: Table) -> list[str]:
+    """Return the columns named `labels` or `tags`. In ARFF, such an attribute counts a word."""
+    return [] if table.is_arff else [name for name in table.names if name.lower() in LABEL_HEADINGS]
 
 
 def _by_other_heading(table: Table, names: list[str]) -> LabelColumns | None:
@@ -164,6 +148,8 @@ def _by_other_heading(table: Table, names: list[str]) -> LabelColumns | None:
 
 
 def _are_listed(table: Table, names: list[str], known: Collection[str]) -> bool:
+    if table.is_arff:
+        return False
     return len(names) == 1 or holds_names(table, [table.by_name[name] for name in names], known)
 
 
@@ -174,33 +160,9 @@ def _listed_in(names: list[str], *, is_guess: bool = False) -> LabelColumns:
 
 def _check_present(table: Table, labels: LabelColumns, taken: Collection[str]) -> None:
     absent = [name for name in labels.names if name not in table.by_name or name in taken]
-    if not absent:
-        return
-    if not table.is_arff:
-        raise table.error(f"there is no column of labels named {absent[0]!r}")
-    others = f" (nor for {len(absent) - 1} more)" if len(absent) > 1 else ""
-    raise table.error(f"there is no column for label {absent[0]!r} of {labels.source}{others}")
-
-
-def _arff_model_labels(table: Table, schema: Schema, spec: LabelSpec | None) -> list[str]:
-    """Return the attributes of the model's labels: by name, or else the declared ones in order."""
-    declared = _declared_attributes(table, spec)
-    names = declared if declared and not schema.labels_are_named else schema.label_names
-    if len(names) != len(schema.label_names):
-        raise table.error(
-            f"the model takes {len(schema.label_names)} labels by position, as it has no names for "
-            f"them, but the file declares {len(declared)}"
-        )
-    _check_present(table, LabelColumns(names, "the model"), taken=())
-    return names
-
-
-def _declared_attributes(table: Table, spec: LabelSpec | None) -> list[str]:
-    """Return the labels that the option names, or else the declared ones that the file has."""
-    if spec is not None:
-        return requested_labels(table, spec).names
-    labels = declared_labels(table)
-    return [name for name in labels.names if name in table.by_name] if labels else []
+    if absent:
+        others = f" (nor for {len(absent) - 1} more)" if len(absent) > 1 else ""
+        raise table.error(f"there is no column for label {absent[0]!r} of {labels.source}{others}")
 
 
 def _holds_flags(table: Table, field: Field) -> bool:

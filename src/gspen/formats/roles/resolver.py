@@ -12,7 +12,7 @@ from gspen.formats.roles.given_types import TypesSpec, given_types
 from gspen.formats.roles.keys import find_id, is_row_numbers
 from gspen.formats.roles.labels import model_labels, reserved_for_labels, training_labels
 from gspen.formats.schema import Schema
-from gspen.formats.table import Field, Table
+from gspen.formats.table import ColumnType, Field, Table
 
 Content: TypeAlias = Literal["columns", "texts", "pictures"]
 
@@ -34,6 +34,18 @@ class Roles:
     content: Content
     id: Field | None
     ignored: dict[str, str]
+
+    @property
+    def types(self) -> dict[Field, ColumnType]:
+        """The type of each column that is a feature by itself, and not through indicators."""
+        return {
+            feature.field: feature.type for feature in self.features if feature.category is None
+        }
+
+    @property
+    def example_id(self) -> Field | None:
+        """The column that names each example: the id, or else that of the pictures."""
+        return self.features[0].field if self.id is None and self.content == "pictures" else self.id
 
 
 def roles_for_training(
@@ -63,7 +75,7 @@ def roles_for_model(
 
     Unless `labelled`, the labels are neither needed nor read.
     """
-    reserved = reserved_for_labels(table, schema, spec, labelled=labelled)
+    reserved = reserved_for_labels(table, schema, spec)
     features = model_features(table, schema, reserved)
     labels = LabelColumns([], "the model")
     if labelled:

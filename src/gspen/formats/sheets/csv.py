@@ -22,7 +22,8 @@ def open_csv(source: TextFile, is_expected: IsExpected | None) -> Sheet:
         prefers_tabs = is_expected is None or has_suffix(source.path, ".tsv")
         marks = "\t;,|" if prefers_tabs else DELIMITERS + "|"
         delimiter = max(marks, key=partial(_rank_delimiter, source, is_expected))
-    return open_grid(source.path, partial(_records, source, delimiter), is_expected, delimiter)
+    records = partial(_records, source, delimiter)
+    return open_grid(source.path, records, is_expected, delimiter, is_whole=source.is_whole)
 
 
 def _records(source: TextFile, delimiter: str) -> Iterator[Record]:

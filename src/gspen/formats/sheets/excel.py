@@ -12,7 +12,7 @@ from xml.parsers import expat
 from gspen.errors import InputError, warn
 from gspen.formats.limits import check_archive, check_size
 from gspen.formats.sheets.grid import IsExpected, open_grid
-from gspen.formats.sheets.sheet import Record, Sheet
+from gspen.formats.sheets.sheet import Note, Record, Sheet
 from gspen.formats.table import Cell, excerpts, folded, located_error
 
 if TYPE_CHECKING:
@@ -77,7 +77,9 @@ def _records(path: Path, title: str, merged: dict[int, list["CellRange"]]) -> It
         # A row with no cell of its own is the lower half of the row above, not another example.
         for area, value in filling if values.count("") < len(values) else ():
             values.extend([""] * (area.max_col - len(values)))
-            values[area.min_col - 1 : area.max_col] = [value] * area.size["columns"]
+            width = area.size["columns"]
+            cell = Note(value) if width > 1 and isinstance(value, str) else value
+            values[area.min_col - 1 : area.max_col] = [cell] * width
         while values and values[-1] == "":
             values.pop()
         yield Record(line, values)

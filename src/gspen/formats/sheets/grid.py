@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gspen.errors import warn
-from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
+from gspen.formats.notation import is_missing, is_numeral
+from gspen.formats.sheets.sheet import Note, Record, Sheet, untyped_fields
 from gspen.formats.sheets.totals import Skip, without_totals
 from gspen.formats.table import Cell, cell_text, excerpts, located_error
 
@@ -18,7 +19,7 @@ IsExpected: TypeAlias = Callable[[str], bool]
 
 _SAMPLE_SIZE = 30
 _PART = re.compile(r"[^|;]+")
-_NUMBER = re.compile(r"[-+]?\d[\d.,/:-]*")
+_USUAL_HEADINGS = {"id", "text", "word", "token", "label", "tag"}
 
 
 class Header(NamedTuple):
@@ -70,10 +71,13 @@ def open_grid(
     records: Callable[[], Iterator[Record]],
     is_expected: IsExpected | None,
     delimiter: str | None,
+    *,
+    is_whole: bool = True,
 ) -> Sheet:
     """Return the reader of the rows below the header, or of all if `is_expected` is None.
 
-    Without a `delimiter` the grid is a worksheet, whose rows end at their last filled cell.
+    Without a `delimiter` the grid is a worksheet, whose rows end at their last filled cell. Unless
+    it `is_whole`, more rows may follow the last, so none is taken for a total.
     """
     is_ragged = delimiter is None
     first_rows = list(sample(records()))
@@ -93,7 +97,8 @@ def open_grid(
         warn(f"{path}, line {line}: skipped {what}")
 
     def rows() -> Iterator[Record]:
-        return without_totals(partial(_rows_below, path, records, header, is_ragged, skip), skip)
+        below = partial(_rows_below, path, records, header, is_ragged, skip)
+        return without_totals(below, skip) if is_whole else below()
 
     if all(names):
         return Sheet(path, untyped_fields(names), rows, header.line, delimiter)
@@ -129,17 +134,28 @@ def _checked_header(path: Path, first_rows: list[Record], is_expected: IsExpecte
 
 
 def _is_data(texts: list[str], below: list[Sequence[Cell]]) -> bool:
-    """Return whether a row is like those below: a value recurs, or numbers stand over numbers."""
+    """Return whether a row is like those below: a value recurs, or numbers stand over numbers.
+
+    A usual heading, or a word over numbers or over sentences, shows a header, whatever recurs.
+    """
     columns = zip(*(row for row in below if len(row) == len(texts)), strict=True)
-    over_numbers = []
+    over_numbers, recurs = [], False
+    is_heading = not _USUAL_HEADINGS.isdisjoint(map(str.lower, texts))
     for text, column in zip(texts, columns, strict=False):
         values = {cell_text(cell).strip() for cell in column} - {""}
-        if text and values and all(map(_NUMBER.fullmatch, values)):
+        if is_missing(text) or not values:
+            continue
+        if all(map(is_numeral, values)):
             over_numbers.append(text)
-        elif {part for value in values for part in _PART.findall(value)} & {*_PART.findall(text)}:
-            return True
-    if not over_numbers or not all(map(_NUMBER.fullmatch, over_numbers)):
+        elif text.isidentifier() and all(len(value.split()) > 2 for value in values):
+            is_heading = True
+        else:
+            recurs |= not set(_PART.findall(text)).isdisjoint(_PART.findall("|".join(values)))
+    recurs &= not is_heading
+    if not all(map(is_numeral, over_numbers)):
         return False
+    if recurs or not over_numbers:
+        return recurs
     # Headings may count, as years do and as pandas numbers its columns. Two labels give 0, 1 too.
     counts = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
     steps = {second - first for first, second in pairwise(counts)}
@@ -162,7 +178,7 @@ def _rows_below(
             blank_lines = range(blank_lines.start if blank_lines else line, line + 1)
             continue
         if width == 1:  # A blank line is then how a spreadsheet writes an empty text.
-            yield from (Record(blank_line, [""]) for blank_line in blank_lines)
+            yield from (Record(blank_line, [None]) for blank_line in blank_lines)
         blank_lines = range(0)
         if is_ragged:
             cells = _padded(cells, width)
@@ -174,6 +190,8 @@ def _rows_below(
             raise located_error(path, line, cause)
         if width > 1 and header.line and cells == header.cells:
             skip(line, "a repeat of the header")
+        elif is_ragged and len(set(cells) - {""}) == 1 and isinstance(cells[-1], Note):
+            skip(line, "a note, which is merged across the columns")
         elif len(cells) == width:
             yield Record(line, cells) if is_ragged else record
 

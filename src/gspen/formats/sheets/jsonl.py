@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.limits import MAX_CELLS, check_size
 from gspen.formats.sheets.sheet import Record, Sheet, untyped_fields
 from gspen.formats.table import Cell, located_error
@@ -28,16 +28,23 @@ def open_jsonl(source: TextFile) -> Sheet:
         check_size(source.path, num_rows * len(keys) - num_filled, MAX_CELLS, "empty cells", line)
     if not keys:
         raise located_error(source.path, None, "the file is empty")
+    if num_rows == 1 and all(isinstance(value, dict) for value in row.values()):
+        cause = "it has an object per column, not per example; in pandas, give orient='records'"
+        raise located_error(source.path, None, cause)
 
     def records() -> Iterator[Record]:
-        return (Record(line, list(map(row.get, keys))) for line, row in _objects(source))
+        for line, row in _objects(source):
+            for key in () if source.is_whole else sorted(row.keys() - keys.keys()):
+                warn(f"{source.path}: the key {key!r} is ignored, as the first lines lacked it")
+            yield Record(line, list(map(row.get, keys)))
 
-    return Sheet(source.path, untyped_fields(keys), records)
+    return Sheet(source.path, untyped_fields(keys), records, column_noun="key")
 
 
 def _objects(source: TextFile) -> Iterator[tuple[int, dict[str, Cell]]]:
     is_array = next(filter(str.strip, source.lines()), "").lstrip().startswith("[")
-    for line, text in _array_items(source) if is_array else enumerate(source.lines(), 1):
+    lines = enumerate(source.lines(), source.first_line)
+    for line, text in _array_items(source) if is_array and source.is_whole else lines:
         if not text.strip():
             continue
         try:

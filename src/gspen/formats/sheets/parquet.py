@@ -26,29 +26,27 @@ def open_parquet(path: Path) -> Sheet:
         # Arrow restores a dictionary only for strings. pandas notes its other categories itself.
         notes = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
         categories = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
-        fields = [
-            Field(
-                column.name.strip(),
-                position,
-                _stored_type(column.type, column.name in categories),
-                _class_names(file, column.name),
+        class_names = [_class_names(file, column.name) for column in file.schema_arrow]
+        fields = []
+        for position, column in enumerate(file.schema_arrow):
+            is_categorical = column.name in categories or bool(class_names[position])
+            fields.append(
+                Field(column.name.strip(), position, _stored_type(column.type, is_categorical))
             )
-            for position, column in enumerate(file.schema_arrow)
-        ]
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         # A run of equal values takes no room even when unpacked, so cells are counted too.
         sizes = (max(group.total_byte_size, group.num_rows * len(fields)) for group in groups)
         check_expansion(path, path.stat().st_size, sum(sizes))
     if not fields:
         raise located_error(path, None, "the file is empty")
-    return Sheet(path, fields, partial(_records, path, len(fields)))
+    return Sheet(path, fields, partial(_records, path, class_names))
 
 
 def _class_names(file: "ParquetFile", column: str) -> tuple[str, ...]:
-    """Return the names that Hugging Face's datasets notes for a column of lists of numbers."""
-    with suppress(LookupError, TypeError, ValueError):
+    """Return the names that Hugging Face's datasets notes for a column's numbers."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
         feature = json.loads(file.metadata.metadata[b"huggingface"])["info"]["features"][column]
-        item = feature[0] if isinstance(feature, list) else feature["feature"]
+        item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         return tuple(map(str, item["names"]))
     return ()
 
@@ -64,18 +62,31 @@ def _stored_type(arrow_type: "DataType", is_categorical: bool) -> StoredType | N
     return "date" if types.is_timestamp(arrow_type) or types.is_date(arrow_type) else None
 
 
-def _records(path: Path, num_columns: int) -> Iterator[Record]:
+def _records(path: Path, class_names: list[tuple[str, ...]]) -> Iterator[Record]:
     with _opened(path) as file:
         line = 0
-        for batch in file.iter_batches(max(1, _BATCH_CELLS // num_columns), use_threads=False):
-            for cells in zip(*map(_cells, batch.columns), strict=True):
+        for batch in file.iter_batches(max(1, _BATCH_CELLS // len(class_names)), use_threads=False):
+            for cells in zip(*map(_cells, batch.columns, class_names), strict=True):
                 line += 1
                 yield Record(line, cells)
 
 
-def _cells(column: "Array") -> list[Cell]:
+def _cells(column: "Array", class_names: tuple[str, ...]) -> list[Cell]:
     cells = column.to_pylist()
+    if class_names:
+        return [_name_classes(cell, class_names) for cell in cells]
     return list(map(_decode_bytes, cells)) if "binary" in str(column.type) else cells
+
+
+def _name_classes(cell: Cell, names: tuple[str, ...]) -> Cell:
+    """Return a cell with each class's name for its number. A negative one is unknown."""
+    if isinstance(cell, list):
+        return [_name_classes(item, names) for item in cell]
+    if not isinstance(cell, int):
+        return cell
+    if cell >= len(names):
+        raise ValueError(f"class {cell} is not among the {len(names)} that it names")
+    return names[cell] if cell >= 0 else None
 
 
 def _decode_bytes(cell: Cell) -> Cell:

@@ -11,6 +11,10 @@ from gspen.formats.limits import MAX_COLUMNS, batches, check_size
 from gspen.formats.table import Cell, Field, Table, cell_text, located_error
 
 
+class Note(str):
+    """A text that a worksheet spreads over several columns, as it does a title or a footnote."""
+
+
 class Record(NamedTuple):
     """A row, and the line on which it starts."""
 
@@ -32,6 +36,7 @@ class Sheet:
         records: Goes through the rows anew at each call. Each has a cell per field.
         header_line: Where the header of a CSV file or a worksheet is, or 0 if it has none.
         delimiter: That of a CSV file.
+        column_noun: What the format calls a column.
     """
 
     path: Path
@@ -39,6 +44,7 @@ class Sheet:
     records: Callable[[], Iterator[Record]]
     header_line: int | None = None
     delimiter: str | None = None
+    column_noun: str = "column"
 
     def __post_init__(self) -> None:
         check_size(self.path, len(self.fields), MAX_COLUMNS, "columns", self.header_line)
@@ -51,15 +57,17 @@ class Sheet:
         """Return all the examples."""
         return self._table(self._examples(lambda record: record.is_empty))
 
-    def batches(self) -> Iterator[Table]:
+    def batches(self, *, may_be_empty: bool = False) -> Iterator[Table]:
         """Yield the examples, in tables of a bounded size."""
         record_batches = batches(self._examples(self._is_blank), len(self.fields))
-        yield self._table(next(record_batches, []))
+        if not may_be_empty:
+            yield self._table(next(record_batches, []))
         yield from map(self._table, record_batches)
 
     def _is_blank(self, record: Record) -> bool:
-        """Return whether there is nothing to predict from. Parquet and JSON store an empty text."""
-        return record.is_empty and (self.header_line is not None or "" not in record.cells)
+        """Return whether a row is no example. Every record of Parquet or JSON is one."""
+        is_quoted_text = self.delimiter is not None and record.cells == [""]
+        return self.header_line is not None and not is_quoted_text and record.is_empty
 
     def _examples(self, is_blank: Callable[[Record], bool]) -> Iterator[Record]:
         """Yield the rows that are not blank, and then warn of the others."""

@@ -2,108 +2,134 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TypeAlias
 
+from gspen.formats.notation import is_numeral, number_readings
 from gspen.formats.sheets.sheet import Record
-from gspen.formats.table import Cell, cell_text
+from gspen.formats.table import cell_text
 
 Skip: TypeAlias = Callable[[int, str], None]
 """Is told the line of a row that is no example, and what it is instead."""
 
-_WORD = re.compile(
-    r"(\w+ )?((sub-?)?tot(al|als|ale|alt|aal|aux)|sum|summe|summ?a|somm?[ae]|gesamt\w*|average|mean"
-    r"|razem|toplam|итого|всего|合计|总计|合計|総計|합계)( \w+)?\W*",
+_TOTAL = re.compile(
+    r"(\w+ )?((sub-?)?tot(al|als|ale|alt|aal|aux)|sum|summe|summ?a|somm?[ae]|gesamt\w*|razem"
+    r"|toplam|итого|всего|合计|总计|合計|総計|합계)( \w+)?\W*",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"\W*\d[\d\W]*")
-_NOT_OF_A_NUMBER = {mark: re.compile(rf"[^\d{mark}-]") for mark in ".,"}
+# "Average" is a common category too, so it counts only at a table's end.
+_FOOTER = re.compile(rf"{_TOTAL.pattern}|(average|mean)\W*", re.IGNORECASE)
+_ROUNDING = 1e-4  # A spreadsheet adds up digits that it does not export.
 
 
 def without_totals(rows: Callable[[], Iterator[Record]], skip: Skip) -> Iterator[Record]:
     """Yield the rows that are no totals. Empty rows may come early."""
+
+    @cache
+    def values() -> set[str]:
+        """Return the words for a total that also start an example, as a company's name may."""
+        examples = (row for row in rows() if len(_words(row)) > 1 or "" not in row.cells)
+        return set(filter(_FOOTER.fullmatch, map(_first_text, examples)))
+
+    def is_named(row: Record, above: Record, word: re.Pattern[str]) -> bool:
+        return (
+            _has_name(row, word) and _lacks_cells(row, above) and _first_text(row) not in values()
+        )
+
     above = None
     tail: list[Record] = []  # The latest row, or a run of rows such as Total and Average.
     for row in rows():
         if row.is_empty:
             yield row
-        elif tail and _is_named_total(row, tail[-1]):
+            continue
+        may_be_total = bool(tail) and _has_name(row, _FOOTER)
+        if may_be_total and is_named(row, tail[-1], _TOTAL):
             skip(row.line, "a row of totals")
-        elif tail and _name(tail[0]) and _name(row) not in ("", *map(_name, tail)):
+        elif may_be_total and _continues(tail, row):
             tail.append(row)
         else:
             yield from tail
             above = tail[-1] if tail else None
             tail = [row]
-    if above and any(_holds_sums(row, above, tail[0].line, rows) for row in tail):
+    if above and any(
+        is_named(row, above, _FOOTER) or _holds_sums(row, above, tail[0].line, rows) for row in tail
+    ):
         for row in tail:
             skip(row.line, "a row of totals")
     else:
         yield from tail
 
 
-def _name(row: Record) -> str:
-    """Return the word, such as "Total", that starts a row of numbers, or else nothing."""
-    first = cell_text(next(cell for cell in row.cells if cell != ""))
-    is_named = _WORD.fullmatch(first) and len(_words(row)) == 1 and any(map(_is_number, row.cells))
-    return first if is_named else ""
-
-
-def _is_named_total(row: Record, above: Record) -> bool:
-    """Return whether a row has the name of a total, and lacks what the one above has.
-
-    The word alone could be a text, or the name of a company.
-    """
-    if "" not in row.cells or not (name := _name(row)):
+def _has_name(row: Record, word: re.Pattern[str]) -> bool:
+    """Return whether a row starts with such a word, and otherwise has only numbers."""
+    if not word.fullmatch(_first_text(row)):
         return False
-    num_lost = sum(cell == "" != other for cell, other in zip(row.cells, above.cells, strict=True))
-    return num_lost > 1 or _is_number(above.cells[row.cells.index(name)])
+    return len(_words(row)) == 1 and any(map(is_numeral, map(cell_text, row.cells)))
+
+
+def _continues(tail: list[Record], row: Record) -> bool:
+    return _has_name(tail[0], _FOOTER) and _first_text(row) not in map(_first_text, tail)
+
+
+def _lacks_cells(row: Record, above: Record) -> bool:
+    """Return whether a row lacks two cells that the one above has, or has a word for a number."""
+    first = next(index for index, cell in enumerate(row.cells) if cell != "")
+    replaces_number = "" in row.cells and is_numeral(cell_text(above.cells[first]))
+    return replaces_number or _count_gaps(row, above) > 1
 
 
 def _holds_sums(
     last: Record, above: Record, end: int, rows: Callable[[], Iterator[Record]]
 ) -> bool:
-    """Return whether a row has the sums of the rows before line `end`, beyond chance."""
+    """Return whether a row has the sums of the rows before line `end`, beyond chance.
+
+    One sum is enough beside a word for a total. Otherwise the row must lack a cell, and all its
+    numbers but one must be sums: at least two, if it has some other word.
+    """
     words = _words(last)
-    columns = [index for index, cell in enumerate(last.cells) if _is_number(cell)]
-    is_named = any(map(_WORD.fullmatch, words))
-    # Adding up takes a pass over the file, which few rows are worth.
-    grows = all(
-        abs(_value(last.cells[i], ".")) >= abs(_value(above.cells[i], ".")) for i in columns
-    )
-    if len(words) > 1 or not columns or not (is_named or grows or "" in last.cells):
+    is_named = any(map(_TOTAL.fullmatch, words))
+    numbers = {
+        (index, mark): value
+        for index, text in enumerate(map(cell_text, last.cells))
+        for mark, value in number_readings(text).items()
+    }
+    if len(words) > 1 or not numbers or not (is_named or _count_gaps(last, above)):
         return False
-    sums = {(index, mark): 0.0 for index in columns for mark in ".,"}
-    num_terms = dict.fromkeys(sums, 0)
+    sums = dict.fromkeys(numbers, 0.0)
+    num_terms = Counter[tuple[int, str]]()
     for row in rows():
-        if row.line < end and not row.is_empty and not _is_named_total(row, above):
-            for index, mark in sums:
-                value = _value(row.cells[index], mark)
-                sums[index, mark] += value
-                num_terms[index, mark] += value != 0
+        if row.line >= end or row.is_empty or _is_subtotal(row, above):
+            continue
+        if any(word in row.cells for word in words):  # It is an ordinary value.
+            return False
+        for index, mark in numbers:
+            value = number_readings(cell_text(row.cells[index])).get(mark, 0.0)
+            sums[index, mark] += value
+            num_terms[index, mark] += value != 0
     summed = {
         index
-        for (index, mark), total in sums.items()
-        if num_terms[index, mark] >= (2 if is_named else 3)
-        and math.isclose(total, _value(last.cells[index], mark), rel_tol=1e-4)
+        for (index, mark), value in numbers.items()
+        if num_terms[index, mark] >= (2 if is_named else 3)  # Two small terms often fit by chance.
+        and math.isclose(sums[index, mark], value, rel_tol=_ROUNDING)
     }
-    if is_named:
-        return bool(summed)
-    is_plain = not words and "" in last.cells
-    return len(summed) >= max(1 if is_plain else 2, len(columns) - 1)
+    num_columns = len({index for index, _ in numbers})
+    return len(summed) >= (1 if is_named else max(1 + len(words), num_columns - 1))
+
+
+def _is_subtotal(row: Record, example: Record) -> bool:
+    return _has_name(row, _TOTAL) and _lacks_cells(row, example)
+
+
+def _count_gaps(row: Record, above: Record) -> int:
+    return sum(cell == "" != other for cell, other in zip(row.cells, above.cells, strict=True))
+
+
+def _first_text(row: Record) -> str:
+    return cell_text(row.cells[0] or next((cell for cell in row.cells if cell != ""), ""))
 
 
 def _words(row: Record) -> set[str]:
-    return {cell_text(cell).strip() for cell in row.cells if not _is_number(cell)} - {"", "-"}
-
-
-def _is_number(cell: Cell) -> bool:
-    return _NUMBER.fullmatch(cell_text(cell)) is not None
-
-
-def _value(cell: Cell, decimal_mark: str) -> float:
-    """Return the number in a cell, or 0 if it has none."""
-    try:
-        return float(_NOT_OF_A_NUMBER[decimal_mark].sub("", cell_text(cell)).replace(",", "."))
-    except ValueError:
-        return 0.0
+    texts = {cell_text(cell).strip() for cell in row.cells}
+    return {text for text in texts if not is_numeral(text)} - {"", "-"}

@@ -1,15 +1,6 @@
 """Files of tokens: CoNLL columns, CoNLL-U, tables and plain text."""
 
 from gspen.formats.tokens.base import Sentence, TagColumn, TokenFile
-from gspen.formats.tokens.reading import open_tokens, read_if_tokens, read_tokens
-from gspen.formats.tokens.table_or_tokens import is_conll
+from gspen.formats.tokens.reading import read_tokens
 
-__all__ = [
-    "Sentence",
-    "TagColumn",
-    "TokenFile",
-    "is_conll",
-    "open_tokens",
-    "read_if_tokens",
-    "read_tokens",
-]
+__all__ = ["Sentence", "TagColumn", "TokenFile", "read_tokens"]

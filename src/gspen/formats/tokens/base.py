@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from numbers import Integral
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -15,8 +16,6 @@ from gspen.formats.text import TextFile
 
 TagColumn: TypeAlias = str | int | None
 """A name, a number from 1, or None for the format's usual column."""
-
-LABELS_OPTION = "labels= (--labels on the command line)"
 
 
 @dataclass
@@ -92,7 +91,7 @@ class TokenFile(ABC):
         self, predictions: Predictions, column: TagColumn, model_tags: Sequence[object]
     ) -> Iterator[str]:
         """Yield lines with the predictions of a model that learnt `model_tags` from `column`."""
-        document = None
+        document = None if self.source.first_line == 1 else -1  # Earlier pieces had theirs.
         for sentence, tags in predictions:
             if self.has_documents and document not in (None, sentence.document):
                 yield "-DOCSTART-\tO\n\n"
@@ -115,7 +114,8 @@ class TokenFile(ABC):
             for number, tag in zip(sentence.lines, tags, strict=True)
         )
         tagged_number, tag = next(numbered_tags, (0, ""))
-        for number, whole_line in enumerate(self.source.lines(own_line_ends=True), 1):
+        lines = self.source.lines(own_line_ends=True)
+        for number, whole_line in enumerate(lines, self.source.first_line):
             line = whole_line.rstrip("\r\n")
             line_end = whole_line[len(line) :] or "\n"
             if number == tagged_number:
@@ -130,3 +130,12 @@ def column_number(column: TagColumn) -> int | None:
     if isinstance(column, str):
         return int(column) if column.strip().isdecimal() else None
     return column
+
+
+def sole_column(labels: object) -> TagColumn:
+    """Return the one name or number that the `labels` option is or holds, or else None."""
+    if isinstance(labels, Collection) and not isinstance(labels, str) and len(labels) == 1:
+        (labels,) = labels
+    if isinstance(labels, Integral) and not isinstance(labels, bool):
+        return int(labels)
+    return labels if isinstance(labels, str) else None

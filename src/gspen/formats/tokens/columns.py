@@ -2,15 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from gspen.formats.labels import LABELS_OPTION
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import (
-    LABELS_OPTION,
-    Predictions,
-    Sentence,
-    TagColumn,
-    TokenFile,
-    column_number,
-)
+from gspen.formats.tokens.base import Predictions, Sentence, TagColumn, TokenFile, column_number
 from gspen.formats.tokens.column_layout import detect_layout
 from gspen.formats.tokens.syntax import (
     DOCSTART,
@@ -69,7 +63,7 @@ class ConllColumns(TokenFile):
     def sentences(self) -> Iterator[Sentence]:
         layout = self._layout
         sentence = Sentence()
-        for number, line in enumerate(self.source.lines(), 1):
+        for number, line in enumerate(self.source.lines(), self.source.first_line):
             if is_blank(line) or starts_document(line):
                 if sentence.tokens:
                     yield sentence
@@ -89,7 +83,8 @@ class ConllColumns(TokenFile):
     ) -> Iterator[str]:
         """Yield the file's own lines, with the predictions as one more column."""
         layout = self._layout
-        for number, (line, line_end, tag) in enumerate(self._lines_with_tags(predictions), 1):
+        lines = self._lines_with_tags(predictions)
+        for number, (line, line_end, tag) in enumerate(lines, self.source.first_line):
             if number == layout.header_line:
                 tag = "prediction"
             elif DOCSTART.match(line) and len(layout.split(line)) == layout.width:

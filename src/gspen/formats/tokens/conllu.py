@@ -3,16 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from gspen.formats.compression import has_suffix
+from gspen.formats.labels import LABELS_OPTION
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import (
-    LABELS_OPTION,
-    Predictions,
-    Sentence,
-    TagColumn,
-    TokenFile,
-    column_number,
-)
+from gspen.formats.tokens.base import Predictions, Sentence, TagColumn, TokenFile, column_number
 from gspen.formats.tokens.syntax import (
     NEWDOC_COMMENT,
     RANGE_OR_EMPTY_NODE,
@@ -23,13 +19,27 @@ from gspen.formats.tokens.syntax import (
 )
 from gspen.schemes import are_span_tags
 
-TEN_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-COLUMNS_COMMENT = re.compile(r"# ?global\.columns ?=(.*)")
-
+_TEN_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_COLUMNS_COMMENT = re.compile(r"# ?global\.columns ?=(.*)")
+_ID_AND_HEAD = re.compile(r"\d+([-.]\d+)? (\d+|_)")
 _UNIVERSAL_TAG = re.compile(
     "ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X"
 )
 _MAX_KEYS_SHOWN = 8
+
+
+def is_conllu(path: Path, lines: list[str]) -> bool:
+    """Return whether a file declares its columns, or most of its first rows have the usual ten."""
+    filled = [line for line in lines if not is_blank(line)]
+    if filled and _COLUMNS_COMMENT.match(filled[0]):
+        return True
+    rows = [split_cells(line) for line in filled if line[0] != "#"]
+    fitting = [cells for cells in rows if len(cells) == len(_TEN_COLUMNS)]
+    if not has_suffix(path, ".conllu"):
+        head = _TEN_COLUMNS.index("HEAD")
+        fitting = [row for row in fitting if _ID_AND_HEAD.fullmatch(f"{row[0]} {row[head]}")]
+    counts_from_zero = any(cells[0] == "0" for cells in rows)
+    return 2 * len(fitting) > len(rows) and not counts_from_zero
 
 
 class Conllu(TokenFile):
@@ -39,8 +49,8 @@ class Conllu(TokenFile):
 
     def __init__(self, source: TextFile) -> None:
         super().__init__(source)
-        declared = COLUMNS_COMMENT.match(next(source.lines(), ""))
-        self._columns = declared[1].upper().split() if declared else list(TEN_COLUMNS)
+        declared = _COLUMNS_COMMENT.match(next(source.lines(), ""))
+        self._columns = declared[1].upper().split() if declared else list(_TEN_COLUMNS)
         if self._columns[:1] != ["ID"] or "FORM" not in self._columns:
             raise self.error("global.columns must start with ID, and have FORM", 1)
         self.has_documents = any(map(NEWDOC_COMMENT.match, source.lines()))
@@ -77,7 +87,7 @@ class Conllu(TokenFile):
 
     def sentences(self) -> Iterator[Sentence]:
         sentence = Sentence()
-        for number, line in enumerate(self.source.lines(), 1):
+        for number, line in enumerate(self.source.lines(), self.source.first_line):
             if is_blank(line) or NEWDOC_COMMENT.match(line):
                 if sentence.tokens:
                     yield sentence

@@ -1,12 +1,10 @@
-"""Which format a file of tokens is in, from its name and its first lines."""
+"""Tells CoNLL columns from plain text, by a file's first lines."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 
-from gspen.formats.text import TextFile
-from gspen.formats.tokens.conllu import COLUMNS_COMMENT, TEN_COLUMNS
 from gspen.formats.tokens.syntax import (
     DOCSTART,
     SENTENCE_END,
@@ -14,42 +12,16 @@ from gspen.formats.tokens.syntax import (
     is_blank,
     is_header,
     share,
-    split_cells,
     split_words,
 )
 from gspen.schemes import are_span_tags
 
-_NUM_FIRST_LINES = 2000
-_ARFF_START = re.compile(r"\s*@(relation|attribute)\b(?!\s+(O|[BI]-\S+)\s*$)", re.IGNORECASE)
-_ID_AND_HEAD = re.compile(r"\d+([-.]\d+)? (\d+|_)")
 _TAG_IN_CAPITALS = re.compile(r"[A-Z][A-Z0-9$_+|-]+")
-
-
-def first_lines(source: TextFile) -> list[str]:
-    """Return the lines by which a format is detected."""
-    return list(islice(source.lines(), _NUM_FIRST_LINES))
-
-
-def is_arff(source: TextFile) -> bool:
-    """Return whether the first line that is not blank or a comment is a declaration of ARFF."""
-    content = (line for line in source.lines() if line.strip()[:1] not in ("", "%"))
-    return bool(_ARFF_START.match(next(content, "")))
-
-
-def format_by_syntax(source: TextFile) -> str | None:
-    """Return "conllu", or else None, which leaves CoNLL columns and plain text."""
-    name = re.sub(r"\.(gz|bz2|xz)$", "", source.path.name.lower())
-    lines = first_lines(source)
-    first_line = next((line for line in lines if not is_blank(line)), "")
-    if COLUMNS_COMMENT.match(first_line):
-        return "conllu"
-    rows = [split_cells(line) for line in _content_lines(lines)]
-    fitting = [cells for cells in rows if len(cells) == len(TEN_COLUMNS)]
-    if not name.endswith(".conllu"):
-        head = TEN_COLUMNS.index("HEAD")
-        fitting = [row for row in fitting if _ID_AND_HEAD.fullmatch(f"{row[0]} {row[head]}")]
-    counts_from_zero = any(cells[0] == "0" for cells in rows)
-    return "conllu" if 2 * len(fitting) > len(rows) and not counts_from_zero else None
+# The shares of rows that must show a sign of columns: the likelier it is in prose, the more.
+_MIN_SPAN_TAGS = 0.6
+_MIN_ALIGNED = 0.7
+_MIN_OTHER_TAGS = 0.8
+_MIN_INNER_SPAN_TAGS = 0.9
 
 
 def looks_like_columns(lines: list[str], model_tags: Collection[object] = ()) -> bool:
@@ -60,21 +32,24 @@ def looks_like_columns(lines: list[str], model_tags: Collection[object] = ()) ->
     """
     if any(map(DOCSTART.match, lines)):
         return True
-    content = _content_lines(lines)
+    content = [line for line in lines if not is_blank(line) and line[0] != "#"]
     rows = [split_words(line) for line in content]
     if not rows:
         return bool(lines) and all(len(split_words(line)) < 2 for line in lines)
-    if share(rows, lambda row: len(row) > 1 and SPAN_TAG.fullmatch(row[-1])) >= 0.6:
+    if share(rows, lambda row: len(row) > 1 and SPAN_TAG.fullmatch(row[-1])) >= _MIN_SPAN_TAGS:
         return True
     width, count = Counter(map(len, rows)).most_common(1)[0]
-    if count < 0.7 * len(rows) or len(rows) == 1:
+    if count < _MIN_ALIGNED * len(rows) or len(rows) == 1:
         return False
     rows = [row for row in rows if len(row) == width]
     if width > 1 and are_span_tags({row[-1] for row in rows}):
         return True
     if width == 1:  # Text in a script without spaces has a whole sentence on each line.
         return share(rows, lambda row: len(row[0]) > 1 and SENTENCE_END.search(row[0])) <= 0.5
-    if share(content, lambda line: "\t" in line.strip() and " " not in line.strip()) >= 0.7:
+    if (
+        share(content, lambda line: "\t" in line.strip() and " " not in line.strip())
+        >= _MIN_ALIGNED
+    ):
         return True
     return is_header(rows[0]) or _has_tag_column(rows, lines, set(map(str, model_tags)))
 
@@ -95,13 +70,16 @@ def _has_tag_column(rows: list[list[str]], lines: list[str], model_tags: set[str
     last_words = [cell for cell in last if any(map(str.isalnum, cell))]
     if 2 * len(last_words) < len(last):
         return False
-    if share(last_words, model_tags.__contains__) >= 0.8:
+    if share(last_words, model_tags.__contains__) >= _MIN_OTHER_TAGS:
         return True
-    if any(share(column, SPAN_TAG.fullmatch) >= 0.9 for column in middle):
+    if any(share(column, SPAN_TAG.fullmatch) >= _MIN_INNER_SPAN_TAGS for column in middle):
         return True
     # Only the tokens have small letters; text that is all in capitals has none.
     num_with_small_letters = sum(map(_has_small_letters, (first, *middle)))
-    if share(last_words, _TAG_IN_CAPITALS.fullmatch) >= 0.8 and num_with_small_letters == 1:
+    if (
+        share(last_words, _TAG_IN_CAPITALS.fullmatch) >= _MIN_OTHER_TAGS
+        and num_with_small_letters == 1
+    ):
         return True
     has_few_values = len(set(last)) <= min(len(rows) / 4, len(set(first)) / 2)
     ends_sentences = share(last, SENTENCE_END.search) > 0.5
@@ -115,7 +93,3 @@ def _counts_on(above: str, below: str) -> bool:
 
 def _has_small_letters(column: Sequence[str]) -> bool:
     return any(cell != cell.upper() for cell in column)
-
-
-def _content_lines(lines: list[str]) -> list[str]:
-    return [line for line in lines if not is_blank(line) and line[0] != "#"]

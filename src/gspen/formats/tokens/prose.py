@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from gspen.formats.text import TextFile
 from gspen.formats.tokens.base import Sentence, TagColumn, TokenFile
 
 # These come before a name or a number, so they never end a sentence.
@@ -50,10 +51,13 @@ _MAX_CLITICS = 2
 
 
 class Prose(TokenFile):
-    """The reader of plain text. The whole file is one document."""
+    """The reader of plain text. A whole file is one document, and so is each line that is typed."""
 
-    format_name = "plain text"
     has_documents = True
+
+    def __init__(self, source: TextFile) -> None:
+        super().__init__(source)
+        self.format_name = "plain text" if source.is_whole else "plain text, a text per line"
 
     def select_tags(self, column: TagColumn) -> None:
         raise self.error("plain text has no tags")
@@ -65,7 +69,13 @@ class Prose(TokenFile):
         return {}
 
     def sentences(self) -> Iterator[Sentence]:
-        return sentences_of(self.source.text(own_line_ends=True))
+        if self.source.is_whole:
+            yield from sentences_of(self.source.text(own_line_ends=True))
+            return
+        for number, line in enumerate(self.source.lines()):
+            for sentence in sentences_of(line):
+                sentence.document = number
+                yield sentence
 
 
 def sentences_of(text: str) -> Iterator[Sentence]:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from gspen.errors import InputError
-from gspen.formats.sheets import is_binary
 from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import Cell, cell_text
 from gspen.formats.text import TextFile
@@ -48,6 +47,11 @@ class TokenTable(TokenFile):
         rows = (record.cells for record, _ in filled_rows(self._sheet))
         return any(self._text_in(row) is not None or _is_nested(self._tokens, row) for row in rows)
 
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether no sentence or document goes on from one row to the next."""
+        return not self._layout.has_row_per_token and self._layout.document is None
+
     def select_tags(self, column: TagColumn) -> None:
         if column is not None:
             self._layout = TableLayout(self._sheet, column)
@@ -76,8 +80,10 @@ class TokenTable(TokenFile):
         if layout.has_row_per_token:
             roles = {layout.sentence: "sentences", layout.position: "token numbers"}
         roles |= {layout.document: "documents", layout.tags: "tags", layout.tokens: "tokens"}
-        noun = "column" if is_binary(self.source.path) or self._sheet.delimiter else "key"
-        return {f"{noun} {x.field.name!r}": roles.get(x, "ignored") for x in layout.columns}
+        return {
+            f"{self._sheet.column_noun} {x.field.name!r}": roles.get(x, "ignored")
+            for x in layout.columns
+        }
 
     def sentences(self) -> Iterator[Sentence]:
         tag_types: set[type] = set()
@@ -151,9 +157,9 @@ class TokenTable(TokenFile):
                 raise self.error(f"the token, under {tokens.field.name!r}, is empty", line)
             sentence.tokens.append(token.strip(" ") or token)
             sentence.lines.append(line)
-            if self.reads_tags and layout.tags is not None:
+            if self.reads_tags:
                 try:
-                    sentence.tags.append(_check_tag(_cell(layout.tags, cells), layout.tags))
+                    sentence.tags.append(_check_tag(_cell(layout.tags, cells)))
                 except InputError as error:
                     raise self.error(str(error), line) from None
         if sentence.tokens:
@@ -191,7 +197,7 @@ class TokenTable(TokenFile):
                 f"{column.field.name!r} must hold a list per sentence, as {name!r} does"
             )
         for sentence, tags in zip(sentences, tag_lists, strict=True):
-            sentence.tags = _check_tags(column, tags, len(sentence.tokens))
+            sentence.tags = _check_tags(column.field.name, tags, len(sentence.tokens))
         return sentences
 
 
@@ -223,18 +229,17 @@ def _check_tokens(name: str, tokens: object) -> list[str]:
     return tokens
 
 
-def _check_tags(column: Column, tags: object, count: int) -> list[str | int | None]:
-    name = column.field.name
+def _check_tags(name: str, tags: object, count: int) -> list[str | int | None]:
     if tags is None:
         return [None] * count
     if not isinstance(tags, list):
         raise InputError(f"{name!r} must be a list with a tag per token; found {_as_json(tags)}")
     if len(tags) != count:
         raise InputError(f"there are {count} token(s), but {len(tags)} tag(s) in {name!r}")
-    return [_check_tag(tag, column) for tag in tags]
+    return list(map(_check_tag, tags))
 
 
-def _check_tag(tag: object, column: Column) -> str | int | None:
+def _check_tag(tag: object) -> str | int | None:
     """Return a name, a whole number, or None for what stands for an unknown tag."""
     if tag in _UNKNOWN_TAGS or tag != tag:
         return None
@@ -243,12 +248,7 @@ def _check_tag(tag: object, column: Column) -> str | int | None:
     # pandas writes whole numbers as floats when some are missing.
     if type(tag) is not int and not (isinstance(tag, float) and tag.is_integer()):
         raise InputError(f"a tag must be a name, a whole number or null; found {_as_json(tag)}")
-    number, names = int(tag), column.field.categories
-    if not names:
-        return number
-    if number >= len(names):
-        raise InputError(f"the tag {number} is not among the {len(names)} that the file names")
-    return names[number] if number >= 0 else None
+    return int(tag)
 
 
 def _as_json(value: object) -> str:

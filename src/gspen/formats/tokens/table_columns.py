@@ -1,6 +1,5 @@
 """A table's columns, as candidates for its tokens, its tags and the ends of its sentences."""
 
-import ast
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -10,17 +9,14 @@ from functools import cached_property
 from itertools import groupby, pairwise
 
 from gspen.errors import InputError
-from gspen.formats.label_syntax import parse_container
+from gspen.formats.label_syntax import parse_printed
 from gspen.formats.table import Cell, Field, cell_text, folded
 from gspen.formats.tokens.syntax import share
 from gspen.schemes import are_span_tags
 
-MOST = 0.9
+MOST = 0.9  # A few faulty rows are to be reported, and must not change the layout.
 
 _PRINTED_LIST = re.compile(r"\[.*\]|\{[^\s].*\}|c\(.*\)", re.DOTALL)
-# Not NumPy's ['a' 'b'], which Python would read as ['ab'].
-_PYTHON_LIST = re.compile(r"""\[+('([^'\\]|\\.)*'|"([^"\\]|\\.)*")[,\]]""")
-_NUMPY_ELLIPSIS = re.compile(r"""['"\d]\s+\.\.\.\s+['"\d]""")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _MAX_TAGS = 5000
 
@@ -53,7 +49,7 @@ class Column:
 
     @cached_property
     def is_text(self) -> bool:
-        return self._share(lambda text: not _WHOLE_NUMBER.fullmatch(text)) > 0.1
+        return self._share(lambda text: not _WHOLE_NUMBER.fullmatch(text)) > 1 - MOST
 
     @cached_property
     def rows(self) -> list[list[str]]:
@@ -122,16 +118,13 @@ class Column:
 def _parse_list(text: str) -> Cell:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
-    if _PYTHON_LIST.match(text):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(text)
-    if _NUMPY_ELLIPSIS.search(text):
+    if re.search(r"""['"\d]\s+\.\.\.\s+['"\d]""", text):
         raise InputError("NumPy has left out the middle of the list; write it with tolist()")
-    try:
-        items = parse_container(text, None)
-    except InputError:
-        raise InputError(f"{text[:40]!r} is not a whole list") from None
-    has_quotes = "'" in text or '"' in text
-    if items and not has_quotes and all(_WHOLE_NUMBER.fullmatch(str(item)) for item in items):
-        return [int(str(item)) for item in items]
+    items = parse_printed(text, None)
+    if items is None:
+        raise InputError(f"{text[:40]!r} is not a whole list")
+    if not isinstance(items, list) or "'" in text or '"' in text:
+        return items
+    if all(item is None or _WHOLE_NUMBER.fullmatch(str(item)) for item in items):
+        return [None if item is None else int(item) for item in items]
     return items

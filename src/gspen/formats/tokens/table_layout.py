@@ -6,9 +6,10 @@ from functools import cached_property
 from itertools import islice
 
 from gspen.errors import InputError
+from gspen.formats.labels import LABELS_OPTION, LabelSpec
 from gspen.formats.sheets.sheet import Record, Sheet
 from gspen.formats.table import cell_text, excerpts, folded, located_error
-from gspen.formats.tokens.base import LABELS_OPTION, TagColumn, column_number
+from gspen.formats.tokens.base import TagColumn, column_number, sole_column
 from gspen.formats.tokens.syntax import (
     SENTENCE_END,
     SENTENCE_HEADING,
@@ -20,12 +21,24 @@ from gspen.formats.tokens.table_columns import MOST, Column
 
 _NUM_FIRST_ROWS = 1000
 _NUM_FIRST_CELLS = 50_000
-_MAX_LONE_SENTENCE = 100
+_MAX_WIDTH = 200  # A wider table holds features.
+_MAX_LONE_SENTENCE = 100  # More tokens than this, with nothing between them, are no one sentence.
+_MIN_MEAN_LENGTH = 1.5  # Shorter groups of rows are examples, some of which share a value.
+_MAX_SHARE_OF_SETS = 0.1  # A few tags hold a comma or a bar, but many cells of labels do.
 _USUAL_TAG_HEADINGS = ("tags", "ner_tags", "labels")
 _LABEL_HEADING = re.compile(r"(tag|label)s?")
 _ID_HEADING = re.compile(r"(.*[ _])?id")
 _DOCUMENT_HEADING = re.compile(r"doc[ _]?id|document([ _]?id)?")
 _RANKED_HEADINGS = ("sentence", *reversed(TOKEN_HEADINGS))
+
+
+def holds_tokens(sheet: Sheet, labels: LabelSpec | None) -> bool:
+    """Return whether a table has tokens with tags, and not examples with sets of labels."""
+    column = sole_column(labels)
+    has_label_columns = labels is not None and column is None
+    if has_label_columns or len(sheet.fields) > _MAX_WIDTH:
+        return False
+    return TableLayout(sheet, column).holds_tokens()
 
 
 def filled_rows(sheet: Sheet) -> Iterator[tuple[Record, bool]]:
@@ -93,7 +106,7 @@ class TableLayout:
             return not self.tags.is_sequence
         # Texts of one word, or in a script without spaces, may be grouped too.
         may_be_texts = self.tokens.heading == "text" and not (self.tags or self._named_sentence)
-        is_grouped = 1.5 * self._count_sentences() <= len(self._follows_blank)
+        is_grouped = _MIN_MEAN_LENGTH * self._count_sentences() <= len(self._follows_blank)
         return self._names_tokens or (is_grouped and not may_be_texts)
 
     @cached_property
@@ -116,7 +129,7 @@ class TableLayout:
         groups = [
             column
             for column in self._other_columns
-            if 1 < len(set(column.runs)) == len(column.runs) <= len(column.cells) / 1.5
+            if 1 < len(set(column.runs)) == len(column.runs) <= len(column.cells) / _MIN_MEAN_LENGTH
         ]
         return max(groups, key=lambda column: len(column.runs), default=None)
 
@@ -142,7 +155,9 @@ class TableLayout:
     def check_sentences(self) -> None:
         """Refuse a row per token, unless it is clear which rows form a sentence."""
         num_rows, sentence = len(self._follows_blank), self.sentence
-        if sentence and len(sentence.runs) > max(num_rows / 1.5, 1.5 * len(set(sentence.runs))):
+        if sentence and len(sentence.runs) > max(
+            num_rows / _MIN_MEAN_LENGTH, _MIN_MEAN_LENGTH * len(set(sentence.runs))
+        ):
             name = sentence.field.name
             raise self._error(f"a sentence's rows must be next to each other; sort by {name!r}")
         has_ends = sentence or self.position or self.document or self.ends_at_blanks
@@ -158,7 +173,7 @@ class TableLayout:
         for column in self.columns:
             if SENTENCE_HEADING.fullmatch(column.heading) and not column.is_list:
                 is_bare = column.heading in ("sent", "sentence", "sequence", "utterance")
-                if not is_bare or 1.5 * len(column.runs) <= len(column.cells):
+                if not is_bare or _MIN_MEAN_LENGTH * len(column.runs) <= len(column.cells):
                     return column
         return None
 
@@ -212,9 +227,9 @@ class TableLayout:
     def _has_tag_per_row(self, tokens: Column, tags: Column) -> bool:
         if tags.has_span_tags:
             return True
-        has_sets = share(tags.texts, re.compile(r"\w[|;,] ?\w+$").search) > 0.1
+        has_sets = share(tags.texts, re.compile(r"\w[|;,] ?\w+$").search) > _MAX_SHARE_OF_SETS
         num_sentences = self._count_sentences()
-        if has_sets or not 1.5 * num_sentences <= len(tokens.runs):
+        if has_sets or not _MIN_MEAN_LENGTH * num_sentences <= len(tokens.runs):
             return False
         num_stops = sum(bool(SENTENCE_END.fullmatch(text)) for text in tokens.texts)
         # Without an id, the groups may be those of a lexicon that is sorted by topic.
