@@ -118,7 +118,7 @@ def test_the_validation_score_is_that_of_the_valid_file(run, suffix, metric):
 def test_predict_needs_no_labels_and_agrees_with_python(run):
     write_arff("bare.arff", X_TEST, Y_TEST, labels=[])
     lines, model = records(run("predict sets.gspen bare.arff").out), gspen.load("sets.gspen")
-    assert [list(line) for line in lines] == [["labels", "probabilities"]] * 50
+    assert [list(line) for line in lines] == [["labels", "probabilities", "confidence"]] * 50
     chosen = [[name in line["labels"] for name in LABELS] for line in lines]
     beliefs = [[line["probabilities"][name] for name in LABELS] for line in lines]
     np.testing.assert_array_equal(chosen, model.predict(X_TEST))
@@ -131,12 +131,12 @@ def test_top_csv_and_out_give_the_same_predictions(run):
     assert Path("out.jsonl").read_text(encoding="utf-8") == text
     tops = records(run("predict sets.gspen test.arff --top 1").out)
     heading, *rows = csv.reader(io.StringIO(run("predict sets.gspen test.arff --format csv").out))
-    assert heading == ["labels", "p(é)", "p(=b)", "p(007)"]
+    assert heading == ["labels", "p(é)", "p(=b)", "p(007)", "confidence"]
     for line, top, row in zip(records(text), tops, rows, strict=True):
         beliefs = list(line["probabilities"].values())
         assert line["labels"] == top["labels"] == json.loads(row[0])
         assert list(top["probabilities"].values()) == [max(beliefs)]
-        assert list(map(float, row[1:])) == pytest.approx(beliefs, abs=2e-6)
+        assert list(map(float, row[1:])) == pytest.approx([*beliefs, line["confidence"]], abs=2e-6)
 
 
 def test_evaluate_agrees_with_scikit_learn_and_counts_an_unseen_label_as_a_miss(run):

@@ -150,9 +150,14 @@ def test_label_sets_are_written_as_the_name_says_and_can_be_read_again(run, name
     expected = records(run("predict sets in.csv").out.decode())
     assert not run(f"predict sets in.csv --out {name}").err
     table = pd.read_csv(name, sep="\t" if "tsv" in name else ",")
-    assert list(table) == ["id", "labels", *(f"p({label})" for label in sorted(NAMES))]
+    assert list(table) == [
+        "id",
+        "labels",
+        *(f"p({label})" for label in sorted(NAMES)),
+        "confidence",
+    ]
     probabilities = [list(line["probabilities"].values()) for line in expected]
-    np.testing.assert_allclose(table.iloc[:, 2:], probabilities, atol=2e-6)
+    np.testing.assert_allclose(table.iloc[:, 2:-1], probabilities, atol=2e-6)
     data = gspen.read(name)
     label_sets = [np.array(data.label_names)[row == 1].tolist() for row in data.y]
     assert label_sets == [line["labels"] for line in expected]

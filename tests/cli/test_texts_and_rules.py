@@ -87,7 +87,7 @@ def run(originals, tmp_path, monkeypatch, capsys):
 def test_predict_needs_only_texts_and_agrees_with_python(run):
     write_csv("bare.csv", body=TEXTS)
     lines = records(run("predict texts.gspen bare.csv").out)
-    assert [list(line) for line in lines] == [["labels", "probabilities"]] * 30
+    assert [list(line) for line in lines] == [["labels", "probabilities", "confidence"]] * 30
     assert [line["labels"] for line in lines] == SETS
     beliefs = [list(line["probabilities"].values()) for line in lines]
     np.testing.assert_allclose(beliefs, gspen.load("texts.gspen").predict_proba(TEXTS), atol=1e-6)
@@ -98,7 +98,7 @@ def test_ids_are_carried_and_no_cell_runs_as_a_formula(run):
     write_csv("new.csv", body=["maths"] * 8, id=ids)
     assert [line["id"] for line in records(run("predict texts.gspen new.csv").out)] == ids
     heading, *rows = csv.reader(io.StringIO(run("predict texts.gspen new.csv --format csv").out))
-    assert heading == ["id", "labels", "p(007)", "p(=sum)", "p(hard rock)"]
+    assert heading == ["id", "labels", "p(007)", "p(=sum)", "p(hard rock)", "confidence"]
     assert [row[0] for row in rows] == [*ids[:3], *(f"'{cell}" for cell in ids[3:])]
     assert {row[1] for row in rows} == {'["=sum"]'}
 

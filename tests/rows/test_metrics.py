@@ -36,6 +36,8 @@ def test_scores_agree_with_scikit_learn_and_negate_the_loss(weights):
     assert {m: label_set_score(m, *sets, weights) for m in METRICS} == pytest.approx(
         {
             "f1": f1_score(*sets, average="samples", zero_division=1, sample_weight=weights),
+            "macro_f1": f1_score(*sets, average="macro", zero_division=1, sample_weight=weights),
+            "micro_f1": f1_score(*sets, average="micro", zero_division=1, sample_weight=weights),
             "exact_match": accuracy_score(*sets, sample_weight=weights),
             "hamming_loss": -hamming_loss(*sets, sample_weight=weights),
         }

@@ -7,7 +7,6 @@ import torch
 
 from gspen.base.params import Params
 from gspen.base.tuning import Goal, Tuned
-from gspen.errors import InputError
 from gspen.runtime import Runtime
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable
@@ -56,13 +55,13 @@ class Pipeline(Saveable):
     def predict(self, X: object, *, runtime: Runtime | None = None) -> object:
         """Return the predictions, in the task's own form."""
 
+    @abstractmethod
     def predict_records(self, X: object, *, runtime: Runtime | None = None) -> list[Record]:
         """Return the records that `gspen predict` writes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def tune(self, X: object, y: object, goal: Goal, runtime: Runtime) -> Tuned[Self]:
         """Return a copy that turns the same probabilities into other answers."""
-        raise InputError("this kind of model has no thresholds or rules to tune")
 
     @abstractmethod
     def evaluate(self, X: object, y: object, *, runtime: Runtime | None = None) -> dict[str, float]:

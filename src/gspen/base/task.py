@@ -59,9 +59,9 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         """Do what `predict` does, but keep to the labels that the file gives."""
         raise InputError("--known is for label sets; this kind of model does not take it")
 
+    @abstractmethod
     def tune(self, pipeline: PipelineT, file: DataFile, goal: Goal) -> Tuned[PipelineT]:
         """Tune the pipeline on a file with labels."""
-        raise InputError("tune is for label sets; this kind of model has nothing to tune")
 
     @abstractmethod
     def read_labelled(self, pipeline: PipelineT, file: DataFile) -> DatasetT:

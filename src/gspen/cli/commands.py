@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,10 @@ def predict(
     pipeline = load_pipeline(model, device, encoder)
     task = task_of(pipeline)
     predict_lines = task.predict_given if known else task.predict
-    lines = predict_lines(pipeline, file, output_format, top)
     with open_output(out) as output:
+        if is_stream(out):  # Then a program may be waiting for each answer.
+            file = replace(file, flush=output.flush)
+        lines = predict_lines(pipeline, file, output_format, top)
         output.writelines(line.encode() for line in lines)
 
 

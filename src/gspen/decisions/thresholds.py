@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from gspen.errors import InputError, warn
 from gspen.matrices import Doubles
@@ -16,8 +17,9 @@ from gspen.regions import UNKNOWN
 
 # The paper's range is 0.05 to 0.75. Rare labels and low temperatures need more at the low end.
 _THRESHOLDS = [*(step / 20 for step in range(15, 0, -1)), 0.03, 0.02, 0.01, 3e-3, 1e-3, 1e-4]
-_PRIOR_POSITIVES_F1 = 5.0  # A label's F1 counts as much as the common one with this many examples.
-_PRIOR_POSITIVES_CUT = 100.0  # And its own best cut as much as the one that its F1 implies.
+_LOG_ODDS = np.linspace(-14, 14, 281)  # The grid on which each label's own threshold is sought.
+_BLUR = 0.2  # The scale, in log-odds, of the logistic step that stands for such a threshold.
+_PRIOR_POSITIVES = 20.0  # With this many examples, a label's truth counts as its probabilities do.
 _MIN_PREDICTED = 10  # Fewer labels than this say nothing of a precision.
 
 
@@ -42,7 +44,14 @@ def micro_f1_threshold(
     probabilities: Doubles, truth: NDArray[np.integer], weights: np.ndarray
 ) -> float:
     """Return the one threshold with the highest F1 over all labels of all rows."""
-    return _best_for_f1(probabilities, truth, weights)[0]
+    is_known = truth != UNKNOWN
+    shares = np.broadcast_to(weights[:, None], truth.shape)[is_known]
+    positives = shares * truth[is_known]
+    cuts = _cuts(probabilities[is_known])
+    if not positives.any() or not len(cuts.ends):
+        return 0.5
+    f1 = 2 * cuts.totals(positives) / (cuts.totals(shares) + positives.sum())
+    return float(cuts.thresholds[f1.argmax()])
 
 
 def macro_f1_thresholds(
@@ -50,23 +59,31 @@ def macro_f1_thresholds(
 ) -> Doubles:
     """Return a threshold for each label, for the highest mean of their F1.
 
-    A rare label's best cut is mostly noise. But with calibrated probabilities it would be half of
-    the best F1 (Lipton et al. 2014), which varies far less, and so the cut is drawn towards that.
-    A label with no example gets the threshold that is best for all labels together.
+    A rare label's best threshold is mostly noise. So the threshold is blurred, and the truth is
+    drawn towards the label's probabilities, the more the fewer examples it has. A label with none
+    gets the threshold that is best for all labels together.
     """
-    common_cut, common_f1 = _best_for_f1(probabilities, truth, weights)
-    columns = range(truth.shape[1])
-    by_label = [_best_for_f1(probabilities[:, [j]], truth[:, [j]], weights) for j in columns]
-    cuts, best_f1 = np.transpose(by_label)
     counts = (truth == 1).sum(0)
-    f1 = (counts * best_f1 + _PRIOR_POSITIVES_F1 * common_f1) / (counts + _PRIOR_POSITIVES_F1)
-    implied = f1 * common_cut / common_f1 if common_f1 else common_cut
-    shrunk = (counts * cuts + _PRIOR_POSITIVES_CUT * implied) / (counts + _PRIOR_POSITIVES_CUT)
-    return shrunk.clip(0, 1)
+    common = 0.5 if counts.all() else micro_f1_threshold(probabilities, truth, weights)
+    thresholds = np.full(len(counts), common)
+    is_above = special.expit((_LOG_ODDS - _LOG_ODDS[:, None]) / _BLUR)  # [threshold, bin]
+    edges = special.expit((_LOG_ODDS[1:] + _LOG_ODDS[:-1]) / 2)
+    for label in np.flatnonzero(counts):
+        chances, is_on = probabilities[:, label], truth[:, label] == 1
+        shares = weights * (truth[:, label] != UNKNOWN)
+        trust = counts[label] / (counts[label] + _PRIOR_POSITIVES)
+        positives = shares * (trust * is_on + (1 - trust) * chances)
+        bins = np.searchsorted(edges, chances)
+        hits = is_above @ np.bincount(bins, positives, len(_LOG_ODDS))
+        chosen = is_above @ np.bincount(bins, shares, len(_LOG_ODDS))
+        f1 = 2 * hits / (chosen + positives.sum())
+        best = _LOG_ODDS[f1 >= f1.max() - 1e-9]
+        thresholds[label] = special.expit(best[np.abs(best).argmin()])
+    return thresholds
 
 
 def precision_threshold(
-    probabilities: Doubles, truth: NDArray[np.integer], precision: float
+    probabilities: Doubles, truth: NDArray[np.integer], precision: float, noun: str = "labels"
 ) -> float:
     """Return the lowest threshold whose precision is a standard error above the one asked for.
 
@@ -74,7 +91,8 @@ def precision_threshold(
         InputError: If there is none. The message gives the most that can be asked for.
     """
     ranks = np.argsort(-probabilities, axis=1)
-    ranked, truth = (np.take_along_axis(x, ranks, 1) for x in (probabilities, truth))
+    ranked = np.take_along_axis(probabilities, ranks, 1)
+    truth = np.take_along_axis(truth, ranks, 1)
     is_scored = (truth != UNKNOWN) & (ranked > 0)
     cuts = _cuts(ranked[is_scored])
     counts, hits = cuts.ends + 1, cuts.totals(truth[is_scored])
@@ -91,38 +109,26 @@ def precision_threshold(
     is_flawless = is_enough & (hits == counts)
     if is_flawless.any():
         warn(
-            f"all of the {counts[is_flawless][-1]} likeliest labels are right, but they are too "
+            f"all of the {counts[is_flawless][-1]} likeliest {noun} are right, but they are too "
             f"few to promise a precision of {precision:g}; tune on more examples"
         )
         return float(cuts.thresholds[is_flawless][-1])
-    raise _out_of_reach(precision, hits[is_enough], counts[is_enough])
+    raise _out_of_reach(precision, hits[is_enough], counts[is_enough], noun)
 
 
-def _out_of_reach(precision: float, hits: Doubles, counts: NDArray[np.intp]) -> InputError:
+def _out_of_reach(
+    precision: float, hits: Doubles, counts: NDArray[np.intp], noun: str
+) -> InputError:
     start = f"a precision of {precision:g} cannot be reached on these examples"
     if not len(counts):
-        return InputError(f"{start}: it takes at least {_MIN_PREDICTED} known labels to measure")
+        return InputError(f"{start}: it takes at least {_MIN_PREDICTED} known {noun} to measure")
     lower_bounds = (hits + 0.5 - np.sqrt(hits * (1 - hits / counts) + 0.25)) / (counts + 1)
     best = lower_bounds.argmax()  # Wilson's, at one standard error
     return InputError(
-        f"{start}: at best {hits[best]:,.0f} of the {counts[best]:,} likeliest labels are right, "
+        f"{start}: at best {hits[best]:,.0f} of the {counts[best]:,} likeliest {noun} are right, "
         f"which allows about {np.floor(100 * lower_bounds[best]) / 100:g} on new data; ask for "
         "less, or give more examples"
     )
-
-
-def _best_for_f1(
-    probabilities: Doubles, truth: NDArray[np.integer], weights: np.ndarray
-) -> tuple[float, float]:
-    """Return the best threshold for these labels together, and its F1."""
-    is_known = truth != UNKNOWN
-    shares = np.broadcast_to(weights[:, None], truth.shape)[is_known]
-    positives = shares * truth[is_known]
-    cuts = _cuts(probabilities[is_known])
-    if not positives.any() or not len(cuts.ends):
-        return 0.5, 0.0
-    f1 = 2 * cuts.totals(positives) / (cuts.totals(shares) + positives.sum())
-    return float(cuts.thresholds[f1.argmax()]), float(f1.max())
 
 
 def _cuts(probabilities: Doubles) -> _Cuts:
