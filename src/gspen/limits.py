@@ -12,4 +12,4 @@ MAX_PAIRED_LABELS = 1000  # Of a recipe that has parameters of its own for every
 
 MAX_SAVED_STAGES = 1000
 MAX_SAVED_STEPS = 1_000_000  # Of a model file's solver, if it cannot stop early.
-MAX_SAVED_NEIGHBOURS = 1 << 20  # The default recipe remembers at most 10,000 rows.
+MAX_SAVED_NEIGHBOURS = 1 << 20  # A model of release 0.1 remembers at most 10,000 rows.

@@ -243,6 +243,32 @@ def test_an_own_energy_is_not_overruled_by_the_sets_that_training_saw():
     assert found.predict_proba(X_NEW)[:, 2].max() < 1e-3
 
 
+def one_of_eight(count, seed):
+    """Each row has one label. The features show which is likeliest, but never likelier on."""
+    random = np.random.default_rng(seed)
+    hint = random.integers(8, size=count)
+    label = np.where(random.random(count) < 0.3, hint, random.integers(8, size=count))
+    return np.eye(8)[hint] + 0.05 * random.normal(size=(count, 8)), np.eye(8, dtype=int)[label]
+
+
+@pytest.mark.parametrize("model", ["unary", "struct", "spen", "gspen"])
+def test_every_model_knows_how_many_labels_a_set_has(model):
+    found = quick(model=model, metric="exact_match").fit(*one_of_eight(1000, seed=0))
+    features, labels = one_of_eight(1000, seed=1)
+    assert (found.predict(features).sum(1) == 1).all()
+    assert found.score(features, labels) > 0.3
+    assert found.history_[0]["score"] > 0.25  # The table's first row is decoded in that way too.
+
+
+def test_an_own_energy_is_not_overruled_by_the_sizes_that_training_saw():
+    def two_on(*size):
+        return lambda beliefs, _: 6 * beliefs.unary[:, :2, 1].sum(1)
+
+    features, labels = one_of_eight(500, seed=0)
+    found = quick(energy=two_on, metric="exact_match").fit(features, labels)
+    assert found.predict(features)[:, :2].all()
+
+
 def test_a_label_that_is_never_known_is_named_and_not_chosen():
     with pytest.warns(UserWarning, match="never known in training are taken to be off: 0"):
         found = quick().fit(X, np.where([True, False, False, False], np.nan, y))

@@ -42,11 +42,11 @@ def watched(monkeypatch):
     return runtime, counts
 
 
-def test_base_models_and_the_search_for_a_mixture_are_jobs(watched):
+def test_base_models_are_jobs(watched):
     runtime, counts = watched
     rows.fit_pipeline(LabelSetParams(random_state=0), FitData(*twins(60)), runtime)
     names = {name[0] if isinstance(name, tuple) else name for name in counts}
-    assert names == {"penalty", "linear", "trees", "kernel ridge", "network", None}
+    assert names == {"penalty", "linear", "trees", "kernel ridge", "network", "boosting"}
     assert counts["network"] == 5
 
 

@@ -1,10 +1,10 @@
-"""A distribution over the label sets that training saw, to be mixed with the model's own.
+"""A distribution over the label sets that recur in training, to be mixed with the model's own.
 
 In many tasks a few whole sets keep recurring. Over those sets alone,
 
-    P(set) ∝ exp(scale · ⟨set, log-odds⟩ + bias),
+    P(set) ∝ exp(⟨set, scale · log-odds + curvature · softplus(log-odds)⟩ + bias).
 
-raised for the sets of nearby rows. `mixture_search` chooses the settings.
+`mixture_fitting` fits it.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from gspen.decisions.set_sizes import SizePrior
 from gspen.limits import MAX_SAVED_NEIGHBOURS
 from gspen.matrices import Doubles, Flags, Matrix, product
 from gspen.storage.checks import (
@@ -32,7 +33,10 @@ _TINY = 1e-9
 
 @dataclass(frozen=True)
 class Neighbours(Saveable):
-    """The rows that each set was seen in. A set is likelier for a row that lies near them."""
+    """The rows that each set was seen in. A set is likelier for a row that lies near them.
+
+    Only models of release 0.1 have them: they are training data, which a new model does not keep.
+    """
 
     kind = "neighbours"
 
@@ -68,9 +72,10 @@ class LabelSetMixture(Saveable):
 
     sets: sparse.csr_array  # [sets, labels]
     bias: Doubles
-    scale: float
+    scale: Doubles | float  # for each label, or for all
     label_share: float  # its share of each label's probability, beside the model's
     set_share: float  # and of a whole set's
+    curvature: float = 0.0
     neighbours: Neighbours | None = None
 
     @cached_property
@@ -81,7 +86,8 @@ class LabelSetMixture(Saveable):
         self, log_odds: Doubles, known: NDArray[np.integer] | None, embeddings: Matrix | None
     ) -> "SetPosterior":
         """Return the distribution over the sets for some rows, given their `known` labels."""
-        logits = self.scale * (self.sets @ log_odds.T).T + self.bias
+        scores = label_scores(log_odds, self.scale, self.curvature)
+        logits = (self.sets @ scores.T).T + self.bias
         if self.neighbours is not None:
             logits += self.neighbours.log_density(product(embeddings, self.neighbours.embeddings))
         weights = np.exp(logits - logits.max(1, keepdims=True))
@@ -107,6 +113,7 @@ class LabelSetMixture(Saveable):
             "scale": self.scale,
             "label_share": self.label_share,
             "set_share": self.set_share,
+            "curvature": self.curvature,
             "neighbours": self.neighbours,
         }
 
@@ -114,12 +121,21 @@ class LabelSetMixture(Saveable):
         check_sparse("the mixture's sets", self.sets, None, None)
         check_within("the mixture's sets", self.sets.data, 0, 1)
         check_array("the mixture's bias", self.bias, np.float64, self.sets.shape[0])
-        check_number("the mixture's scale", self.scale)
+        if isinstance(self.scale, np.ndarray):
+            check_array("the mixture's scale", self.scale, np.float64, self.sets.shape[1])
+        else:
+            check_number("the mixture's scale", self.scale)
+        check_number("the mixture's curvature", self.curvature, -1e6, 1e6)
         for share in (self.label_share, self.set_share):
             check_number("the mixture's share", share, high=1)
         if self.neighbours is not None:
             check_kind("the neighbours", self.neighbours, Neighbours)
             check_sparse("the neighbours' sets", self.neighbours.members, len(self.bias), None)
+
+
+def label_scores(log_odds: Doubles, scale: Doubles | float, curvature: float) -> Doubles:
+    """Return what each label adds to the logit of a set that holds it."""
+    return scale * log_odds + curvature * np.logaddexp(0, log_odds)
 
 
 @dataclass(frozen=True)
@@ -139,12 +155,18 @@ class SetPosterior:
         by_sets = (self.mixture.sets_by_label @ (self.weights * by_set).T).T
         return by_model + self.shares[:, :1] * (by_sets - by_model)
 
-    def likeliest_set(self, probabilities: Doubles, model_best: Flags) -> Flags:
+    def likeliest_set(
+        self, probabilities: Doubles, model_best: Flags, size_prior: SizePrior | None
+    ) -> Flags:
         """Return the likeliest of the mixture's sets or, if that is likelier, the model's best."""
         sets, share = self.mixture.sets, self.shares[:, 1:]
         clipped = probabilities.clip(_TINY, 1 - _TINY)
         log_odds, log_empty = special.logit(clipped), np.log1p(-clipped).sum(1, keepdims=True)
-        chances = share * self.weights + (1 - share) * np.exp((sets @ log_odds.T).T + log_empty)
+        by_model = (sets @ log_odds.T).T + log_empty
+        if size_prior is not None:  # Or a set that the prior has turned down would come back.
+            best_size = model_best.sum(1, keepdims=True)
+            by_model += size_prior.of_sizes(self.set_sizes) - size_prior.of_sizes(best_size)
+        chances = share * self.weights + (1 - share) * np.exp(by_model)
         best_chance = (1 - share) * np.exp(
             (log_odds * model_best).sum(1, keepdims=True) + log_empty
         )

@@ -1,26 +1,26 @@
 """From a model's beliefs to probabilities, and to the label sets that suit a metric."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gspen.decisions.expected_f1 import ExpectedF1Decoder
 from gspen.decisions.mixture import LabelSetMixture, SetPosterior
-from gspen.decisions.mixture_search import fit_mixture
 from gspen.decisions.rules import Rules
+from gspen.decisions.set_sizes import SetScores, SizePrior
 from gspen.matrices import Doubles, Flags, row_slice
 from gspen.regions import UNKNOWN
 from gspen.rows.model import LabelSetModel
-from gspen.runtime import Runtime, Workers
+from gspen.rows.sizes import batch_size
+from gspen.runtime import Workers
 from gspen.solvers.labels import best_labels
-from gspen.storage.checks import check_kind, check_number, require
+from gspen.storage.checks import check_array, check_kind, check_number, require
 from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch, RowExamples
 from gspen.training.prediction import predict_in_batches
 
-_MAX_FITTED_ROWS = 10_000
 _BATCH_SIZE = 256
 
 
@@ -31,39 +31,18 @@ class LabelSetPrediction(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelSetDecoder(Saveable):
-    """For F1 it takes the best set in expectation, or else the labels above `threshold`."""
+    """For F1 it takes the best set in expectation, or else the labels above `threshold`.
+
+    If it has `thresholds`, one for each label, they decide whatever the metric.
+    """
 
     kind = "label-set-decoder"
 
     threshold: float = 0.5
     expected_f1: ExpectedF1Decoder | None = None
     mixture: LabelSetMixture | None = None
-
-    @classmethod
-    def fit(
-        cls,
-        model: LabelSetModel,
-        examples: RowExamples,
-        runtime: Runtime,
-        *,
-        with_mixture: bool = False,
-    ) -> Self:
-        """Fit it to examples whose features are out-of-fold log-odds."""
-        step = len(examples) // _MAX_FITTED_ROWS + 1
-        sample = examples.subset(np.arange(0, len(examples), step))
-        probabilities = model_beliefs(model, sample, runtime.workers)
-        sets, unknown = sample.labels == 1, sample.labels == UNKNOWN
-        if unknown.any():
-            # The complete rows alone would be a biased sample, so the others are filled in.
-            chances = model_beliefs(model, sample, runtime.workers, given=True)[unknown]
-            sets[unknown] = np.random.default_rng(0).random(len(chances)) < chances
-        weights, mixture = sample.weights.astype(np.float64), None
-        if with_mixture:
-            mixture = fit_mixture(
-                sample.features, probabilities, sets, weights, sample.embeddings, runtime
-            )
-        expected_f1 = ExpectedF1Decoder.fit(probabilities, sets, weights, per_label=with_mixture)
-        return cls(expected_f1=expected_f1, mixture=mixture)
+    thresholds: Doubles | None = None
+    size_prior: SizePrior | None = None
 
     def predict(
         self,
@@ -93,9 +72,15 @@ class LabelSetDecoder(Saveable):
             if metric is None:
                 return [probabilities]
 
-            if metric == "exact_match":
+            if self.thresholds is not None:
+                chosen = probabilities > self.thresholds
+            elif metric == "exact_match":
                 chosen = best_labels(objective, solution).cpu().numpy() == 1
-                chosen = posterior.likeliest_set(beliefs, chosen) if posterior else chosen
+                if self.size_prior is not None:
+                    scores = SetScores.from_tables(solution.gradient, model.active_graph)
+                    chosen = self.size_prior.likeliest_set(scores, beliefs, chosen, known)
+                if posterior is not None:
+                    chosen = posterior.likeliest_set(beliefs, chosen, self.size_prior)
             elif metric == "f1" and self.expected_f1 is not None:
                 chosen = self._best_for_f1(probabilities, beliefs, mixed, posterior, rules)
             else:
@@ -109,7 +94,7 @@ class LabelSetDecoder(Saveable):
         shape = len(examples), model.graph.num_nodes
         prediction = LabelSetPrediction(np.zeros(shape), np.zeros(shape, np.int64))
         outputs = [prediction.probabilities] if metric is None else prediction
-        batches = examples.batch_indices(_BATCH_SIZE)
+        batches = examples.batch_indices(batch_size(_BATCH_SIZE, model.graph.num_nodes))
         predict_in_batches(predict_batch, examples, batches, outputs, workers or Workers())
         return prediction
 
@@ -118,15 +103,20 @@ class LabelSetDecoder(Saveable):
             "threshold": self.threshold,
             "expected_f1": self.expected_f1,
             "mixture": self.mixture,
+            "thresholds": self.thresholds,
+            "size_prior": self.size_prior,
         }
 
     def check(self) -> None:
         check_number("the threshold", self.threshold, -1, 2)
         check_kind("the decoder for F1", self.expected_f1, ExpectedF1Decoder, type(None))
         check_kind("the mixture", self.mixture, LabelSetMixture, type(None))
+        check_kind("the prior on sizes", self.size_prior, SizePrior, type(None))
 
     def check_fits(self, num_labels: int, embedding_size: int | None) -> None:
         """Check a file's decoder against its model, and against its stack if it has one."""
+        if self.thresholds is not None:
+            check_array("the thresholds", self.thresholds, np.float64, num_labels)
         if self.expected_f1 is not None:
             count = len(self.expected_f1.offsets)
             require(count == num_labels, f"the decoder has {count} labels, and not {num_labels}")
@@ -167,11 +157,3 @@ class LabelSetDecoder(Saveable):
         if rules:
             allowed = rules.eligible(allowed, probabilities)
         return self.expected_f1.decode(probabilities, inverse_sizes, allowed)
-
-
-def model_beliefs(
-    model: LabelSetModel, examples: RowExamples, workers: Workers, *, given: bool = False
-) -> Doubles:
-    """Return the model's own probability of each label, `[n, labels]`."""
-    prediction = LabelSetDecoder().predict(model, examples, None, given=given, workers=workers)
-    return prediction.probabilities

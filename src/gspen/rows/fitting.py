@@ -36,7 +36,6 @@ from gspen.training.trainer import StageRecord, Trainer
 
 _MAX_STEPS_ON_STACK = 1000  # A stage over stacked scores has little left to learn.
 _MAX_CELLS_ON_STACK = 1 << 27  # rows × labels, over all those steps
-_MAX_REFITTED = 1 << 22  # rows × labels. With more, the validation rows would add nothing.
 
 
 class _Trained(NamedTuple):
@@ -169,16 +168,16 @@ def _train_on_stack(
 ) -> _Trained:
     """Train on out-of-fold log-odds, and measure what each stage gains on the validation rows.
 
-    Last, the stages that were kept are trained again on `refit_on`, which holds those rows too.
+    Last, the decoder is fitted again on `refit_on`, which holds those rows too.
     """
-    training, runtime = cast(RowExamples, trainer.examples), trainer.runtime
+    training, workers = cast(RowExamples, trainer.examples), trainer.runtime.workers
     stages = [_with_few_steps(stage, *training.labels.shape) for stage in stages]
     result = trainer.train(empty, stages)
 
     # Every stage's model is decoded in the same way, so that only its structure can gain.
     figures_by_stage = []
     for candidate in result.candidates:
-        sample = DecoderSample.draw(candidate, training, runtime.workers)
+        sample = DecoderSample.draw(candidate, training, workers)
         decoder = sample.fit_decoder(with_size_prior=not _has_last_word(candidate, trainer))
         figures_by_stage.append(validator.per_row(candidate, decoder))
         if candidate is result.model:
@@ -189,9 +188,10 @@ def _train_on_stack(
     ]
     model, decoder = result.model, kept_decoder
 
+    # The mixture of whole sets would overrule what the user's own energy, or a baseline, asks for.
     has_energy = any(stage.part == "energy" for stage in stages)
     if has_energy and trainer.energy is None and model.name not in BASELINES:
-        mixed = replace(decoder, mixture=runtime.workers.on_first(kept_sample.fit_mixture))
+        mixed = replace(decoder, mixture=workers.on_first(kept_sample.fit_mixture))
         mixed_figures = validator.per_row(model, mixed)
         # It serves the metrics more than the log loss, so only clear harm to that rules it out.
         _, least_harm, _ = compare(mixed_figures, kept_figures)["changes"]["log_loss"]
@@ -200,18 +200,9 @@ def _train_on_stack(
         history.append(_summary(record, mixed_figures, figures_by_stage[0]))
         decoder = mixed if is_kept else decoder
 
-    if refit_on is not None and refit_on.labels.size <= _MAX_REFITTED:
-        kept_stages = [
-            replace(stage, epochs=record.best_epoch)
-            for stage, record in zip(stages, result.records, strict=True)
-            if record.kept
-        ]
-        again: Trainer[LabelSetModel] = Trainer(
-            examples=refit_on, seed=trainer.seed, runtime=runtime.quiet(), energy=trainer.energy
-        )
-        model = again.train(empty, kept_stages).model
-        sample = DecoderSample.draw(model, refit_on, runtime.workers)
-        mixture = None if decoder.mixture is None else runtime.workers.on_first(sample.fit_mixture)
+    if refit_on is not None:
+        sample = DecoderSample.draw(model, refit_on, workers)
+        mixture = None if decoder.mixture is None else workers.on_first(sample.fit_mixture)
         decoder = sample.fit_decoder(with_size_prior=decoder.size_prior is not None)
         decoder = replace(decoder, mixture=mixture)
     return _Trained(model, decoder, history)

@@ -6,9 +6,7 @@ from functools import partial
 from gspen.training.recipes import Recipe, Stage, find_recipe
 
 # The entropy and the sweeps matter only with cycles, where "tree" may take thousands of sweeps.
-_structure_stage = partial(
-    Stage, entropy="bethe", sweeps=30, batch_size=128, averaging=0.9, epochs=40, patience=3
-)
+_structure_stage = partial(Stage, entropy="bethe", sweeps=30, epochs=20, patience=2)
 
 _nlstruct_stage = partial(
     Stage, part="energy", models=("nlstruct",), margin=1.0, averaging=0.9, patience=3
@@ -28,7 +26,14 @@ _DEFAULT = Recipe(
             batch_size=32,
             patience=4,
         ),
-        _structure_stage(part="edges", network="association", learning_rate=3e-2, ridge=1.0),
+        _structure_stage(
+            part="edges",
+            network="association",
+            learning_rate=0.1,
+            ridge=1.0,
+            averaging=0.9,
+            batch_size=128,
+        ),
         _structure_stage(
             part="energy",
             network="cooccurrence",
@@ -36,8 +41,10 @@ _DEFAULT = Recipe(
             max_iter=2,
             tol=0.0,  # Prediction takes the same steps as training, and so needs no gaps.
             reveal=0.5,
-            learning_rate=2e-2,
+            learning_rate=4e-2,
             ridge=0.6,
+            averaging=0.8,
+            batch_size=256,
         ),
         _nlstruct_stage(hidden=(64,), entropy="bethe", sweeps=30, batch_size=128, epochs=20),
     ),

@@ -55,7 +55,7 @@ class RowExamples(Examples):
     """An example is one row of features, with a row of labels."""
 
     features: Matrix
-    embeddings: Matrix | None = None  # where the features are stacked scores; see `StackedScores`
+    embeddings: Matrix | None = None  # only to predict with a released mixture's `Neighbours`
 
     @classmethod
     def unlabelled(
