@@ -1,4 +1,4 @@
-"""The default classifier beside its own `unary` and scikit-learn's peers, on seven public sets.
+"""The default classifier beside `unary`, itself less each part, and scikit-learn's peers.
 
 python benchmarks/multilabel.py DATA
 
@@ -12,6 +12,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -20,13 +21,15 @@ from unittest.mock import patch
 
 import multilabel_peers as peers
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 import gspen
 from gspen.experiments.study import Figures, Study, percent
 from gspen.matrices import take
 from gspen.rows import fitting
-from gspen.rows.metrics import METRICS, label_set_metrics
+from gspen.rows.metrics import label_set_metrics
+from gspen.rows.recipes import LABEL_SET_RECIPES
 from gspen.tables import table
 
 SETS = {
@@ -37,7 +40,9 @@ SETS = {
     "tmc2007": "tmc2007-500-{}.arff",
     "delicious": "delicious-{}.arff",
     "goemotions": "{}.csv",
+    "thyroid": "{}.csv",
 }
+METRICS = ("f1", "exact_match", "hamming_loss")
 Split = tuple[Any, np.ndarray, Any, np.ndarray]
 
 
@@ -66,16 +71,27 @@ def generated(rows: int = 110_000, features: int = 100_000, labels: int = 200) -
     return X[:-10_000], y[:-10_000], X[-10_000:], y[-10_000:]
 
 
+def read(study: Study, name: str, part: str) -> tuple[Any, pd.DataFrame]:
+    """Return X and y. Thyroid's seven targets are one label set, with a label per column=value."""
+    path = study.find(name, SETS[name].format(part))
+    if name != "thyroid":
+        data = gspen.read(path)
+        return data.X, pd.DataFrame(data.y, columns=data.label_names)
+    frame = pd.read_csv(path)
+    targets = frame.filter(regex="^y_")
+    return frame.drop(columns=targets.columns), pd.get_dummies(targets, prefix_sep="=", dtype=int)
+
+
 def load(study: Study, name: str, validate: bool) -> Split:
     if name == "generated":
         return generated()
-    train = gspen.read(study.find(name, SETS[name].format("train")))
+    X, y = read(study, name, "train")
     if validate:
-        held = np.random.default_rng(1).permutation(len(train.y)) % 5 == 0
+        held = np.random.default_rng(1).permutation(len(y)) % 5 == 0
         parts = (np.flatnonzero(~held), np.flatnonzero(held))
-        return tuple(take(values, rows) for rows in parts for values in (train.X, train.y))
-    test = gspen.read(study.find(name, SETS[name].format("test")))
-    return train.X, train.y, test.X, test.y[:, list(map(test.label_names.index, train.label_names))]
+        return tuple(take(values, rows) for rows in parts for values in (X, y.to_numpy()))
+    new, truth = read(study, name, "test")
+    return X, y.to_numpy(), new, truth.reindex(columns=y.columns, fill_value=0).to_numpy()
 
 
 def figures(truth: np.ndarray, probabilities: np.ndarray, decode: Callable[[str], Any]) -> Figures:
@@ -92,8 +108,15 @@ def run_peer(data: Callable[[], Split], name: str) -> Figures:
     return {name: figures(truth, probabilities, chosen.get) | {"seconds": seconds}}
 
 
+def without_energy() -> gspen.Recipe:
+    """The default recipe with an energy that stays a no-op, so that the memory still follows."""
+    recipe = LABEL_SET_RECIPES["default"]
+    stages = [replace(s, epochs=0) if s.part == "energy" else s for s in recipe.stages]
+    return replace(recipe, stages=tuple(stages))
+
+
 def run_own(data: Callable[[], Split], seed: int) -> Figures:
-    """`unary` reuses the stack of `gspen`, which the same seed would fit alike."""
+    """All models share the stack of `gspen`, which the same seed would fit alike."""
     X, y, new, truth = data()
     fit_stack, stacked, stack_seconds = fitting.fit_stack, None, 0.0
     shown = np.random.default_rng(0).random(truth.shape) < 0.5
@@ -107,28 +130,38 @@ def run_own(data: Callable[[], Split], seed: int) -> Figures:
             stack_seconds = time.monotonic() - started
         return stacked
 
-    for model in ("gspen", "unary"):
+    def fit(**settings: Any) -> tuple[Any, float]:
         started = time.monotonic() - stack_seconds
         with patch.object(fitting, "fit_stack", fit_once):
-            fitted = gspen.MultiLabelClassifier(model=model, random_state=seed).fit(X, y)
-        results[model] = {"seconds": time.monotonic() - started}
-        if model == "gspen":
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            results[model] |= {"GB": peak, "ms": milliseconds_per_row(fitted, new)}
+            fitted = gspen.MultiLabelClassifier(random_state=seed, **settings).fit(X, y)
+        return fitted, time.monotonic() - started
 
-        def decode(metric: str, fitted: Any = fitted) -> np.ndarray:
-            # The default recipe trains the same model for every metric.
+    def score(name: str, fitted: Any, seconds: float) -> None:
+        def decode(metric: str) -> np.ndarray:
+            # The default recipe trains the same model for these metrics.
             fitted.pipeline_.metric = metric
             return fitted.predict(new)
 
-        results[model] |= figures(truth, fitted.predict_proba(new), decode)
         losses = peers.log_losses(fitted.predict_proba(new, known=known), truth)
-        informed[model] = (losses * ~shown).sum(1)
+        informed[name] = (losses * ~shown).sum(1)
+        results[name] = figures(truth, fitted.predict_proba(new), decode)
+        results[name] |= {"log_loss_half_known": informed[name].mean(), "seconds": seconds}
+
+    whole, seconds = fit()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    costs = {"GB": peak, "ms": milliseconds_per_row(whole, new)}
+    score("gspen", whole, seconds)
+    score("unary", *fit(model="unary"))
+    score("no edges", *fit(model="spen"))
+    score("no energy", *fit(recipe=without_energy()))
+    whole.pipeline_.decoder = replace(whole.pipeline_.decoder, mixture=None)
+    score("no memory", whole, seconds)
+    del results["no memory"]["seconds"]  # It was not trained apart.
 
     changes, random = informed["gspen"] - informed["unary"], np.random.default_rng(0)
     means = [random.choice(changes, len(changes)).mean() for _ in range(1000)]
     half = informed["unary"].mean(), changes.mean(), *np.quantile(means, [0.025, 0.975])
-    results["gspen"]["half_known"] = half
+    results["gspen"] |= costs | {"half_known": half}
     return results
 
 
@@ -147,6 +180,10 @@ def apart(*call: Any) -> Figures:
         return pool.submit(*call).result()
 
 
+def optional(value: float | None, form: str) -> str:
+    return "–" if value is None else format(value, form)
+
+
 def report(results: dict[str, list[Figures]]) -> str:
     scores, costs = [], []
     for name, runs in results.items():
@@ -158,13 +195,15 @@ def report(results: dict[str, list[Figures]]) -> str:
                 [
                     *(name, model, percent(column["f1"]), f"{100 * mean['exact_match']:.1f}"),
                     *(f"{100 * mean['hamming_loss']:.3f}", f"{mean['log_loss']:.3f}"),
-                    f"{mean['seconds']:.0f}",
+                    optional(mean.get("log_loss_half_known"), ".3f"),
+                    optional(mean.get("seconds"), ".0f"),
                 ]
             )
             if model == "gspen":
                 half = "{:.3f};{:+.3f} [{:+.3f}, {:+.3f}]".format(*mean["half_known"]).split(";")
                 costs.append([name, *half, f"{max(column['GB']):.1f}", f"{mean['ms']:.1f}"])
-    headings = ["set", "model", "F1, %", "exact, %", "Hamming, %", "log loss", "seconds"]
+    headings = ["set", "model", "F1, %", "exact, %", "Hamming, %"]
+    headings += ["log loss", "half known", "seconds"]
     others = ["set", "unary, half known", "gspen's change", "training, GB", "one row, ms"]
     return f"{table(headings, scores, left=2)}\n\n{table(others, costs)}"
 

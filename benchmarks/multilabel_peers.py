@@ -11,13 +11,17 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from scipy import sparse
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import ClassifierChain
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import ExtraTreeRegressor
 
 from gspen.decisions.thresholds import best_threshold
@@ -81,6 +85,11 @@ def _features(X: Any, new: Any) -> tuple[Any, Any]:
         encoder = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     elif sparse.issparse(X):
         return sparse.csr_matrix(X), sparse.csr_matrix(new)
+    elif isinstance(X, pd.DataFrame):
+        numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+        categories = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        is_number = make_column_selector(dtype_include="number")
+        encoder = make_column_transformer((numbers, is_number), remainder=categories)
     else:
         encoder = StandardScaler()
     return encoder.fit_transform(X), encoder.transform(new)
