@@ -42,7 +42,7 @@ def fit(X, classes, base, num_classes=NUM_CLASSES):
 
 def probabilities(scores):
     """A table for each target. The binary one has a single column, for its class 1."""
-    first, second, third = np.split(scores.logits, [3, 4], axis=1)
+    first, second, third = np.split(scores, [3, 4], axis=1)
     return np.exp(first), special.expit(second * [-1, 1]), np.exp(third)
 
 
@@ -112,21 +112,21 @@ def test_the_stack_survives_a_pickle_and_without_a_base_a_file(fitted, tmp_path)
         write_file(path, stack)
         copies.append(read_file(path))
     for copy in copies:
-        np.testing.assert_array_equal(copy.predict(X_NEW).logits, stack.predict(X_NEW).logits)
+        np.testing.assert_array_equal(copy.predict(X_NEW), stack.predict(X_NEW))
 
 
 @pytest.mark.parametrize("base", [None, LogisticRegression()], ids=["default", "base"])
 def test_a_class_that_never_occurs_is_unlikely_and_a_target_s_only_class_is_certain(base):
     classes = np.column_stack([CLASSES[:100, 0], np.zeros(100, int)])
     stack, _ = fit(X[:100], classes, base, np.array([4, 1]))
-    predicted = np.exp(stack.predict(X_NEW).logits)
+    predicted = np.exp(stack.predict(X_NEW))
     assert predicted[:, 3].mean() < 0.05
     np.testing.assert_array_equal(predicted[:, 4], 1)
 
 
 def test_binary_targets_may_have_any_type_of_integer():
     wide, narrow = (
-        fit(X[:60], CLASSES[:60, [1]].astype(dtype), None, np.array([2]))[1].logits
+        fit(X[:60], CLASSES[:60, [1]].astype(dtype), None, np.array([2]))[1]
         for dtype in (np.int64, np.int8)
     )
     np.testing.assert_array_equal(wide, narrow)

@@ -89,12 +89,12 @@ def fit_pipeline(
             check_can_split(len(examples))
             examples, groups = merge_duplicates(examples)
             num_classes = np.full(num_labels, 2)
-            stack, scores = fit_stack(
+            stack, log_odds = fit_stack(
                 examples, num_classes, stages[0], params.base, seed, runtime, groups
             )
-            examples = replace(examples, features=scores.logits)
+            examples = replace(examples, features=log_odds)
             if validation is not None:
-                validation = replace(validation, features=stack.predict(validation.features).logits)
+                validation = replace(validation, features=stack.predict(validation.features))
 
         training = examples
         if validation is None:

@@ -158,8 +158,11 @@ class LabelSetPipeline(Pipeline):
         if not count_rows(features):
             return RowExamples.unlabelled(np.empty((0, count), np.float32), count)
         with full_precision(torch.device("cpu")):
-            stacked = self.stack.predict(features)
-        return RowExamples.unlabelled(stacked.logits, count, stacked.embeddings)
+            log_odds = self.stack.predict(features)
+        mixture = self.decoder.mixture
+        has_neighbours = mixture is not None and mixture.neighbours is not None
+        embeddings = self.stack.embeddings(features) if has_neighbours else None
+        return RowExamples.unlabelled(log_odds, count, embeddings)
 
     @torch.inference_mode()
     def predict_by_part(

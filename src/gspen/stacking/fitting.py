@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gspen.matrices import Indices, is_sparse
+from gspen.matrices import Floats, Indices, is_sparse
 from gspen.runtime import Runtime
 from gspen.stacking import (
     boosting,
@@ -22,7 +22,7 @@ from gspen.stacking import (
 from gspen.stacking.classes import to_indicators
 from gspen.stacking.folds import FoldedData, PendingFit
 from gspen.stacking.scaling import fit_scaler
-from gspen.stacking.stack import Stack, StackedScores
+from gspen.stacking.stack import Stack
 from gspen.training.examples import RowExamples
 from gspen.training.recipes import Stage
 
@@ -44,8 +44,8 @@ def fit_stack(
     seed: int,
     runtime: Runtime,
     groups: Indices | None = None,
-) -> tuple[Stack, StackedScores]:
-    """Return the stack, and the examples' out-of-fold scores.
+) -> tuple[Stack, Floats]:
+    """Return the stack, and the examples' out-of-fold logits.
 
     Args:
         examples: Their labels are each target's class, or UNKNOWN.
@@ -80,7 +80,7 @@ def fit_stack(
     log_odds = [fitted[index].out_of_fold for index in used]
     curve = calibration.fit_curve(data, calibration.weighted_sum(log_odds, weights[used], bias))
     stack = Stack(num_classes, scaler, base_models, weights[used], bias, None, curve)
-    return stack, stack.blend(log_odds, data.features)
+    return stack, stack.blend(log_odds)
 
 
 def _default_base_models(data: FoldedData, stage: Stage) -> dict[str, _Submit]:

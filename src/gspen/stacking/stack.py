@@ -18,20 +18,6 @@ from gspen.storage.state import Saveable, State
 
 
 @dataclass(frozen=True)
-class StackedScores:
-    """Calibrated scores, and where the rows lie.
-
-    Attributes:
-        logits: `[n, columns]`. A binary target has its log-odds, and any other the
-            log-probability of each class.
-        embeddings: Unit vectors, by which rows are near each other. A user's base gives none.
-    """
-
-    logits: Floats
-    embeddings: Matrix | None
-
-
-@dataclass(frozen=True)
 class Stack(Saveable):
     """`scaler` is None for a user's base, which reads X as it is given."""
 
@@ -45,18 +31,26 @@ class Stack(Saveable):
     idf: Floats | None  # each sparse feature's weight in the embeddings
     curve: Floats | None = None  # for `calibration.bend`
 
-    def predict(self, features: Matrix) -> StackedScores:
+    def predict(self, features: Matrix) -> Floats:
+        """Return calibrated logits `[n, columns]`.
+
+        A binary target has its log-odds, and any other the log-probability of each class.
+        """
         scaled = features if self.scaler is None else self.scaler.transform(features)
         # One base model's scores are held at a time.
-        return self.blend((model.log_odds(scaled) for model in self.base_models), scaled)
+        return self.blend(model.log_odds(scaled) for model in self.base_models)
 
-    def blend(self, log_odds: Iterable[Floats], scaled: Matrix) -> StackedScores:
-        """Combine the base models' log-odds for rows with these scaled features."""
+    def blend(self, log_odds: Iterable[Floats]) -> Floats:
+        """Combine the base models' log-odds into logits."""
         blended = calibration.weighted_sum(log_odds, self.weights, self.bias)
         if self.curve is not None:
             calibration.bend(blended, self.curve)
-        embeddings = None if self.scaler is None else unit_rows(scaled, self.idf)
-        return StackedScores(to_logits(blended, self.num_classes), embeddings)
+        return to_logits(blended, self.num_classes)
+
+    def embeddings(self, features: Matrix) -> Matrix:
+        """Return the unit vectors by which a model of format 1 finds a row's neighbours."""
+        assert self.scaler is not None
+        return unit_rows(self.scaler.transform(features), self.idf)
 
     def get_state(self) -> State:
         return {
