@@ -10,6 +10,7 @@ import numpy as np
 
 from gspen.matrices import Floats
 from gspen.runtime import Runtime
+from gspen.sequence.duplicates import duplicate_groups
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.model import SequenceModel
 from gspen.training.energy_spec import EnergyFactory
@@ -89,7 +90,9 @@ class OutOfFoldScores:
         if len(examples) < 2 * folds:
             examples = examples.sentences()
         # Neighbouring documents share their names and topics, which new ones will not.
-        fold_of_example = np.arange(len(examples)) * folds // len(examples)
+        groups = duplicate_groups(examples)
+        folds = min(folds, int(groups.max()) + 1)
+        fold_of_example = groups * folds // (groups.max() + 1)
         alone = self.runtime.for_job()
 
         def score_fold(fold: int) -> Floats:
@@ -99,9 +102,10 @@ class OutOfFoldScores:
             with self.runtime.status(f"scores for fold {fold + 1} of {folds}"):
                 return _node_scores(copy.train(stages), held_out, alone)
 
-        return np.concatenate(
-            self.runtime.map((self.seed, stages, folds), score_fold, range(folds))
-        )
+        by_fold = self.runtime.map((self.seed, stages, folds), score_fold, range(folds))
+        scores = np.empty((len(examples.labels), self.empty.num_states), np.float32)
+        scores[examples.rows(np.argsort(fold_of_example, kind="stable"))] = np.concatenate(by_fold)
+        return scores
 
 
 def _node_scores(model: SequenceModel, examples: SequenceExamples, runtime: Runtime) -> Floats:
