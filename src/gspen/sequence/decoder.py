@@ -1,6 +1,6 @@
 """From a sequence model's inference to tags, their probabilities, and entities."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
@@ -10,9 +10,10 @@ from torch.nn import functional
 
 from gspen.matrices import Doubles, Flags, Floats, Indices
 from gspen.runtime import Workers
+from gspen.sequence.decision import Decision, drop_entities
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.model import SequenceModel, chain_graph
-from gspen.sequence.span_beliefs import span_probabilities, tag_marginals
+from gspen.sequence.span_beliefs import log_conditionals, span_probabilities, tag_marginals
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.infer import infer
@@ -28,9 +29,15 @@ _MAX_EDGE_ENTRIES = 1 << 22
 class Tagging(NamedTuple):
     """Each has a row per position."""
 
-    codes: Indices  # of the tags in the best labelling
+    codes: Indices  # of the tags that are given
     marginals: Floats  # of the tags; it has no columns unless asked for
     confidences: Doubles  # of the entity that begins there; 0 unless asked for
+    log_conditionals: Doubles  # of the tag, given those before it; 0 unless asked for
+
+    def log_probabilities(self, lengths: Indices) -> Doubles:
+        """Return that of all the tags of each sentence, which have these `lengths`."""
+        sentences = np.repeat(np.arange(len(lengths)), lengths)
+        return np.bincount(sentences, self.log_conditionals, len(lengths)).astype(float)
 
 
 class Entity(TypedDict):
@@ -43,45 +50,59 @@ class Entity(TypedDict):
 def decode(
     model: SequenceModel,
     examples: SequenceExamples,
+    decision: Decision = Decision(),  # noqa: B008 (it is immutable)
     *,
     with_marginals: bool = False,
     with_confidences: bool = False,
+    with_conditionals: bool = False,
     workers: Workers | None = None,
 ) -> Tagging:
     """Run the model, and turn its states into the user's tags."""
     tagset, workers = model.tagset, workers or Workers()
     # Under IOB1 a state's tag depends on the state before it.
     marginals_need_edges = with_marginals and tagset.expanded and tagset.scheme == "IOB1"
-    needs_edges = with_confidences or marginals_need_edges
+    with_confidences |= decision.min_confidence > 0
 
     def new_tagging(rows: int) -> Tagging:
         marginals = np.zeros((rows, len(tagset.tags) if with_marginals else 0), np.float32)
-        return Tagging(np.zeros(rows, np.int64), marginals, np.zeros(rows))
+        return Tagging(np.zeros(rows, np.int64), marginals, np.zeros(rows), np.zeros(rows))
 
     def decode_batch(batch: Batch[SequenceExamples]) -> Tagging:
         objective, solution = model.infer(batch)
-        mask = batch.examples.mask(objective.polytope.graph.num_nodes)
-        starts = batch.examples.starts_sentence
-        states = (best_labels if model.encoder is None else modal_labels)(objective, solution)
+        graph = objective.polytope.graph
+        mask, starts = batch.examples.mask(graph.num_nodes), batch.examples.starts_sentence
+        if decision.by_position:
+            states = solution.beliefs.unary.argmax(2)
+        else:
+            states = (best_labels if model.encoder is None else modal_labels)(objective, solution)
         tagging = new_tagging(len(starts))
         tagging.codes[:] = tagset.codes(states.cpu().numpy()[mask], starts)
-        if not (with_marginals or with_confidences):
+        if not (with_marginals or with_confidences or with_conditionals):
             return tagging
 
         beliefs = solution.beliefs.unary.cpu().numpy()[mask]
-        if not needs_edges:
-            tagging.marginals[:] = tag_marginals(tagset, beliefs, None, starts)
-            return tagging
-        for rows, edges in _edge_beliefs(objective, solution, mask, starts):
-            if with_marginals:
-                tagging.marginals[rows] = tag_marginals(tagset, beliefs[rows], edges, starts[rows])
-            if with_confidences:
-                spans = SpanTags.of(tagging.codes[rows], tagset.tags, starts[rows]).spans()
-                probabilities = span_probabilities(
-                    tagset, spans, beliefs[rows], edges, starts[rows]
-                )
-                tagging.confidences[rows][spans.starts] = probabilities
+        runs: Iterable[tuple[slice, Floats | None]] = [(slice(None), None)]
+        if with_confidences or marginals_need_edges or (with_conditionals and graph.num_edges):
+            runs = _edge_beliefs(objective, solution, mask, starts)
+        for rows, edges in runs:
+            run = Tagging._make(column[rows] for column in tagging)
+            fill(run, beliefs[rows], edges, starts[rows])
         return tagging
+
+    def fill(tagging: Tagging, beliefs: Floats, edges: Floats | None, starts: Flags) -> None:
+        """Complete, in place, the tagging of some sentences, which has their best codes."""
+        if with_marginals:
+            tagging.marginals[:] = tag_marginals(tagset, beliefs, edges, starts)
+        if with_confidences:
+            assert edges is not None
+            spans = SpanTags.of(tagging.codes, tagset.tags, starts).spans()
+            confidences = span_probabilities(tagset, spans, beliefs, edges, starts)
+            tagging.confidences[spans.starts] = confidences
+            doubtful = spans.subset(confidences < decision.min_confidence)
+            tagging.codes[:] = drop_entities(tagset, tagging.codes, starts, doubtful)
+        if with_conditionals:
+            states = tagset.labels(tagging.codes, starts)
+            tagging.log_conditionals[:] = log_conditionals(states, beliefs, edges, starts)
 
     if model.energy is None and model.encoder is not None and not model.encoder.reads_documents:
         examples = examples.sentences()  # None needs another, and like lengths are easier to find.

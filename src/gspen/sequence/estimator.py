@@ -7,6 +7,7 @@ import numpy as np
 
 from gspen.base.estimator import Estimator
 from gspen.base.params import FitData, RandomState
+from gspen.base.tuning import Goal
 from gspen.sequence.fitting import fit_pipeline
 from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline
@@ -100,6 +101,34 @@ class SequenceTagger(Estimator[SequencePipeline]):
         data = FitData(X, y, sample_weight, X_val, y_val)
         pipeline = fit_pipeline(self._params(SequenceParams), data, self._training_runtime())
         return self._set_pipeline(pipeline)
+
+    def tune(
+        self,
+        X: object,
+        y: object,
+        *,
+        metric: str | None = None,
+        precision: float | None = None,
+        rules: object = None,
+    ) -> Self:
+        """Change how probabilities become tags, and calibrate the records' confidence anew.
+
+        Entities below some confidence are dropped. Tags of no scheme become either the likeliest
+        sequence, or each position's likeliest tag.
+
+        Args:
+            X: Examples that training never saw.
+            y: Their tags, as in `fit`.
+            metric: What to aim for: "accuracy", "exact_match" or, for entities, "f1".
+            precision: Or else keep the most entities that are this precise.
+            rules: Refused: they are for label sets.
+
+        Returns:
+            The estimator itself.
+        """
+        goal = Goal(metric, precision, rules)
+        self.pipeline_ = self._fitted.tune(X, y, goal, self._prediction_runtime()).pipeline
+        return self
 
     def predict(self, X: object) -> list[Any]:
         """Predict the best tags.

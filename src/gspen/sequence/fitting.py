@@ -10,12 +10,14 @@ from gspen.base.inputs import as_weights
 from gspen.base.params import FitCache, FitData
 from gspen.base.pipeline import StageSummary
 from gspen.base.splitting import train_validation_split
+from gspen.decisions.confidence import ConfidenceCalibrator
 from gspen.encoders.features import Scaler
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.runtime import Runtime
 from gspen.sequence import decoder
 from gspen.sequence.corpus import Corpus
+from gspen.sequence.duplicates import duplicate_groups
 from gspen.sequence.inputs import detect_input_kind
 from gspen.sequence.labelled import LabelledSequences
 from gspen.sequence.metrics import tagging_metrics
@@ -28,6 +30,7 @@ from gspen.sequence.recipes import SEQUENCE_RECIPES
 from gspen.sequence.tagset import Tagset, with_needed_tags
 from gspen.sequence.targets import TagTargets
 from gspen.sequence.token_recipes import token_recipe
+from gspen.sequence.tuning import calibrate
 from gspen.storage.state import to_tree
 from gspen.training.recipes import Recipe, find_recipe, stages_for
 from gspen.training.trainer import Trainer, ValidationScore
@@ -71,8 +74,9 @@ def fit_pipeline(
         recipe = token_recipe(encoder.kind, labelled.examples.num_sentences)
     if data.X_val is None:
         divisible = labelled.split_if_few(recipe.validation_share)
+        groups = duplicate_groups(divisible.examples)
         training, validation = map(
-            divisible.subset, train_validation_split(len(divisible), recipe, seed)
+            divisible.subset, train_validation_split(len(divisible), recipe, seed, groups)
         )
     else:
         val_examples = preprocessor.transform(val_positions, runtime, cache=True)
@@ -101,6 +105,7 @@ def fit_pipeline(
     stages = stages_for(recipe, params.model)
     result = trainer.train(empty, stages)
     model = result.model
+    calibrator = _calibrate(model, validation, scores)
 
     # Where the node scores are quick to train, they learn from the validation examples too.
     is_quick = encoder is not None and encoder.is_quick_to_train
@@ -111,7 +116,12 @@ def fit_pipeline(
 
     history = [cast(StageSummary, asdict(record)) for record in result.records]
     return SequencePipeline(
-        params=params, preprocessor=preprocessor, model=model, metric=metric, history=history
+        params=params,
+        preprocessor=preprocessor,
+        model=model,
+        metric=metric,
+        history=history,
+        calibrator=calibrator,
     )
 
 
@@ -148,6 +158,17 @@ def _identity_of(
     data = [(x.items, x.lengths, x.corpus.document_sizes, targets) for x, targets in given]
     # A pretrained model's folder, and the rounding in its fingerprint, differ by machine.
     return data, to_tree(preprocessor.encoder) if runtime.workers.size == 1 else None
+
+
+def _calibrate(
+    model: SequenceModel, validation: LabelledSequences, scores: OutOfFoldScores
+) -> ConfidenceCalibrator:
+    examples, workers = (
+        scores.with_frozen_scores(model, validation.examples),
+        scores.runtime.workers,
+    )
+    tagging = decoder.decode(model, examples, with_conditionals=True, workers=workers)
+    return calibrate(ConfidenceCalibrator(), model.tagset, tagging, validation)
 
 
 def _validate(

@@ -1,4 +1,4 @@
-"""From a chain's beliefs about its states to the probabilities of tags, and of whole spans.
+"""From a chain's beliefs about its states to the probabilities of tags, spans and whole paths.
 
 `node_beliefs[i]` is for position i, and `edge_beliefs[i]` for positions i − 1 and i.
 """
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gspen.matrices import Doubles, Flags, Floats
+from gspen.matrices import Doubles, Flags, Floats, Indices
 from gspen.sequence.spans import Spans, SpanTags, Strings
 from gspen.sequence.tagset import Tag, Tagset
 
@@ -55,6 +55,22 @@ def span_probabilities(
         positions = positions[~done] + 1
         forward = continued[~done]
     return probabilities.clip(0, 1)
+
+
+def log_conditionals(
+    states: Indices, node_beliefs: Floats, edge_beliefs: Floats | None, starts_sentence: Flags
+) -> Doubles:
+    """Return each state's log-probability, given the one before it. A path's is their sum.
+
+    Without `edge_beliefs`, the positions are independent.
+    """
+    positions = np.arange(len(states))
+    probabilities = node_beliefs[positions, states].astype(float)
+    if edge_beliefs is not None:
+        transitions = edge_beliefs[positions, np.roll(states, 1)].astype(float)
+        conditionals = transitions[positions, states] / transitions.sum(1).clip(min=1e-300)
+        probabilities = np.where(starts_sentence, probabilities, conditionals)
+    return np.log(probabilities.clip(1e-30, 1))
 
 
 def _span_structure(states: Sequence[Tag]) -> tuple[Strings, Flags, Flags]:

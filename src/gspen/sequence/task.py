@@ -11,6 +11,7 @@ from typing import Any
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.base.params import FitData
 from gspen.base.task import Task, check_labelled, check_no_input_format
+from gspen.base.tuning import Goal, Tuned
 from gspen.errors import InputError
 from gspen.formats import DataFile, SequenceDataset, read_for_tagger
 from gspen.formats.npz import holds_sequences
@@ -20,6 +21,7 @@ from gspen.sequence import token_files
 from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline, SequenceSchema
 from gspen.sequence.tagset import Tag
+from gspen.sequence.tuning import check_goal
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
@@ -71,11 +73,18 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         if output_format in token_files.CONLL_FORMATS:
             raise InputError("CoNLL is for tokens, but this model takes numeric features")
         data = read_for_tagger(file.path, num_features=schema.num_features, labelled=False)
-        predicted = pipeline.predict(data.X)
         if output_format in DELIMITERS:
-            rows = ([[tag] for tag in tags] for tags in predicted)
+            rows = ([[tag] for tag in tags] for tags in pipeline.predict(data.X))
             return tag_table(["sequence_id", "tag"], enumerate(rows), output_format)
-        return (json.dumps({"tags": tags}, ensure_ascii=False) + "\n" for tags in predicted)
+        records = pipeline.predict_records(data.X)
+        return (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+    def tune(
+        self, pipeline: SequencePipeline, file: DataFile, goal: Goal
+    ) -> Tuned[SequencePipeline]:
+        check_goal(goal, pipeline.model.tagset)  # Before a file is read.
+        data = self.read_labelled(pipeline, file)
+        return pipeline.tune(data.X, data.y, goal, Runtime())
 
     def read_labelled(self, pipeline: SequencePipeline, file: DataFile) -> SequenceDataset:
         schema = _schema_for_files(pipeline)
