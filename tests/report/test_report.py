@@ -1,7 +1,7 @@
 import csv
 import json
 from html.parser import HTMLParser
-from itertools import product
+from itertools import combinations, product
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,18 +9,18 @@ import pytest
 import torch
 from scipy import special, stats
 from seqeval.metrics import classification_report
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, precision_recall_curve
 from typer.testing import CliRunner
 
 import gspen
 from gspen import Graph, MultiLabelClassifier, SequenceTagger
 from gspen.cli.app import app
-from gspen.report import performance, structure
+from gspen.report import performance, plots, structure, trade_offs
 from tests.corpora import news, sentences_of, token_recipe, write_news
 from tests.toys import chain_recipe, recipe, sentences, twins, write_arff
 
 NASTY = ["<script>alert(1)</script>", '"><img src=x onerror=y>', "$a^$ & \\b", "東京"]
-SECTIONS = 8
+SECTIONS = 9
 
 
 class Page(HTMLParser):
@@ -122,6 +122,49 @@ def test_a_tagger_of_arrays_has_a_report(tmp_path):
     )
     page = reported(SequenceTagger(recipe=chain_recipe(), random_state=0).fit(X, y), data)
     assert page.row("a")[1] == str(np.concatenate(y).tolist().count("a"))
+
+
+def test_the_trade_offs_are_those_of_scikit_learn(monkeypatch):
+    rng = np.random.default_rng(0)
+    confidences = rng.random(300).round(2)
+    claims = trade_offs.Claims(confidences, rng.random(300) < confidences)
+    monkeypatch.setattr(plots, "trade_offs", lambda *curves: curves)
+    num_true = claims.right.sum()
+    measured = trade_offs.measure_trade_offs(claims, trade_offs.Counts(30, num_true, 40), claims)
+    curve, answered = measured.plot
+    precisions, recalls, thresholds = precision_recall_curve(claims.right, confidences)
+    np.testing.assert_allclose([curve.x, curve.y], [recalls[-2::-1], precisions[-2::-1]])
+    assert curve.point == (30 / num_true, 0.75)
+    np.testing.assert_allclose(answered.x, (confidences >= thresholds[::-1, None]).mean(1))
+
+
+def test_the_table_of_answers_is_that_of_the_records(tmp_path):
+    X, y = twins(200)
+    fitted = MultiLabelClassifier(recipe=recipe(), random_state=0).fit(X, y)
+    write_arff(data := tmp_path / "data.arff", X, y)
+    confidences = np.array([record["confidence"] for record in fitted.predict_records(X)])
+    right, chosen = (fitted.predict(X) == y).all(1), confidences >= 0.5
+    expected = chosen.mean(), right[chosen].mean(), confidences[chosen].mean()
+    assert reported(fitted, data).row("0.5 or more")[1:] == [f"{x:.3f}" for x in expected]
+
+
+@pytest.mark.parametrize("counts", [(1, 1), (21, 23), (12, 95), (3, 260), (40, 900), (1, 10**6)])
+def test_tick_labels_do_not_overlap(counts, monkeypatch):
+    monkeypatch.setattr(
+        plots, "_as_plot", lambda figure, _: (figure.draw_without_rendering(), figure)
+    )
+    shares, counts = np.array([0.2, 0.8]), np.array(counts)
+    for _, figure in (
+        plots.f1_by_frequency(counts, shares),
+        plots.reliability(shares, shares, counts),
+    ):
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            low, high = axis.get_view_interval()
+            ticks = [*axis.get_major_ticks(), *axis.get_minor_ticks()]
+            labels = [x.label1 for x in ticks if low <= x.get_loc() <= high and x.label1.get_text()]
+            boxes = [label.get_window_extent() for label in labels]
+            assert boxes
+            assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
 def test_a_group_is_a_set_of_labels_that_all_attract_each_other():

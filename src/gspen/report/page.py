@@ -12,6 +12,7 @@ from gspen.matrices import Indices
 from gspen.report.convergence import measure_convergence
 from gspen.report.performance import Calibration, LabelScores, Stages
 from gspen.report.structure import Edges, EnergyTies
+from gspen.report.trade_offs import TradeOffs
 from gspen.training.examples import Batch
 from gspen.training.model import StructuredModel
 
@@ -50,6 +51,7 @@ class Report(ABC):
             metrics=self.metrics(),
             stages=self.stages(),
             label_scores=self.label_scores(),
+            trade_offs=self.trade_offs(),
             calibration=self.calibration(),
             mistakes=self.mistakes(),
             edges=self.edges(),
@@ -69,6 +71,10 @@ class Report(ABC):
     @abstractmethod
     def label_scores(self) -> LabelScores:
         """Return each label's precision, recall and F1."""
+
+    @abstractmethod
+    def trade_offs(self) -> TradeOffs:
+        """Return what a threshold on the labels, or on the whole answers, would change."""
 
     @abstractmethod
     def calibration(self) -> Calibration | None:

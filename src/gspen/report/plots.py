@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from gspen.base.pipeline import StageSummary
 from gspen.drawing import NEGATIVE, NEUTRAL, POSITIVE
@@ -30,6 +31,14 @@ class Plot(NamedTuple):
     description: str
 
 
+class Curve(NamedTuple):
+    """A line, and the point at which the model now works, if there is one."""
+
+    x: np.ndarray
+    y: np.ndarray
+    point: tuple[float, float] | None
+
+
 @_styled
 def training_curves(stages: Sequence[StageSummary], validation_metric: str) -> Plot:
     """Plot each stage's training loss above its validation score."""
@@ -43,7 +52,8 @@ def training_curves(stages: Sequence[StageSummary], validation_metric: str) -> P
         lower.axvline(stage["best_epoch"], color=NEUTRAL, linestyle=":")
         lower.set_xlabel("epoch")
         for axes in (upper, lower):
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+            axes.yaxis.set_major_locator(MaxNLocator(4))
             axes.ticklabel_format(axis="y", useOffset=False)
     upper_row[0].set_ylabel("training loss")
     lower_row[0].set_ylabel(f"validation\n{validation_metric}")
@@ -66,7 +76,27 @@ def reliability(probabilities: np.ndarray, frequencies: np.ndarray, counts: np.n
     diagram.set(xlabel="probability given", ylabel="share that is true")
     histogram.bar(probabilities, counts, 0.06, color=NEUTRAL, log=True)
     histogram.set(xlabel="probability given", ylabel="how many", xlim=(-0.05, 1.05))
+    _label_counts(histogram.yaxis, counts)
     return _as_plot(figure, "How often a probability comes true, and how often each is given")
+
+
+@_styled
+def trade_offs(precision: Curve, accuracy: Curve) -> Plot:
+    """Plot precision against recall, beside accuracy against the share that is answered."""
+    figure = Figure((7.6, 3.1), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for axes, curve in ((left, precision), (right, accuracy)):
+        axes.plot(curve.x, curve.y, color=POSITIVE)
+        axes.set_xlim(0, 1.03)
+        axes.grid(alpha=0.25)
+        if curve.point is not None:
+            x, y = curve.point
+            axes.plot(x, y, "o", color=NEGATIVE, label=f"this model: {y:.3f} at {x:.3f}")
+            axes.legend(loc="lower left")
+    left.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
+    right.set(xlabel="share answered, the surest first", ylabel="share wholly right")
+    right.set_ylim(max(0, accuracy.y.min() - 0.1), 1.01)
+    return _as_plot(figure, "Precision against recall, and accuracy against the share answered")
 
 
 @_styled
@@ -76,6 +106,7 @@ def f1_by_frequency(counts: np.ndarray, f1: np.ndarray) -> Plot:
     axes = figure.subplots()
     axes.scatter(counts, f1, 12, POSITIVE, alpha=0.5, linewidths=0)
     axes.set(xscale="log", xlabel="times that it is true", ylabel="F1", ylim=(-0.03, 1.03))
+    _label_counts(axes.xaxis, counts)
     return _as_plot(figure, "Each label's F1 against its frequency")
 
 
@@ -91,11 +122,23 @@ def convergence(
             curve = np.percentile(values, percent, axis=1).clip(min=1e-8)
             label = f"{percent}% of examples are below"
             axes.semilogy(steps, curve, ".-", color=colour, label=label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         if max_iter is not None:
             axes.axvline(max_iter, color=NEUTRAL, linestyle=":", label="prediction stops")
         axes.set(xlabel="most steps", ylabel=name)
     panels[0].legend(frameon=False, fontsize=8)
     return _as_plot(figure, "How inference converges")
+
+
+def _label_counts(axis: Axis, counts: np.ndarray) -> None:
+    """Give a logarithmic axis a few plain numbers. Its own, such as 3×10¹, run into each other."""
+    ratio = counts.max() / counts.min()
+    if ratio < 10:
+        axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 300 else (1,), numticks=6))
+    axis.set_major_formatter("{x:,.10g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _as_plot(figure: Figure, description: str) -> Plot:

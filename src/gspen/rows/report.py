@@ -13,6 +13,8 @@ from gspen.regions import Beliefs
 from gspen.report import performance, structure
 from gspen.report.page import Changes, Report, evenly_spaced
 from gspen.report.performance import Ratio
+from gspen.report.trade_offs import Claims, Counts, TradeOffs, measure_trade_offs
+from gspen.rows import sizes
 from gspen.rows.decoder import LabelSetPrediction
 from gspen.rows.metrics import label_set_metrics, label_set_terms, pad_unseen
 from gspen.rows.pipeline import LabelSetPipeline
@@ -21,6 +23,7 @@ from gspen.solvers.objective import Objective
 
 _SAMPLE_SIZE = 128
 _MAX_LISTED = 12
+_MAX_PROBED = 1000  # The energy's ties are sought among this many labels, the likeliest.
 
 
 class _Example(NamedTuple):
@@ -62,7 +65,8 @@ class LabelSetReport(Report):
         self.known = ~np.isnan(self.truth)
 
         examples = pipeline.examples(data.X)
-        self.sample = examples.batch(evenly_spaced(len(examples), _SAMPLE_SIZE))
+        sample_size = sizes.batch_size(_SAMPLE_SIZE, len(self.label_names))
+        self.sample = examples.batch(evenly_spaced(len(examples), sample_size))
         self.by_part = pipeline.predict_by_part(examples, pipeline.metric)
         self.prediction = list(self.by_part.values())[-1]
 
@@ -71,15 +75,18 @@ class LabelSetReport(Report):
 
     def stages(self) -> performance.Stages:
         metric = self.pipeline.metric
+        sign = -1 if metric == "hamming_loss" else 1  # That score is the loss, negated.
         terms = {}
         for part, prediction in self.by_part.items():
             predicted = pad_unseen(prediction.labels, self.data.y)
             scores, weights = label_set_terms(metric, self.data.y, predicted)
             terms[part] = {
-                metric: Ratio(np.abs(scores) * weights, weights),  # A loss's score is negative.
+                metric: Ratio(sign * scores * weights, weights),
                 "log loss": Ratio(self._log_losses(prediction).sum(1), self.known.any(1)),
             }
-        validation_metric = metric if self.pipeline.stack is None else "log loss"
+        validation_metric = (
+            self.pipeline.trained_metric if self.pipeline.stack is None else "log loss"
+        )
         return performance.compare_stages(terms, self.pipeline.history, validation_metric)
 
     def label_scores(self) -> performance.LabelScores:
@@ -88,6 +95,16 @@ class LabelSetReport(Report):
         return performance.score_labels(
             self.data.label_names, (true & predicted).sum(0), true.sum(0), predicted.sum(0)
         )
+
+    def trade_offs(self) -> TradeOffs:
+        true, is_known = self.data.y == 1, ~np.isnan(self.data.y)
+        predicted = (pad_unseen(self.prediction.labels, true) == 1) & is_known
+        present = Counts((true & predicted).sum(), true.sum(), predicted.sum())
+        candidates = Claims(self.prediction.probabilities[self.known], self.truth[self.known] == 1)
+        scored = is_known.any(1)
+        confidences = self.pipeline.confidence_in(self.prediction)
+        answers = Claims(confidences[scored], (true == predicted).all(1)[scored])
+        return measure_trade_offs(candidates, present, answers)
 
     def calibration(self) -> performance.Calibration | None:
         probabilities = self.prediction.probabilities[self.known]
@@ -129,39 +146,43 @@ class LabelSetReport(Report):
         """Turn each label on and off, with the others at their means, and see how they respond."""
         objective = self.model.objective(self.sample)
         means = self.prediction.probabilities.mean(0)
-        num_labels, batch_size = len(means), len(self.sample.indices)
+        probed = np.sort(np.argsort(-means, kind="stable")[:_MAX_PROBED])
+        batch_size = len(self.sample.indices)
 
         # The objective is bound to the sample, so each of its examples probes one label.
         responses = []
-        for start in range(0, num_labels, batch_size):
-            labels = np.arange(start, start + batch_size).clip(max=num_labels - 1)
-            is_probed = labels[:, None] == np.arange(num_labels)
+        for start in range(0, len(probed), batch_size):
+            labels = probed.take(np.arange(start, start + batch_size), mode="clip")
+            is_probed = labels[:, None] == np.arange(len(means))
             when_on = _energy_log_odds(objective, np.where(is_probed, 1, means))
             when_off = _energy_log_odds(objective, np.where(is_probed, 0, means))
-            responses.append(when_on - when_off)
-        return structure.find_ties(self.label_names, np.concatenate(responses)[:num_labels])
+            responses.append((when_on - when_off)[:, probed])
+        names = [self.label_names[label] for label in probed]
+        return structure.find_ties(names, np.concatenate(responses)[: len(probed)])
 
     def changes(self) -> Changes:
-        probabilities = {part: given.probabilities for part, given in self.by_part.items()}
-        log_odds = log_odds_changes(probabilities, tuple(self.by_part))
         changed = self.known & (self.by_part["nodes"].labels != self.prediction.labels)
-        right = self.prediction.labels == self.truth
-        shifts = np.where(changed, np.abs(sum(log_odds.values()) - log_odds["nodes"]), -1)
+        rows, labels = changed.nonzero()
+        probabilities = {part: given.probabilities[changed] for part, given in self.by_part.items()}
+        log_odds = log_odds_changes(probabilities, tuple(self.by_part))
+        right = self.prediction.labels[changed] == self.truth[changed]
+        shifts = np.abs(sum(log_odds.values()) - log_odds["nodes"])
 
+        order = np.argsort(-shifts, kind="stable")
+        largest_of_rows = order[np.sort(np.unique(rows[order], return_index=True)[1])]
         largest = []
-        num_listed = min(_MAX_LISTED, changed.any(1).sum())
-        for row in np.argsort(-shifts.max(1), kind="stable")[:num_listed]:
-            label = shifts[row].argmax()
+        for index in largest_of_rows[:_MAX_LISTED]:
+            row, label = rows[index], labels[index]
             change = _ChangedLabel(
                 self._example(row),
                 self.label_names[label],
                 is_added=bool(self.prediction.labels[row, label]),
-                is_right=right[row, label],
-                log_odds=[shares[row, label] for shares in log_odds.values()],
+                is_right=right[index],
+                log_odds=[shares[index] for shares in log_odds.values()],
                 probability=self.prediction.probabilities[row, label],
             )
             largest.append(change)
-        return Changes((changed & right).sum(), (changed & ~right).sum(), list(log_odds), largest)
+        return Changes(right.sum(), (~right).sum(), list(log_odds), largest)
 
     def _log_losses(self, prediction: LabelSetPrediction) -> Doubles:
         """Return each label's log loss in each example, or 0 where the label is unknown."""

@@ -12,11 +12,14 @@ from gspen.regions import Beliefs
 from gspen.report import performance, structure
 from gspen.report.page import Changes, Report, evenly_spaced
 from gspen.report.performance import Ratio
+from gspen.report.trade_offs import Claims, Counts, TradeOffs, measure_trade_offs
 from gspen.sequence.corpus import Corpus
 from gspen.sequence.decoder import Tagging, decode
+from gspen.sequence.labelled import LabelledSequences
 from gspen.sequence.metrics import matched_spans, tagging_metrics
 from gspen.sequence.pipeline import SequencePipeline
 from gspen.sequence.spans import SpanTags
+from gspen.sequence.tuning import judge_entities, judge_sentences
 from gspen.solvers.objective import Objective
 from gspen.solvers.solve import solve
 
@@ -77,11 +80,19 @@ class SequenceReport(Report):
         pieces = self.examples.split(_MAX_SAMPLED_LENGTH)
         self.sample = pieces.batch(evenly_spaced(len(pieces), _SAMPLE_SIZE))
         self.targets = pipeline.targets(data.y, self.positions)
+        self.labelled = LabelledSequences(self.examples, self.targets)
         self.truth = self.targets.recoded(self.tagset.tags)
         self.known = self.targets.codes >= 0
 
         self.by_part = {
-            part: decode(model, self.examples, with_marginals=True, with_confidences=self.has_spans)
+            part: decode(
+                model,
+                self.examples,
+                pipeline.decision,
+                with_marginals=True,
+                with_confidences=self.has_spans,
+                with_conditionals=True,
+            )
             for part, model in cumulative_models(pipeline.model).items()
         }
         self.tagging = list(self.by_part.values())[-1]
@@ -119,13 +130,27 @@ class SequenceReport(Report):
             names.tolist(), count(correct), count(true), count(predicted)
         )
 
+    def trade_offs(self) -> TradeOffs:
+        if self.has_spans:
+            untuned = self.tagging
+            if self.pipeline.decision.min_confidence:
+                untuned = decode(self.pipeline.model, self.examples, with_confidences=True)
+            candidates = Claims(*judge_entities(self.tagset, untuned, self.labelled))
+        else:
+            candidates = Claims(self.probabilities[self.known], self.right[self.known])
+        present = Counts(*map(len, self._entity_types() if self.has_spans else self._tags()))
+
+        confidences = self.pipeline.confidences(self.tagging, self.examples.sentence_lengths)
+        right, _ = judge_sentences(self.tagset, self.tagging, self.labelled)
+        scored = np.logical_or.reduceat(self.known, np.flatnonzero(self.examples.starts_sentence))
+        return measure_trade_offs(candidates, present, Claims(confidences[scored], right[scored]))
+
     def calibration(self) -> performance.Calibration | None:
         if not self.has_spans:
             probabilities = self.probabilities[self.known]
             return performance.measure_calibration(probabilities, self.right[self.known])
-        correct, _, predicted = matched_spans(self.targets.span_tags, self._span_tags(self.tagging))
-        confidences = self.tagging.confidences[predicted]
-        return performance.measure_calibration(confidences, np.isin(predicted, correct))
+        confidences, right = judge_entities(self.tagset, self.tagging, self.labelled)
+        return performance.measure_calibration(confidences, right)
 
     def mistakes(self) -> list[_WrongTag]:
         return [
