@@ -23,7 +23,7 @@ _FIRST_WAIT = 0.25  # seconds, in which a piped file shows that it is one
 
 
 def is_open_ended() -> bool:
-    """Return whether standard input is a pipe, a socket or a terminal, which may keep one waiting."""
+    """Return whether standard input may stay open, as a pipe, a socket or a terminal does."""
     try:
         return not stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
     except (AttributeError, OSError, ValueError):  # It is closed, or is no file at all.
