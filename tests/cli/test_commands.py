@@ -179,9 +179,8 @@ def test_a_model_fitted_on_bare_arrays_takes_the_files_labels_by_position(run):
 def test_sequences_are_tagged_a_line_each_and_scored(run):
     write_npz("bare.npz", [np.empty((0, 3)), *SEQUENCES])
     predicted = gspen.load("tags.gspen").predict(SEQUENCES)
-    assert records(run("predict tags.gspen bare.npz").out) == [
-        {"tags": t} for t in [[], *predicted]
-    ]
+    lines = records(run("predict tags.gspen bare.npz").out)
+    assert [line["tags"] for line in lines] == [[], *predicted]
     truth = [["a"] * len(predicted[0]), ["z"] * len(predicted[1]), *predicted[2:]]
     write_npz("other.npz", SEQUENCES, truth)
     out, err = run("evaluate tags.gspen other.npz --json")

@@ -156,7 +156,7 @@ def test_a_hierarchy_and_a_rules_file_are_reported_and_never_broken(run):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("train train.csv --out out --valid wide.csv", "wide.csv: there is no column 'body'"),
+        ("train train.csv --out out --valid wide.csv", "wide.csv: there is no column for"),
         ("train train.csv --out out --valid tree.arff", "tree.arff: there is no column for"),
         ("train train.csv --out out --rules clash.csv", "clash.csv: rule ('excludes', 'child'"),
         ("train train.csv --out out --rules wide.csv", "wide.csv, line 1: the row starts with"),
@@ -165,9 +165,9 @@ def test_a_hierarchy_and_a_rules_file_are_reported_and_never_broken(run):
         ("train tree.arff --out clash.csv --rules clash.csv", "would overwrite the input"),
         ("train tree.arff --out out --encoder tfidf", "--encoder is for texts or pictures"),
         ("train tags.npz --out out --rules clash.csv", "--rules is for label sets"),
-        ("predict texts.gspen tree.arff", "tree.arff: the model takes texts"),
-        ("predict tree.gspen test.csv", "test.csv: there is no column 'x'"),
-        ("evaluate tree.gspen tree.arff --separator ;", "a separator is for a table's"),
+        ("predict texts.gspen tree.arff", "the model's feature 'body'"),
+        ("predict tree.gspen test.csv", "the model's feature 'x'"),
+        ("evaluate tree.gspen tree.arff --separator ;", "is for a table's cells"),
     ],
 )
 def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):

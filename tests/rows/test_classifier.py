@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -311,6 +312,10 @@ def test_bad_settings_are_refused(settings, message):
         classifier(**{"model": "gspen", **settings}).fit(X, y)
 
 
-def test_features_that_overflow_the_scores_name_their_row():
+def test_a_huge_feature_is_clipped_or_if_it_is_not_scaled_names_its_row():
+    huge = changed(signs(300)[0], 290, -3e38)
+    scaled = classifier().fit(X, y)
+    assert np.isfinite(scaled.predict_proba(huge)).all()
+    unscaled = scaled.set_params(recipe=replace(scaled.recipe, scaling="none"))
     with pytest.raises(InputError, match="example 290 overflow"):
-        classifier().fit(X, y).predict(changed(signs(300)[0], (290, 0), -3e38))
+        unscaled.fit(X, y).predict(huge)

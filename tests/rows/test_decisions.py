@@ -189,3 +189,22 @@ def test_a_released_model_gives_its_own_estimate_until_it_is_tuned(name, tmp_pat
     tuned = gspen.load(tmp_path / "tuned.gspen")
     confidence = np.mean([record["confidence"] for record in tuned.predict_records(X)])
     assert confidence == pytest.approx(tuned.evaluate(X, y)["exact_match"], abs=0.05)
+
+
+def test_tuning_refuses_labels_that_cannot_measure_the_goal():
+    X, y = rows(200, seed=0)
+    named = pd.DataFrame(y).add_prefix("label ")
+    classifier = quick().fit(X, named)
+    with pytest.raises(InputError, match="no label that is known to be off"):
+        classifier.tune(X, named.where(named == 1), precision=0.9)
+    with pytest.warns(UserWarning, match="unseen"), pytest.raises(InputError, match="none of the"):
+        classifier.tune(X, [["other"]] * len(X), metric="macro_f1")
+
+
+def test_known_may_be_a_dict_per_row_that_leaves_the_other_labels_open():
+    X, y = rows(200, seed=0)
+    classifier = quick().fit(X, pd.DataFrame(y).add_prefix("label "))
+    matrix = np.full((2, y.shape[1]), np.nan)
+    matrix[0, 1] = 1
+    by_name = classifier.predict_proba(X[:2], known=[{"label 1": 1}, {}])
+    np.testing.assert_array_equal(by_name, classifier.predict_proba(X[:2], known=matrix))

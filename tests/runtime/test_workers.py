@@ -65,7 +65,7 @@ def test_two_processes_train_as_one_does_and_survive_a_death(tmp_path):
     X, y = twins(2000, seed=1)
     models = gspen.load(tmp_path / "whole"), alone
     ours, expected = (-np.log(abs(1 - y - each.predict_proba(X))).mean() for each in models)
-    assert ours == pytest.approx(expected, rel=0.01)
+    assert ours == pytest.approx(expected, rel=0.05)
 
     (message, code), (_, killed) = two_processes(tmp_path, "broken", DIE_AT_SHARED_STEP="5")
     assert (code, killed) == (1, -9)

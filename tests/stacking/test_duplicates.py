@@ -53,6 +53,30 @@ def test_a_few_rows_that_keep_recurring_are_no_copies():
     assert find_duplicates(np.tile(normal(20, 10), (10, 1))).max() + 1 == 200
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("keys", [60, 100])
+def test_rows_that_are_sampled_from_a_catalogue_are_no_copies(keys, noise):
+    random = np.random.default_rng(0)
+    catalogue = random.integers(1000, size=(keys, 6)).astype(np.float32)
+    X = catalogue[random.integers(keys, size=300)] + noise * 300 * normal(300, 6)
+    assert find_duplicates(X).max() + 1 == 300
+
+
+@pytest.mark.parametrize(
+    "X", [normal(100, 1), normal(100, 2), normal(100, 3).round(), normal(45, 6)]
+)
+def test_a_narrow_or_discrete_table_that_is_repeated_counts_once(X):
+    labels = (normal(len(X), 2, seed=1) > 0).astype(np.int8)
+    groups = find_duplicates(np.tile(X, (3, 1)), np.tile(labels, (3, 1)))
+    assert 0.6 * len(X) < groups.max() + 1 <= len(X)
+
+
+def test_oversampled_rows_are_copies_however_often_each_was_drawn():
+    originals = np.r_[:200, np.random.default_rng(0).integers(20, size=150)]
+    X = (normal(200, 40) > 0.5).astype(np.float32)
+    assert share_together(find_duplicates(X[originals]), originals) > 0.95
+
+
 def frame(X):
     return pd.DataFrame(X).assign(kind=np.where(X[:, 0] > 0, "a", None), gap=np.nan)
 

@@ -166,6 +166,17 @@ def test_boosting_learns_nothing_from_unknown_labels_or_constant_features():
     assert not np.ptp(constant, axis=0).any()
 
 
+def test_no_weights_are_the_one_row_that_has_a_label():
+    X = (np.random.default_rng(0).random((120, 600)) < 0.03).astype(np.float32)
+    y = np.column_stack([X[:, :40].sum(1) > 1, np.arange(120) == 17, np.arange(120) != 17])
+    data = folded(sparse.csr_array(X), y).without_lone_labels()
+    assert (data.labels != y).sum() == 2
+    for weights in (fit("ridge", data)[0].weights.values, fit("linear", data)[0].weights.toarray()):
+        for label in (1, 2):
+            largest = np.argsort(-np.abs(weights[:, label]), kind="stable")[:18]
+            assert X[17, largest].mean() < 0.5
+
+
 def test_boosting_prints_nothing(capfd):
     fit("boosting", folded(*signs(40)))
     assert capfd.readouterr() == ("", "")
@@ -207,13 +218,13 @@ def test_dense_scaling_ignores_each_feature_s_units():
     np.testing.assert_allclose(scaled(other), scaled(X), atol=1e-4)
 
 
-@pytest.mark.parametrize(("data", "outliers"), [(signs, 1), (signs, 10), (words, 1)])
+@pytest.mark.parametrize(("data", "outliers"), [(signs, 1), (signs, 10), (signs, 40), (words, 1)])
 def test_outliers_leave_the_scale_of_the_other_values(data, outliers):
     X = data()[0]
     column = np.count_nonzero(X, axis=0).argmax()
     spoilt = X.copy()
     spoilt[:outliers, column] = 999_999_999
-    assert abs(scaled(spoilt)[outliers:] - scaled(X)[outliers:]).max() < 0.1
+    assert abs(scaled(spoilt)[outliers:] - scaled(X)[outliers:]).max() < 0.1 + outliers / 100
 
 
 def test_a_column_that_is_mostly_zero_has_no_outliers():

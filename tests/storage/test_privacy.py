@@ -126,7 +126,7 @@ def test_no_vector_is_a_training_row(saved):
         for rows in views:
             for vectors in (matrix, matrix.T):
                 if vectors.shape[1] == rows.shape[1]:
-                    assert highest_correlation(vectors, rows) < 0.9, name
+                    assert highest_correlation(vectors, rows.clip(-5, 5)) < 0.9, name
 
 
 @pytest.mark.parametrize("saved", KINDS[:4], indirect=True)

@@ -12,6 +12,7 @@ MAX_SCALED = 20.0
 
 _SPARSE_BELOW = 0.1
 _BULK = 0.9
+_MANY_VALUES = 20
 _OUTLIER_FACTOR = 15
 _ENTRIES_PER_BLOCK = 2**20
 
@@ -38,7 +39,12 @@ def without_outliers(matrix: Matrix) -> Matrix:
         distances = np.abs(columns - medians)
         counts = np.count_nonzero(distances, axis=1)
         ranks = len(dense) - counts + _end_of_bulk(counts)
-        reaches = np.take_along_axis(np.sort(distances), ranks[:, None], axis=1)
+        ordered = np.sort(distances)
+        # Among many values one that keeps recurring, as a code for "missing" does, counts once.
+        num_distinct = (np.diff(ordered, prepend=0) > 0).cumsum(1)
+        distinct_ranks = (num_distinct > _end_of_bulk(num_distinct[:, -1:])).argmax(1)
+        ranks = np.where(num_distinct[:, -1] > _MANY_VALUES, ranks.clip(max=distinct_ranks), ranks)
+        reaches = np.take_along_axis(ordered, ranks[:, None], axis=1)
         is_outlier = distances > _OUTLIER_FACTOR * reaches
         if is_outlier.any():
             cleaned = dense.copy() if cleaned is matrix else cleaned

@@ -75,6 +75,10 @@ def as_known_labels(
     """Return `known` as a matrix of this shape. A data frame may leave columns out."""
     if names and hasattr(known, "reindex"):
         known = _with_all_columns(known, names)
+    elif names and isinstance(known, list) and known and all(isinstance(x, dict) for x in known):
+        from pandas import DataFrame
+
+        known = _with_all_columns(DataFrame(known), names)
     matrix, given_names = as_label_sets(known, "known", names)
     if given_names is not None and column_names(known) is None:
         raise InputError("known must be a matrix of 1, 0 and NaN; names leave no label unknown")

@@ -15,6 +15,7 @@ from gspen.decisions.rules import Rules
 from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.formats import Schema
+from gspen.formats.table import excerpts
 from gspen.matrices import Doubles, count_rows
 from gspen.regions import UNKNOWN
 from gspen.rows import labels as label_inputs
@@ -111,6 +112,10 @@ class LabelSetPipeline(Pipeline):
         labelled = np.flatnonzero((own_labels != UNKNOWN).any(1))
         if not len(labelled):
             raise InputError("y has no known label to tune on")
+        if (truth == 1).any() and not (own_labels == 1).any():
+            raise InputError(f"y has none of the model's labels: {excerpts(self.label_names)}")
+        if not (own_labels == 0).any() and goal.rules is None:
+            raise InputError("y has no label that is known to be off, so no error can be measured")
         examples = replace(examples, labels=truth).subset(labelled)
         held_out = HeldOut(self.model, examples, runtime.workers, rules)
 

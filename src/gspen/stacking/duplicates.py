@@ -1,9 +1,12 @@
 """Copies and near copies of rows, as oversampling, augmentation and repeated exports make them.
 
 A held-out row must not have a copy in training, or every score on it is too good. But rows also
-meet by chance, as in a table of a few categories, and there new rows will repeat old ones too. So
-rows are copies only if they are equal or far nearer to each other than to any other, *and* agree in
-more than chance explains (as in record linkage: Fellegi and Sunter 1969).
+recur by nature, as a catalogue's products or a few categories do. New rows will then repeat old
+ones too, and the model must be trusted to remember them. So rows are copies only if
+
+1. they are equal, or far nearer to each other than to any other row;
+2. they agree in more than chance explains (as in record linkage: Fellegi and Sunter 1969); and
+3. the groups' sizes are those that copying leaves, and not those of sampling.
 """
 
 import math
@@ -20,7 +23,7 @@ from gspen.matrices import Doubles, Floats, Indices, Matrix, chunks, is_sparse, 
 from gspen.stacking.scaling import fit_scaler
 from gspen.training.examples import RowExamples
 
-_MIN_GROUPS = 50  # With fewer, new rows are likely to be repeats too.
+_MIN_GROUPS = 30  # With fewer, new rows are likely to be repeats too.
 _MAX_NEAR_COPIES = 32
 _GAP = 0.5  # A row's near copies are within this share of the distance to the next row.
 _SKETCH_SIZE = 256
@@ -30,6 +33,10 @@ _NUM_REFERENCE_ROWS = 2048
 # The agreement that copies need, in units of log(rows). One category of many gives 1.
 _MIN_AGREEMENT = 1.5
 _MIN_AGREEMENT_IF_LABELS_DIFFER = 4.0
+# The share of rows without a copy is the chance that a new row is new (Good 1953).
+_MIN_SHARE_ALONE = 0.4
+_MIN_SHARE_IN_EQUAL_GROUPS = 0.8  # Sampling leaves at most 0.75, unless more rows are alone.
+_MAX_REPEATS_OF_MEASUREMENTS = 4
 
 
 def merge_duplicates(examples: RowExamples) -> tuple[RowExamples, Indices]:
@@ -62,25 +69,45 @@ def find_duplicates(features: Matrix, labels: NDArray[np.integer] | None = None)
     if near.max() + 1 == len(alone):
         return alone
 
-    agreement = _Agreement(scaled)
     label_sets = np.zeros_like(alone) if labels is None else _number(_row_keys(labels))
-    groups = alone
-    for clusters in (equal, near[equal]):
-        leaders = _first_rows(clusters)[clusters]
-        # Near copies are judged by the rows that differ, since equal ones have been judged.
-        followers = np.flatnonzero(
-            leaders != alone if clusters is equal else equal[leaders] != equal
-        )
-        strengths = agreement.of_pairs(equal[followers], equal[leaders[followers]])
-        counts = np.bincount(clusters[followers], minlength=len(alone))
-        means = np.bincount(clusters[followers], strengths, len(alone)) / counts.clip(min=1)
-        differ = np.bincount(clusters, label_sets != label_sets[leaders], len(alone)) > 0
-        needed = np.where(differ, _MIN_AGREEMENT_IF_LABELS_DIFFER, _MIN_AGREEMENT)
-        are_copies = means > needed * math.log(len(distinct))
-        merged = np.where(are_copies[clusters], leaders, groups)
-        if len(np.unique(merged)) >= _MIN_GROUPS:
-            groups = merged
-    return np.unique(groups, return_inverse=True)[1]
+    agreement = _Agreement(scaled)
+    is_measured = _has_measurements(features)  # Those are never equal by chance.
+    exact = equal if is_measured else agreement.confirm(equal, equal, label_sets, alone)
+    repeats = _whole_repeats(_number(zip(equal.tolist(), label_sets.tolist(), strict=True)))
+    if repeats is not None:
+        return equal if is_measured else repeats
+    for groups in (agreement.confirm(near[equal], equal, label_sets, exact), exact):
+        if len(alone) > groups.max() + 1 >= _MIN_GROUPS and _has_sizes_of_copies(groups):
+            return groups
+    are_few = len(alone) <= _MAX_REPEATS_OF_MEASUREMENTS * len(distinct)
+    return equal if is_measured and are_few else alone
+
+
+def _has_sizes_of_copies(groups: Indices) -> bool:
+    """Return whether many rows are alone, or nearly all the others are in groups of one size."""
+    sizes = np.bincount(groups)[groups]
+    shares = np.bincount(sizes, minlength=3) / len(groups)
+    is_even = shares[1] + shares[2:].max() >= _MIN_SHARE_IN_EQUAL_GROUPS
+    return bool(is_even or shares[1] >= _MIN_SHARE_ALONE)
+
+
+def _has_measurements(distinct_rows: Matrix) -> bool:
+    """Return whether some column holds fractions, and few rows share one."""
+    if is_sparse(distinct_rows):
+        return False
+    columns = np.sort(distinct_rows, axis=0)
+    are_distinct = np.count_nonzero(np.diff(columns, axis=0), axis=0) > 0.9 * len(columns)
+    return bool(((columns % 1).any(0) & are_distinct).any())
+
+
+def _whole_repeats(examples: Indices) -> Indices | None:
+    """Return groups of k, if a sample with repeats of its own was copied k times."""
+    counts = np.bincount(examples)
+    k = np.gcd.reduce(counts)
+    if k == 1 or counts.min() == counts.max():
+        return None
+    ranks = np.argsort(np.argsort(examples, kind="stable"))
+    return _number(iter((ranks // k).tolist()))
 
 
 class _Agreement:
@@ -97,8 +124,26 @@ class _Agreement:
         self._sorted_keys = np.sort(_sort_keys(reference.indices, reference.data))
         self._chance = self._surprise(sample, np.roll(sample, 1)).mean()
 
-    def of_pairs(self, rows: Indices, others: Indices) -> Doubles:
-        return self._surprise(rows, others) - self._chance
+    def confirm(
+        self, clusters: Indices, equal: Indices, label_sets: Indices, otherwise: Indices
+    ) -> Indices:
+        """Return groups: the clusters whose rows agree enough, and elsewhere those of `otherwise`.
+
+        Each argument has an entry per example. `equal` gives its row of the scaled features.
+        """
+        count = len(clusters)
+        leaders = _first_rows(clusters)[clusters]
+        # A cluster of near rows is judged by those that differ.
+        is_varied = np.bincount(clusters, equal != equal[leaders], count)[clusters] > 0
+        follows = np.where(is_varied, equal != equal[leaders], leaders != np.arange(count))
+        strengths = self._surprise(equal[follows], equal[leaders[follows]]) - self._chance
+        sizes = np.bincount(clusters[follows], minlength=count).clip(min=1)
+        means = np.bincount(clusters[follows], strengths, count) / sizes
+        differ = np.bincount(clusters, label_sets != label_sets[leaders], count) > 0
+        needed = np.where(differ, _MIN_AGREEMENT_IF_LABELS_DIFFER, _MIN_AGREEMENT)
+        are_copies = means > needed * math.log(self._scaled.shape[0])
+        keys = np.where(are_copies[clusters], count + clusters, otherwise)
+        return _number(iter(keys.tolist()))
 
     def _surprise(self, rows: Indices, others: Indices) -> Doubles:
         totals = np.zeros(len(rows))

@@ -63,15 +63,16 @@ def fit_stack(
         scaler = fit_scaler(data.features)
         data = replace(data, features=scaler.transform(data.features))
         candidates = _default_base_models(data, stage)
+        taught = data.without_lone_labels()
     else:
-        scaler = None
+        scaler, taught = None, data
         candidates = {"base": partial(sklearn_base.submit, base=base)}
 
     # Every fit is submitted before any is waited for, so that no worker idles in between.
     pending = []
     for name, submit in candidates.items():
         with runtime.status(f"base model: {name}"):
-            pending.append(submit(data, runtime))
+            pending.append(submit(taught, runtime))
     fitted = [wait() for wait in pending]
 
     weights, bias = calibration.fit_blend(data, [fit.out_of_fold for fit in fitted])

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -69,6 +69,20 @@ class FoldedData:
         on = sum(self.weights[rows] @ (self.labels[rows] == 1) for rows in chunks(self.labels))
         off = sum(self.weights[rows] @ (self.labels[rows] == 0) for rows in chunks(self.labels))
         return np.asarray((on + 0.5) / (on + off + 1), np.float32)
+
+    def without_lone_labels(self) -> Self:
+        """Return the data with each label constant that only one group has, or only one lacks.
+
+        A linear model's weights for such a label would be that group's features.
+        """
+        labels = self.labels
+        for state in (1, 0):
+            has_state = self.labels == state
+            first = self.groups[has_state.argmax(0)]
+            is_lone = has_state.any(0) & ~(has_state & (self.groups[:, None] != first)).any(0)
+            if is_lone.any():
+                labels = np.where(has_state & is_lone, np.int8(1 - state), labels)
+        return self if labels is self.labels else replace(self, labels=labels)
 
     def pooled(self) -> PooledData:
         """Return the groups as rows. For least squares, that is the same problem."""

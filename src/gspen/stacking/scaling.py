@@ -153,6 +153,7 @@ def _column_factors(logs: sparse.csr_array) -> Doubles:
     largest = np.zeros(logs.shape[1])  # in bits, so that it is 1 for a column of 0 and 1
     np.maximum.at(largest, logs.indices, np.abs(logs.data) / np.float64(math.log(2)))
     is_used = largest > 0
+    np.ceil(largest - 1e-6, out=largest, where=largest > 1)  # The exact value is a row's cell.
     usual = min(np.median(largest[is_used]), 1) if is_used.any() else 1
     is_tiny = largest < usual / _TINY_UNITS
     ranges = np.where(is_tiny, largest / usual, np.maximum(largest, 1))
