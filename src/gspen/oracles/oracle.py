@@ -47,8 +47,15 @@ class Oracle:
         return not topology(self.polytope.graph).is_forest
 
     @property
+    def approximates(self) -> bool:
+        """Whether answers come from message passing around cycles, and so may not be exact."""
+        return self.method != "exact" and self.has_cycles
+
+    @property
     def iterates(self) -> bool:
         """Whether marginals take sweeps of message passing."""
+        if self.method == "exact":
+            return False
         return self.has_cycles or (self.entropy == "regions" and self.polytope.graph.num_edges > 0)
 
     def best(self, scores: Scores, messages: Tensor | None = None) -> Vertex:
@@ -84,10 +91,9 @@ class Oracle:
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
         problem = self._problem(scores, messages)
-        cycles = self.has_cycles
-        if cycles and messages is None and self.polytope.allowed_pairs is not None:
+        if self.approximates and messages is None and self.polytope.allowed_pairs is not None:
             self._check_satisfiable(scores)
-        if cycles and self.limits.max_iter is None:
+        if self.approximates and self.limits.max_iter is None:
             problem = problem._replace(limits=self.limits._replace(max_iter=self.max_sweeps))
         if self.iterates:
             algorithm = self._on_device(scores, sweeps, sweeps_torch).marginals
@@ -100,7 +106,7 @@ class Oracle:
 
     def resumable(self, marginals: Marginals) -> Tensor | None:
         """The messages that lead back to these beliefs. With cycles a cold start may not."""
-        return marginals.progress.messages if self.has_cycles and marginals.progress else None
+        return marginals.progress.messages if self.approximates and marginals.progress else None
 
     def unsettled(self, marginals: Marginals) -> Tensor:
         """How far message passing's beliefs disagree, `[B]`; 0 where it converged."""
@@ -114,7 +120,7 @@ class Oracle:
         Their values are still drifting, so the gap may be anything, even 0. Relative to `value`, it
         is then no less than their beliefs' disagreement.
         """
-        if not self.has_cycles:
+        if not self.approximates:
             return gap.clamp_min(0)
         disagreement = torch.stack([self.unsettled(source) for source in sources]).amax(0)
         floor = disagreement * value.detach().abs().clamp_min(1)

@@ -97,7 +97,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
                 best = oracle.marginals(scores + energy_grad, temperature, messages)
                 gap = best.value - linear_value - energy_grad.dot(beliefs)
                 gap = oracle.safe_gap(gap, value, marginals, best)
-        error = _value_error(oracle, marginals, shift, temperature) if oracle.has_cycles else None
+        error = _value_error(oracle, marginals, shift, temperature) if oracle.approximates else None
         exact = marginals if messages is None else None
         return _Point(shift, energy_grad, value, gap, messages, error, exact)
 
@@ -124,7 +124,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             point = trial.where(active & rose, point)
             break
         next_rate = torch.where(rose, rate * _GROWTH, rate / 2)
-        if step <= stopping.min_steps or oracle.has_cycles:
+        if step <= stopping.min_steps or oracle.approximates:
             next_rate.clamp_max_(1)
         else:  # A rate of 1 is tried on the way up: it is exact where the energy is linear.
             next_rate.clamp_max_(torch.where(rate < 1, 1, _MAX_RATE))

@@ -80,7 +80,7 @@ def _held_value(objective: Objective, solution: Solution) -> Tensor:
         solution.source is None
         or zeros.pairwise is None
         or objective.energy.reads_edges
-        or objective.oracle.has_cycles  # Another call need not arrive at the same beliefs.
+        or objective.oracle.approximates  # Another call need not arrive at the same beliefs.
     ):
         surrogate = objective.energy(beliefs) + zeros.dot(beliefs)
     else:  # The gradient of A is the beliefs too, and needs no table per example.
