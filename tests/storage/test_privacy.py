@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from typer.testing import CliRunner
 
 import gspen
+from gspen.cli.app import app
 from gspen.runtime import Runtime
 from gspen.storage.container import read_container
 from gspen.storage.state import KIND, SPARSE, from_tree, to_tree
@@ -134,3 +136,23 @@ def test_no_array_has_an_entry_for_each_training_row(saved):
     """Rows under a transform that the last test cannot guess would still show by their number."""
     for name, matrix in matrices(to_tree(saved.pipeline)):
         assert not {COUNT, COUNT + 2} & set(matrix.shape), name
+
+
+@pytest.mark.parametrize("size", ["1", "?"])  # With a missing value, X is a data frame.
+def test_an_arff_value_that_one_row_has_is_not_saved(tmp_path, size):
+    header = ["@relation 'toy: -C 1'", "@attribute y {0,1}", "@attribute size numeric"]
+    header += [f"@attribute colour {{red,blue,{SECRET}}}", "@data"]
+    rows = [f"{n % 2},{n},{['red', 'blue'][n % 2]}" for n in range(20)] + [f"1,{size},{SECRET}"]
+    (tmp_path / "toy.arff").write_text("\n".join(header + rows))
+    command = [
+        "train",
+        str(tmp_path / "toy.arff"),
+        "--model",
+        "unary",
+        "--out",
+        str(tmp_path / "m"),
+    ]
+    assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+    content = (tmp_path / "m").read_bytes()
+    assert b"colour=red" in content
+    assert SECRET.encode() not in content

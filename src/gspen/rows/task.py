@@ -20,6 +20,7 @@ from gspen.formats.column_types import infer_types, second_type
 from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
 from gspen.formats.roles.keys import find_keys
 from gspen.formats.table import ColumnType
+from gspen.matrices import take
 from gspen.rows.labels import as_label_sets
 from gspen.rows.metrics import label_set_metrics, pad_unseen
 from gspen.rows.params import LabelSetParams
@@ -74,6 +75,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         if data.weights is not None:
             is_usable &= data.weights > 0
         check_labelled(file.path, int(is_usable.sum()), to_split=valid is None)
+        data = _without_lone_categories(data)
 
         X_val = y_val = None
         if valid is not None:
@@ -239,6 +241,20 @@ def _check_rules(rules: list[tuple[str, str, str]], label_names: list[str], sour
 def _warn_of_unseen(pipeline: LabelSetPipeline, data: Dataset) -> None:
     if unseen := data.label_names[len(pipeline.label_names) :]:
         warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
+
+
+def _without_lone_categories(data: Dataset) -> Dataset:
+    """Drop each nominal value of an ARFF file that one row alone has: a model holds its name."""
+    columns = set(data.feature_columns)
+    indicators = [at for at, name in enumerate(data.feature_names) if name not in columns]
+    if not indicators or not columns or isinstance(data.X, list):
+        return data
+    counts = np.ravel((take(data.X, indicators, axis=1) == 1).sum(axis=0))
+    kept = np.delete(np.arange(len(data.feature_names)), np.compress(counts == 1, indicators))
+    if not 0 < len(kept) < len(data.feature_names):
+        return data
+    names = [data.feature_names[at] for at in kept]
+    return replace(data, X=take(data.X, kept, axis=1), feature_names=names)
 
 
 def _expected_schema(data: Dataset) -> Schema:
