@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gspen.graph import Graph
     from gspen.layers.crf import CRF
     from gspen.layers.gspen import GSPEN
+    from gspen.regions import Potts
     from gspen.rows.estimator import MultiLabelClassifier
     from gspen.sequence.estimator import SequenceTagger
     from gspen.solvers.infer import infer
@@ -33,6 +34,7 @@ __all__ = [
     "Graph",
     "InputError",
     "MultiLabelClassifier",
+    "Potts",
     "Recipe",
     "SequenceTagger",
     "Stage",
@@ -49,6 +51,7 @@ _HOMES = {
     "Graph": "graph",
     "InputError": "errors",
     "MultiLabelClassifier": "rows.estimator",
+    "Potts": "regions",
     "Recipe": "training.recipes",
     "SequenceTagger": "sequence.estimator",
     "Stage": "training.recipes",

@@ -14,19 +14,75 @@ UNKNOWN = -100
 """The label of a node whose true state is not known."""
 
 
+@dataclass(frozen=True)
+class Potts:
+    """Edge scores that are `weights` where an edge's two states are equal, and 0 elsewhere.
+
+    Pass it as `pairwise`. Time and memory per edge are then linear in the number of states.
+
+    Args:
+        weights: A number, or a tensor of shape `[]`, `[E]` or `[B, E]`. A positive weight draws two
+            nodes to one state, a negative one drives them apart, and -inf says that they must
+            differ. Gradients reach it.
+
+    Examples:
+        >>> import gspen, torch
+        >>> unary = torch.tensor([[[2.0, 0.0, 0.0], [0.0, 0.5, 0.0], [1.0, 0.0, 0.0]]])
+        >>> gspen.infer(gspen.Graph.chain(3), unary, gspen.Potts(1.0), temperature=0).labels
+        tensor([[0, 0, 0]])
+    """
+
+    weights: Tensor | float
+
+
+@dataclass(frozen=True)
+class PottsTables:
+    """A `Potts` that has been checked. `weights` is `[B, E]`, with size 1 where it is shared."""
+
+    weights: Tensor
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.weights.requires_grad
+
+
+def potts_tables(weights: Tensor, states: int, elsewhere: float = 0) -> Tensor:
+    """Return tables `[B, E, K, K]` with `weights` `[B, E]` on their diagonals."""
+    check_table_size(weights.shape[0], weights.shape[1], states)
+    diagonal = torch.eye(states, dtype=torch.bool, device=weights.device)
+    return torch.where(diagonal, weights[..., None, None], weights.new_full((), elsewhere))
+
+
 class Beliefs:
     """Node beliefs `[B, N, K]`, and edge beliefs `[B, E, K, K]` that are built when first read."""
 
-    def __init__(self, unary: Tensor, build_pairwise: Callable[[], Tensor]) -> None:
+    _build_same: Callable[[], Tensor] | None = None
+
+    def __init__(
+        self,
+        unary: Tensor,
+        build_pairwise: Callable[[], Tensor],
+        build_same: Callable[[], Tensor] | None = None,
+    ) -> None:
         self.unary = unary
         self._build_pairwise = build_pairwise
+        self._build_same = build_same
 
     @cached_property
     def pairwise(self) -> Tensor:
         return self._build_pairwise()
 
+    @cached_property
+    def same(self) -> Tensor:
+        """The belief that an edge's two states are equal, `[B, E]`: all that Potts weights read."""
+        if self._build_same is not None:
+            return self._build_same()
+        return self.pairwise.diagonal(dim1=2, dim2=3).sum(2)
+
     def detach(self) -> "Beliefs":
-        return Beliefs(self.unary.detach(), lambda: self.pairwise.detach())
+        return Beliefs(
+            self.unary.detach(), lambda: self.pairwise.detach(), lambda: self.same.detach()
+        )
 
 
 class LazyBeliefs(Beliefs):
@@ -46,6 +102,10 @@ class LazyBeliefs(Beliefs):
     @cached_property
     def pairwise(self) -> Tensor:
         return self._built.pairwise
+
+    @cached_property
+    def same(self) -> Tensor:
+        return self._built.same
 
 
 class View(Beliefs):
@@ -75,17 +135,28 @@ class Scores:
     """A linear function of the beliefs.
 
     `unary` is `[B, N, K]`. `pairwise` is `[B, E, K, K]`, with size 1 along B or E where a table is
-    shared, or None for zeros.
+    shared, or Potts weights, or None for zeros.
     """
 
     unary: Tensor
-    pairwise: Tensor | None = None
+    pairwise: Tensor | PottsTables | None = None
+
+    @property
+    def tables(self) -> Tensor | None:
+        """The edge scores as tables. Potts weights are expanded, at K² entries each."""
+        if isinstance(self.pairwise, PottsTables):
+            return potts_tables(self.pairwise.weights, self.unary.shape[2])
+        return self.pairwise
+
+    @property
+    def edge_entries(self) -> Tensor | None:
+        """The numbers that the edge scores hold: the tables, or the Potts weights."""
+        return self.pairwise.weights if isinstance(self.pairwise, PottsTables) else self.pairwise
 
     def __add__(self, other: "Scores") -> "Scores":
-        if self.pairwise is None or other.pairwise is None:
-            pairwise = other.pairwise if self.pairwise is None else self.pairwise
-        else:
-            pairwise = self.pairwise + other.pairwise
+        if self.pairwise is not None and other.pairwise is not None:
+            return self._zip(other, torch.add)
+        pairwise = other.pairwise if self.pairwise is None else self.pairwise
         return Scores(self.unary + other.unary, pairwise)
 
     def __mul__(self, factor: float) -> "Scores":
@@ -93,6 +164,8 @@ class Scores:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Scores":
         """Apply `function` to the node scores and to the edge scores."""
+        if isinstance(self.pairwise, PottsTables):
+            return Scores(function(self.unary), PottsTables(function(self.pairwise.weights)))
         pairwise = None if self.pairwise is None else function(self.pairwise)
         return Scores(function(self.unary), pairwise)
 
@@ -109,6 +182,8 @@ class Scores:
         total = (self.unary * beliefs.unary).sum((1, 2))
         if self.pairwise is None:
             return total
+        if isinstance(self.pairwise, PottsTables):
+            return total + (self.pairwise.weights * beliefs.same).sum(1)
         return total + (self.pairwise * beliefs.pairwise).sum((1, 2, 3))
 
     @property
@@ -122,10 +197,18 @@ class Scores:
         unary = function(self.unary, other.unary)
         if self.pairwise is None and other.pairwise is None:
             return Scores(unary)
-        zero = unary.new_zeros(1, 1, 1, 1)
-        left = zero if self.pairwise is None else self.pairwise
-        right = zero if other.pairwise is None else other.pairwise
-        return Scores(unary, function(left, right))
+        if isinstance(self.pairwise, Tensor) or isinstance(other.pairwise, Tensor):
+            return Scores(unary, function(*_or_zeros(self.tables, other.tables)))
+        weights = function(*_or_zeros(self.edge_entries, other.edge_entries))
+        return Scores(unary, PottsTables(weights))
+
+
+def _or_zeros(left: Tensor | None, right: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Replace the one that is None by a zero with as many axes as the other."""
+    if left is None:
+        assert right is not None
+        return right.new_zeros([1] * right.ndim), right
+    return left, left.new_zeros([1] * left.ndim) if right is None else right
 
 
 def per_example(values: Tensor, like: Tensor) -> Tensor:

@@ -32,9 +32,9 @@ class SetScores(NamedTuple):
         """Return the same function of a set as these finite scores are, up to a constant."""
         unary, pairs = scores.unary.numpy(force=True).astype(float), graph.edges.numpy()
         nodes = unary[..., 1] - unary[..., 0]
-        if scores.pairwise is None:
+        if scores.tables is None:
             return cls(nodes, nodes[:, :0], pairs[:0])
-        tables = np.broadcast_to(scores.pairwise.numpy(force=True), (len(nodes), len(pairs), 2, 2))
+        tables = np.broadcast_to(scores.tables.numpy(force=True), (len(nodes), len(pairs), 2, 2))
         first, second = tables[..., 1, 0] - tables[..., 0, 0], tables[..., 0, 1] - tables[..., 0, 0]
         nodes += _sum_by(pairs[:, 0], first, graph.num_nodes)
         nodes += _sum_by(pairs[:, 1], second, graph.num_nodes)

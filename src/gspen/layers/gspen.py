@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
 from gspen.losses import Loss, check_labels
-from gspen.regions import Energy
+from gspen.regions import Energy, Potts
 from gspen.solvers.infer import Result, infer_with, uncompiled
 from gspen.solvers.inputs import check_inputs
 from gspen.solvers.objective import Objective
@@ -80,7 +80,7 @@ class GSPEN(nn.Module):
     def forward(
         self,
         unary: Tensor,
-        pairwise: Tensor | None = None,
+        pairwise: Tensor | Potts | None = None,
         mask: Tensor | None = None,
         *,
         edge_mask: Tensor | None = None,
@@ -90,7 +90,7 @@ class GSPEN(nn.Module):
 
         Args:
             unary: `[B, N, K]` scores. -inf forbids a state.
-            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, or None for zeros.
+            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, a `gspen.Potts`, or None.
             mask: `[B, N]`. A node that is False is absent, and so are its edges.
             edge_mask: `[B, E]`, likewise.
             context: A tensor with a row per example, which the energy gets as `scores.context`.
@@ -106,7 +106,7 @@ class GSPEN(nn.Module):
     def loss(
         self,
         unary: Tensor,
-        pairwise: Tensor | None,
+        pairwise: Tensor | Potts | None,
         labels: Tensor,
         mask: Tensor | None = None,
         reduction: str = "mean",
@@ -118,7 +118,7 @@ class GSPEN(nn.Module):
 
         Args:
             unary: `[B, N, K]` scores. -inf forbids a state.
-            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, or None for zeros.
+            pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, a `gspen.Potts`, or None.
             labels: `[B, N]` states, with -100 where unknown.
             mask: `[B, N]`. A node that is False is absent, and so are its edges.
             reduction: "mean" or "sum" over the examples, or "none".

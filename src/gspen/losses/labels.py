@@ -57,7 +57,7 @@ def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None
 def _check_allowed(labels: Tensor, known: Tensor, scores: Scores, polytope: Polytope) -> None:
     """Name the first known label, or pair of known labels, that scores -inf."""
     ends = polytope.graph.edges.to(labels.device)
-    nodes, edges = polytope.terms(polytope.forbid(scores), labels)
+    nodes, edges = polytope.terms(polytope.forbid_entries(scores), labels)
     if (forbidden := nodes.isneginf() & known).any():
         example, node = first_index(forbidden)
         cause = f"node {node} in state {labels[example, node]}"

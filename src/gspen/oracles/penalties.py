@@ -75,7 +75,7 @@ def _threshold(problem: Problem, temperature: float) -> float:
 
 
 def _has_penalties(scores: Scores, threshold: float) -> bool:
-    for table in (scores.unary, scores.pairwise):
+    for table in (scores.unary, scores.edge_entries):
         if table is not None and table.numel():
             lowest, highest = table.detach().aminmax()
             if highest.item() - lowest.item() > threshold:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gspen.graph import Graph
-from gspen.regions import Beliefs, Scores, check_table_size
+from gspen.regions import Beliefs, Scores, check_table_size, potts_tables
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Polytope:
     mask: Tensor | None = None  # [B, N]
     edge_mask: Tensor | None = None  # [B, E]; False at every edge of an absent node
     allowed_states: Tensor | None = None  # [B, N, K]
-    allowed_pairs: Tensor | None = None  # shaped as the pairwise scores
+    allowed_pairs: Tensor | None = None  # shaped as the pairwise scores, or as the Potts weights
 
     @property
     def forbids(self) -> bool:
@@ -28,15 +28,33 @@ class Polytope:
 
     def forbid(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """The node and edge tables of `scores`, with -inf wherever they are not allowed."""
+        unary, pairwise = self.forbid_entries(scores)
+        return unary, pairwise if pairwise.ndim == 4 else potts_tables(pairwise, unary.shape[2])
+
+    def forbid_entries(self, scores: Scores) -> tuple[Tensor, Tensor]:
+        """As `forbid`, but Potts weights stay as they are, `[B or 1, E or 1]`."""
         unary = scores.unary
-        pairwise = scores.pairwise
+        states = unary.shape[2]
+        pairwise = scores.edge_entries
+        allowed_pairs = self.allowed_pairs
         if pairwise is None:
-            pairwise = unary.new_zeros(1, 1, unary.shape[2], unary.shape[2])
+            is_potts = allowed_pairs is not None and allowed_pairs.ndim == 2
+            pairwise = unary.new_zeros((1, 1) if is_potts else (1, 1, states, states))
+        elif pairwise.ndim == 4:
+            allowed_pairs = self._allowed_tables(states)
+        elif allowed_pairs is not None and allowed_pairs.ndim == 4:
+            pairwise = potts_tables(pairwise, states)
         if self.allowed_states is not None:
             unary = torch.where(self.allowed_states, unary, -math.inf)
-        if self.allowed_pairs is not None:
-            pairwise = torch.where(self.allowed_pairs, pairwise, -math.inf)
+        if allowed_pairs is not None:
+            pairwise = torch.where(allowed_pairs, pairwise, -math.inf)
         return unary, pairwise
+
+    def _allowed_tables(self, states: int) -> Tensor | None:
+        """`allowed_pairs`, with a flag for each pair of states."""
+        if self.allowed_pairs is None or self.allowed_pairs.ndim == 4:
+            return self.allowed_pairs
+        return potts_tables(self.allowed_pairs, states, elsewhere=True)
 
     def given(self, possible: Tensor) -> "Polytope":
         """The part that keeps to the `possible` states `[B, N, K]`."""
@@ -50,14 +68,15 @@ class Polytope:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
         return _all_of(self.allowed_states, None if self.mask is None else self.mask[..., None])
 
-    def usable_pairs(self) -> Tensor | None:
+    def usable_pairs(self, num_states: int) -> Tensor | None:
         """Where edge beliefs `[B, E, K, K]` are neither masked nor forbidden, nor their states."""
         present = None if self.edge_mask is None else self.edge_mask[..., None, None]
+        allowed_pairs = self._allowed_tables(num_states)
         if (states := self.allowed_states) is None:
-            return _all_of(self.allowed_pairs, present)
+            return _all_of(allowed_pairs, present)
         first, second = self.graph.edges.to(states.device).unbind(1)
         both = states[:, first, :, None] & states[:, second, None, :]
-        return _all_of(self.allowed_pairs, present, both)
+        return _all_of(allowed_pairs, present, both)
 
     def blank_nodes(self, table: Tensor) -> Tensor:
         """`table` `[B, N, K]`, with 0 at absent nodes."""
@@ -72,7 +91,13 @@ class Polytope:
     def vertex(self, labels: Tensor, like: Tensor) -> Beliefs:
         """A labelling `[B, N]` as one-hot beliefs, with the shape and type of `like`."""
         unary = self.one_hot(labels, like)
-        return Beliefs(unary, lambda: self.products(unary))
+        return Beliefs(unary, lambda: self.products(unary), lambda: self.same(labels).to(like))
+
+    def same(self, labels: Tensor) -> Tensor:
+        """Which edges `[B, E]` are present, and join two nodes that have the same label."""
+        first, second = self.graph.edges.to(labels.device).unbind(1)
+        equal = labels[:, first] == labels[:, second]
+        return equal if self.edge_mask is None else equal & self.edge_mask
 
     def one_hot(self, labels: Tensor, like: Tensor) -> Tensor:
         """Labellings `[..., B, N]` as node beliefs `[..., B, N, K]`."""
@@ -95,6 +120,8 @@ class Polytope:
         nodes = self.blank_nodes(unary.gather(2, labels[..., None]))[..., 0]
         if pairwise is None:
             return nodes, nodes.new_zeros(len(nodes), self.graph.num_edges)
+        if pairwise.ndim == 2:  # Potts weights
+            return nodes, torch.where(self.same(labels), pairwise, 0)
         first, second = self.graph.edges.to(labels.device).unbind(1)
         # Indexing a shared table, unlike gathering from an expanded one, keeps its gradient small.
         examples, edges = (torch.arange(size, device=labels.device) for size in pairwise.shape[:2])
@@ -103,7 +130,7 @@ class Polytope:
 
     def score(self, scores: Scores, labels: Tensor) -> Tensor:
         """⟨scores, labelling⟩, `[B]`."""
-        nodes, edges = self.terms((scores.unary, scores.pairwise), labels)
+        nodes, edges = self.terms((scores.unary, scores.edge_entries), labels)
         return nodes.sum(1) + edges.sum(1)
 
 

@@ -132,7 +132,7 @@ class LabelSetReport(Report):
 
     @torch.no_grad()
     def edges(self) -> structure.Edges | None:
-        pairwise = self.model.objective(self.sample).scores.pairwise
+        pairwise = self.model.objective(self.sample).scores.tables
         if pairwise is None:
             return None
         edges = self.model.graph.edges.numpy()

@@ -165,7 +165,7 @@ class SequenceReport(Report):
 
     @torch.no_grad()
     def edges(self) -> structure.Edges | None:
-        pairwise = self.model.objective(self.sample).scores.pairwise
+        pairwise = self.model.objective(self.sample).scores.tables
         if self.model.edges is None or pairwise is None:  # A scheme alone gives scores too.
             return None
         table = pairwise.mean((0, 1)).cpu().numpy()

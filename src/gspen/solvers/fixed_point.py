@@ -42,8 +42,8 @@ class _Point(NamedTuple):
         old, new = (point.energy_grad + point.shift * -1.0 for point in (start, self))
         excess = new + old * 0.5
         total = (excess.unary * old.unary).sum((1, 2))
-        if excess.pairwise is not None and old.pairwise is not None:
-            total += (excess.pairwise * old.pairwise).sum((1, 2, 3))
+        if excess.tables is not None and old.tables is not None:
+            total += (excess.tables * old.tables).sum((1, 2, 3))
         return total < 0
 
     def where(self, keep: Tensor, other: "_Point") -> "_Point":
@@ -72,8 +72,8 @@ def _value_error(oracle: Oracle, marginals: Marginals, shift: Scores, temperatur
     assert marginals.progress is not None
     _, sweeps, messages = marginals.progress
     size = shift.unary.abs().sum((1, 2)) + temperature * messages.shape[1]
-    if shift.pairwise is not None:
-        size = size + shift.pairwise.abs().sum((1, 2, 3))
+    if shift.tables is not None:
+        size = size + shift.tables.abs().sum((1, 2, 3))
     return oracle.unsettled(marginals) * sweeps * size
 
 

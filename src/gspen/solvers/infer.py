@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gspen.graph import Graph
-from gspen.regions import Energy
+from gspen.regions import Energy, Potts
 from gspen.solvers.display import result_html
 from gspen.solvers.inputs import check_inputs
 from gspen.solvers.labels import best_labels
@@ -137,7 +137,7 @@ class Result:
 def infer(
     graph: Graph,
     unary: Tensor,
-    pairwise: Tensor | None = None,
+    pairwise: Tensor | Potts | None = None,
     *,
     energy: Energy | None = None,
     temperature: float = 1.0,
@@ -156,7 +156,8 @@ def infer(
         graph: N nodes and E edges.
         unary: `[B, N, K]` scores. -inf forbids a state.
         pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores. Entry `[e, a, b]` scores edge e's
-            first node in state a with its second in state b. -inf forbids a pair.
+            first node in state a with its second in state b. -inf forbids a pair. Or a
+            `gspen.Potts`, which scores only whether the two states are equal.
         energy: `energy(beliefs, scores) -> [B]`, higher is better.
         temperature: 0 seeks the best labelling; 1, with no energy, gives a CRF's marginals.
         entropy: "tree", "bethe", or the paper's "regions".
@@ -210,7 +211,7 @@ def infer_with(
     settings: Settings,
     graph: Graph,
     unary: Tensor,
-    pairwise: Tensor | None,
+    pairwise: Tensor | Potts | None,
     mask: Tensor | None,
     edge_mask: Tensor | None,
     energy: Energy | None,
@@ -221,8 +222,9 @@ def infer_with(
     borrowed = None
     if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
         # Some fields are computed when read, by when an optimiser may have changed the scores.
-        if energy is None and scores.pairwise is not None and _too_large_to_copy(scores.pairwise):
-            borrowed = scores.pairwise
+        tables = scores.pairwise
+        if energy is None and isinstance(tables, Tensor) and _too_large_to_copy(tables):
+            borrowed = tables
         scores = scores.map(lambda table: table if table is borrowed else table.clone())
     result = Result(Objective.of(scores, polytope, settings, energy, context), borrowed)
     if energy is not None:

@@ -8,13 +8,13 @@ from torch import Tensor
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.oracles import Polytope
-from gspen.regions import Scores, check_table_size, first_index
+from gspen.regions import Potts, PottsTables, Scores, check_table_size, first_index
 
 
 def check_inputs(
     graph: Graph,
     unary: Tensor,
-    pairwise: Tensor | None,
+    pairwise: Tensor | Potts | None,
     mask: object = None,
     edge_mask: object = None,
 ) -> tuple[Scores, Polytope]:
@@ -37,15 +37,22 @@ def check_inputs(
         joined = mask[:, graph.edges.to(mask.device)].all(2)
         edge_mask = joined if edge_mask is None else joined & edge_mask
 
-    tables = None if pairwise is None else _as_tables(pairwise, unary, graph.num_edges)
+    name = "Potts weights" if isinstance(pairwise, Potts) else "pairwise"
+    tables = None
+    if isinstance(pairwise, Potts):
+        pairwise = _potts_weights(pairwise, unary, graph.num_edges)
+        tables = torch.atleast_2d(pairwise) if graph.num_edges else None
+    elif pairwise is not None:
+        tables = _as_tables(pairwise, unary, graph.num_edges)
     dtype = working_type(unary, tables)
     unary, allowed_states = _split(_as_type(unary, dtype), mask, "unary", 3)
     allowed_pairs = None
     if pairwise is not None and tables is not None:
-        tables, allowed_pairs = _split(
-            _as_type(tables, dtype), edge_mask, "pairwise", pairwise.ndim
-        )
-    return Scores(unary, tables), Polytope(graph, mask, edge_mask, allowed_states, allowed_pairs)
+        tables, allowed_pairs = _split(_as_type(tables, dtype), edge_mask, name, pairwise.ndim)
+    edge_scores = PottsTables(tables) if tables is not None and tables.ndim == 2 else tables
+    return Scores(unary, edge_scores), Polytope(
+        graph, mask, edge_mask, allowed_states, allowed_pairs
+    )
 
 
 def check_scores(name: str, scores: object) -> None:
@@ -109,6 +116,26 @@ def _as_tables(pairwise: Tensor, unary: Tensor, edges: int) -> Tensor | None:
     return pairwise if pairwise.ndim == 4 else pairwise[(None,) * (4 - pairwise.ndim)]
 
 
+def _potts_weights(potts: Potts, unary: Tensor, edges: int) -> Tensor:
+    """The weights as a tensor of shape `[]`, `[E]` or `[B, E]`, on the device of `unary`."""
+    weights = potts.weights
+    if not (isinstance(weights, Tensor) and weights.is_floating_point()):
+        try:
+            weights = torch.as_tensor(weights, dtype=working_type(unary), device=unary.device)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"Potts weights must be a number or a tensor; got {type(weights).__name__}"
+            ) from None
+    if weights.shape not in ((), (edges,), (len(unary), edges)):
+        raise InputError(
+            f"Potts weights must be a scalar, or have shape [{edges}] or [{len(unary)}, {edges}] "
+            f"for this graph and unary; got {list(weights.shape)}"
+        )
+    if weights.ndim and weights.device != unary.device:
+        raise InputError(f"Potts weights are on {weights.device}, but unary is on {unary.device}")
+    return weights.to(unary.device)
+
+
 def _as_type(scores: Tensor, dtype: torch.dtype) -> Tensor:
     return scores if scores.dtype is dtype else scores.to(dtype)  # Even a no-op `to` is slow.
 
@@ -126,8 +153,7 @@ def _split(
     if (invalid := scores.isnan() | scores.isposinf()).any():
         place = first_index(invalid)
         value = "NaN" if scores[tuple(place)].isnan() else "+inf"
-        raise InputError(
-            f"{name}{place[-given_axes:]} is {value}; a score must be finite, or -inf to forbid"
-        )
+        where = place[-given_axes:] if given_axes else ""
+        raise InputError(f"{name}{where} is {value}; a score must be finite, or -inf to forbid")
     allowed = ~scores.isneginf()
     return torch.where(allowed, scores, 0), None if allowed.all() else allowed

@@ -44,7 +44,7 @@ def wants_edges(objective: Objective) -> bool:
     Later they cost a second pass, which is dear for sweeps and certain for gradients.
     """
     scores = objective.scores
-    if scores.pairwise is None or not len(scores.pairwise) == len(scores.unary) > 1:
+    if not isinstance(scores.pairwise, Tensor) or not len(scores.pairwise) == len(scores.unary) > 1:
         return False  # They would be far larger than the scores.
     return objective.oracle.iterates or (torch.is_grad_enabled() and scores.requires_grad)
 

@@ -72,9 +72,9 @@ class BoundEnergy:
         value = self._checked(value)
         polytope = self._polytope
         unary = _finite(gradient.unary, polytope.usable_states())
-        if gradient.pairwise is None or polytope.graph.num_edges == 0:
+        if (tables := gradient.tables) is None or polytope.graph.num_edges == 0:
             return value, Scores(unary)
-        return value, Scores(unary, _finite(gradient.pairwise, polytope.usable_pairs()))
+        return value, Scores(unary, _finite(tables, polytope.usable_pairs(unary.shape[2])))
 
     def of_labellings(self, labellings: Tensor) -> Tensor:
         """T `[C, B]` at C labellings of each example, `[C, B, N]`. It may not be finite."""
@@ -144,9 +144,10 @@ class BoundEnergy:
 
     def _view(self, beliefs: Beliefs) -> View:
         assert self._mask is not None
+        states = beliefs.unary.shape[2]
         return View(
             _shielded(beliefs.unary, self._polytope.usable_states),
-            lambda: _shielded(beliefs.pairwise, self._polytope.usable_pairs),
+            lambda: _shielded(beliefs.pairwise, lambda: self._polytope.usable_pairs(states)),
             self._mask,
         )
 
@@ -155,15 +156,14 @@ class BoundEnergy:
         # until the garbage collector ran, which counts objects and not bytes.
         polytope, shape = self._polytope, self._shape
         assert self._mask is not None
-        unary = self.scores.unary
-        tables = self.scores.pairwise
-        shared = unary.new_zeros(()) if tables is None else tables
-        return View(
-            unary,
-            lambda: polytope.blank_edges(shared.expand(shape)),
-            self._mask,
-            self._context,
-        )
+        scores = self.scores
+
+        def pairwise() -> Tensor:
+            tables = scores.tables
+            shared = scores.unary.new_zeros(()) if tables is None else tables
+            return polytope.blank_edges(shared.expand(shape))
+
+        return View(scores.unary, pairwise, self._mask, self._context)
 
     def _blank_empty(self, value: Tensor) -> Tensor:
         """Give an energy of 0 to the examples that are wholly masked."""

@@ -32,7 +32,7 @@ class Saddle(NamedTuple):
 
 def weighted(scores: Scores, weights: Beliefs, *, edges: bool) -> Scores:
     """θ⊙p."""
-    tables = scores.pairwise * weights.pairwise if edges and scores.pairwise is not None else None
+    tables = scores.tables * weights.pairwise if edges and scores.tables is not None else None
     return Scores(scores.unary * weights.unary, tables)
 
 
@@ -40,7 +40,7 @@ def as_beliefs(outputs: Scores, objective: Objective) -> Beliefs:
     """z, in the form that an energy takes."""
     batch, _, states = outputs.unary.shape
     shape = (batch, objective.polytope.graph.num_edges, states, states)
-    tables = outputs.pairwise
+    tables = outputs.tables
     return Beliefs(
         outputs.unary, lambda: outputs.unary.new_zeros(shape) if tables is None else tables
     )
@@ -69,7 +69,7 @@ def find_saddle(objective: Objective) -> Saddle:
 
     vertex = best(Scores(torch.zeros_like(scores.unary)))
     energy.with_gradient(vertex)
-    edges = energy.reads_edges and scores.pairwise is not None
+    edges = energy.reads_edges and scores.tables is not None
     outputs = target = weighted(scores, vertex, edges=edges)
     excess = extrapolated = outputs.map(torch.zeros_like)
     total = Saddle(excess, excess)
@@ -94,10 +94,10 @@ def _moved(start: Scores, plus: Scores, minus: Scores, rate: float = _RATE) -> S
         assert down is not None
         return table.add(up - down, alpha=rate)
 
-    edges = start.pairwise
+    edges = start.tables
     return Scores(
         move(start.unary, plus.unary, minus.unary),
-        None if edges is None else move(edges, plus.pairwise, minus.pairwise),
+        None if edges is None else move(edges, plus.tables, minus.tables),
     )
 
 
