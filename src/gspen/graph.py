@@ -1,9 +1,10 @@
 """The pairs of nodes that are known to interact."""
 
-from collections.abc import Hashable, Sequence, Sized
+import math
+from collections.abc import Callable, Hashable, Sequence, Sized
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from gspen.errors import InputError, check_count
 from gspen.limits import MAX_EDGES, MAX_NODES
 
 _MAX_DRAWN = 144
+
+Owner = TypeVar("Owner")
+Derived = TypeVar("Derived")
 
 
 class Graph:
@@ -267,6 +271,67 @@ class Graph:
         return render(
             "templates/graph.html", summary=repr(self), drawing=drawing, is_whole=is_whole
         )
+
+
+class GraphBatch:
+    """A graph per example. `num_nodes` and `num_edges` are the sizes that all are padded to.
+
+    By default those are the largest graph's. `sizes` `[B, 2]` holds each graph's own.
+    """
+
+    def __init__(
+        self, graphs: Sequence[Graph], num_nodes: int | None = None, num_edges: int | None = None
+    ) -> None:
+        self.graphs = tuple(graphs)
+        sizes = [(graph.num_nodes, graph.num_edges) for graph in self.graphs]
+        self.sizes: NDArray[np.int64] = np.array(sizes, np.int64).reshape(-1, 2)
+        most_nodes, most_edges = self.sizes.max(0, initial=0).tolist()
+        self.num_nodes: int = most_nodes if num_nodes is None else num_nodes
+        self.num_edges: int = most_edges if num_edges is None else num_edges
+
+    @cached_property
+    def _pairs(self) -> NDArray[np.int64]:
+        pairs = [graph._pairs for graph in self.graphs]  # noqa: SLF001 (`edges` would copy each)
+        return stack_rows(pairs, self.num_edges).reshape(len(pairs), self.num_edges, 2)
+
+    @property
+    def edges(self) -> torch.Tensor:
+        """A copy of the edges' node numbers, `[B, E, 2]`. The padding is (0, 0)."""
+        return torch.from_numpy(self._pairs.copy())
+
+    def presence(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return which nodes `[B, N]` and which edges `[B, E]` are not padding."""
+        nodes = np.arange(self.num_nodes) < self.sizes[:, :1]
+        edges = np.arange(self.num_edges) < self.sizes[:, 1:]
+        return torch.from_numpy(nodes), torch.from_numpy(edges)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[tuple[Graph, ...], int, int]]:
+        return type(self), (self.graphs, self.num_nodes, self.num_edges)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.num_nodes} nodes and {self.num_edges} edges"
+        return f"<{len(self.graphs)} graphs of up to {sizes}>"
+
+
+def cached_with(graph: Owner, build: Callable[[Owner], Derived]) -> Derived:
+    """Return `build(graph)`, which is computed once and lives as long as the graph does."""
+    attributes = vars(graph)
+    if build.__qualname__ not in attributes:
+        attributes[build.__qualname__] = build(graph)
+    derived: Derived = attributes[build.__qualname__]
+    return derived
+
+
+def stack_rows(rows: Sequence[NDArray[Any]], length: int, padding: int = 0) -> NDArray[Any]:
+    """Stack arrays, each padded to `length` along its first axis."""
+    if not rows:
+        return np.full((0, length), padding)
+    joined = np.concatenate(rows)
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    width = math.prod(joined.shape[1:])  # NumPy's masked assignment is quick only on single numbers.
+    stacked = np.full((len(rows), length * width), padding, joined.dtype)
+    stacked[np.arange(length * width) < lengths[:, None] * width] = joined.ravel()
+    return stacked.reshape(len(rows), length, *joined.shape[1:])
 
 
 def _numpy(values: Any) -> Any:

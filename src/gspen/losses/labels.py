@@ -56,14 +56,15 @@ def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None
 
 def _check_allowed(labels: Tensor, known: Tensor, scores: Scores, polytope: Polytope) -> None:
     """Name the first known label, or pair of known labels, that scores -inf."""
-    ends = polytope.graph.edges.to(labels.device)
+    both_known = torch.logical_and(*polytope.at_ends(known[..., None]))[..., 0]
     nodes, edges = polytope.terms(polytope.forbid_entries(scores), labels)
     if (forbidden := nodes.isneginf() & known).any():
         example, node = first_index(forbidden)
         cause = f"node {node} in state {labels[example, node]}"
-    elif (forbidden := edges.isneginf() & known[:, ends].all(2)).any():
+    elif (forbidden := edges.isneginf() & both_known).any():
         example, edge = first_index(forbidden)
-        cause = f"nodes {ends[edge].tolist()} in states {labels[example, ends[edge]].tolist()}"
+        ends = polytope.graph_of(example).edges[edge].tolist()
+        cause = f"nodes {ends} in states {labels[example, ends].tolist()}"
     else:
         return
     raise InputError(f"the true labels of example {example} are forbidden: {cause} scores -inf")

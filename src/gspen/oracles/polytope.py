@@ -7,7 +7,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from gspen.graph import Graph
+from gspen.counts import CountMatrix
+from gspen.graph import Graph, GraphBatch
 from gspen.regions import Beliefs, Scores, check_table_size, potts_tables
 
 
@@ -15,16 +16,34 @@ from gspen.regions import Beliefs, Scores, check_table_size, potts_tables
 class Polytope:
     """The legal beliefs of a batch. Each tensor is boolean, and None if True throughout."""
 
-    graph: Graph
+    graph: Graph | GraphBatch  # with a graph per example, the masks hide the padding
     mask: Tensor | None = None  # [B, N]
     edge_mask: Tensor | None = None  # [B, E]; False at every edge of an absent node
     allowed_states: Tensor | None = None  # [B, N, K]
     allowed_pairs: Tensor | None = None  # shaped as the pairwise scores, or as the Potts weights
+    counts: CountMatrix | None = None
 
     @property
     def forbids(self) -> bool:
         """Whether some state or pair of states is not allowed."""
         return self.allowed_states is not None or self.allowed_pairs is not None
+
+    def graph_of(self, example: int) -> Graph:
+        """Return an example's own graph, without padding."""
+        return self.graph if isinstance(self.graph, Graph) else self.graph.graphs[example]
+
+    def ends(self, device: torch.device) -> Tensor:
+        """Return the nodes of each edge, `[B or 1, E, 2]`. Those of a padding edge are (0, 0)."""
+        ends = self.graph.edges.to(device)
+        return ends[None] if isinstance(self.graph, Graph) else ends
+
+    def at_ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return nodes' `values` `[..., B, N, K]` at each edge's two ends, `[..., B, E, K]`."""
+        first, second = self.graph.edges.to(values.device).unbind(-1)
+        if isinstance(self.graph, Graph):
+            return values[..., first, :], values[..., second, :]
+        examples = torch.arange(len(first), device=values.device)[:, None]
+        return values[..., examples, first, :], values[..., examples, second, :]
 
     def forbid(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """The node and edge tables of `scores`, with -inf wherever they are not allowed."""
@@ -62,7 +81,8 @@ class Polytope:
 
     def cpu(self) -> "Polytope":
         flags = self.mask, self.edge_mask, self.allowed_states, self.allowed_pairs
-        return Polytope(self.graph, *(None if table is None else table.cpu() for table in flags))
+        moved = (None if table is None else table.cpu() for table in flags)
+        return replace(Polytope(self.graph, *moved), counts=self.counts)
 
     def usable_states(self) -> Tensor | None:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
@@ -74,8 +94,8 @@ class Polytope:
         allowed_pairs = self._allowed_tables(num_states)
         if (states := self.allowed_states) is None:
             return _all_of(allowed_pairs, present)
-        first, second = self.graph.edges.to(states.device).unbind(1)
-        both = states[:, first, :, None] & states[:, second, None, :]
+        first, second = self.at_ends(states)
+        both = first[..., :, None] & second[..., None, :]
         return _all_of(allowed_pairs, present, both)
 
     def blank_nodes(self, table: Tensor) -> Tensor:
@@ -111,8 +131,8 @@ class Polytope:
     def products(self, unary: Tensor) -> Tensor:
         """The edge beliefs `[..., B, E, K, K]` of independent nodes, such as a labelling's."""
         check_table_size(unary.shape[:-2].numel(), self.graph.num_edges, unary.shape[-1])
-        first, second = self.graph.edges.to(unary.device).unbind(1)
-        return self.blank_edges(unary[..., first, :, None] * unary[..., second, None, :])
+        first, second = self.at_ends(unary)
+        return self.blank_edges(first[..., :, None] * second[..., None, :])
 
     def terms(self, tables: tuple[Tensor, Tensor | None], labels: Tensor) -> tuple[Tensor, Tensor]:
         """What each node `[B, N]` and each edge `[B, E]` scores under a labelling."""
@@ -125,7 +145,7 @@ class Polytope:
         first, second = self.graph.edges.to(labels.device).unbind(1)
         # Indexing a shared table, unlike gathering from an expanded one, keeps its gradient small.
         examples, edges = (torch.arange(size, device=labels.device) for size in pairwise.shape[:2])
-        chosen = pairwise[examples[:, None], edges, labels[:, first], labels[:, second]]
+        chosen = pairwise[examples[:, None], edges, first, second]
         return nodes, self.blank_edges(chosen[..., None, None])[..., 0, 0]
 
     def score(self, scores: Scores, labels: Tensor) -> Tensor:

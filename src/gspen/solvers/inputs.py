@@ -1,27 +1,29 @@
 """The checks on a caller's tensors, which split them into finite scores and a polytope."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from gspen.errors import InputError
-from gspen.graph import Graph
+from gspen.graph import Graph, GraphBatch
 from gspen.oracles import Polytope
 from gspen.regions import Potts, PottsTables, Scores, check_table_size, first_index
 
 
 def check_inputs(
-    graph: Graph,
+    graph: Graph | Sequence[Graph] | GraphBatch,
     unary: Tensor,
     pairwise: Tensor | Potts | None,
     mask: object = None,
     edge_mask: object = None,
 ) -> tuple[Scores, Polytope]:
     """Check the tensors that `infer` takes. Return finite scores, and what is masked or -inf."""
-    if not isinstance(graph, Graph):
-        raise InputError(f"graph must be a gspen.Graph; got {type(graph).__name__}")
+    graph = check_graph(graph)
     check_scores("unary", unary)
+    if isinstance(graph, GraphBatch):
+        graph = _check_fit(graph, unary, pairwise)
     if unary.ndim != 3 or unary.shape[1] != graph.num_nodes or unary.shape[2] == 0:
         raise InputError(
             f"unary must have shape [batch, {graph.num_nodes}, states] for this graph; "
@@ -34,8 +36,12 @@ def check_inputs(
     mask = as_mask("mask", mask, (batch, graph.num_nodes), unary)
     edge_mask = as_mask("edge_mask", edge_mask, (batch, graph.num_edges), unary)
     if mask is not None:
-        joined = mask[:, graph.edges.to(mask.device)].all(2)
-        edge_mask = joined if edge_mask is None else joined & edge_mask
+        first, second = Polytope(graph).at_ends(mask[..., None])
+        edge_mask = _both((first & second)[..., 0], edge_mask)
+    if isinstance(graph, GraphBatch):
+        real_nodes, real_edges = (flags.to(unary.device) for flags in graph.presence())
+        mask = _both(real_nodes, mask)
+        edge_mask = _both(real_edges, edge_mask)
 
     name = "Potts weights" if isinstance(pairwise, Potts) else "pairwise"
     tables = None
@@ -53,6 +59,59 @@ def check_inputs(
     return Scores(unary, edge_scores), Polytope(
         graph, mask, edge_mask, allowed_states, allowed_pairs
     )
+
+
+def check_graph(graph: object) -> Graph | GraphBatch:
+    """Return a graph as it is, and a list of graphs as a batch."""
+    if isinstance(graph, Graph | GraphBatch):
+        return graph
+    if not isinstance(graph, list | tuple):
+        raise InputError(
+            "graph must be a gspen.Graph, or a list with one per example; "
+            f"got {type(graph).__name__}"
+        )
+    for example, item in enumerate(graph):
+        if not isinstance(item, Graph):
+            raise InputError(
+                f"the graph of example {example} must be a gspen.Graph; got {type(item).__name__}"
+            )
+    return GraphBatch(graph)
+
+
+def _check_fit(batch: GraphBatch, unary: Tensor, pairwise: object) -> GraphBatch:
+    """Check that the scores have a row per graph, and are padded to the largest graph."""
+    count = len(batch.graphs)
+    if unary.ndim != 3:
+        raise InputError(
+            f"unary must have shape [{count}, {batch.num_nodes}, states] for these graphs; "
+            f"got {list(unary.shape)}"
+        )
+    if len(unary) != count:
+        lacking = "graph" if count < len(unary) else "scores"
+        raise InputError(
+            f"the list has {count} graphs, but unary has {len(unary)} examples: "
+            f"example {min(count, len(unary))} has no {lacking}"
+        )
+    per_edge = pairwise.weights if isinstance(pairwise, Potts) else pairwise
+    edge_axis = -1 if isinstance(pairwise, Potts) else -3
+    edges = batch.num_edges
+    if isinstance(per_edge, Tensor) and per_edge.ndim >= -edge_axis:
+        edges = per_edge.shape[edge_axis]
+    if count == 0:  # No graph contradicts the scores.
+        return GraphBatch((), unary.shape[1], edges)
+    given = ("unary", "nodes", unary.shape[1]), ("pairwise", "edges", edges)
+    for (name, regions, size), sizes in zip(given, batch.sizes.T, strict=True):
+        if size != sizes.max():
+            example = sizes.argmax()
+            raise InputError(
+                f"the graph of example {example} has {sizes[example]} {regions}, the most in the "
+                f"batch, but {name} has scores for {size}; pad {name} to the largest graph"
+            )
+    return batch
+
+
+def _both(flags: Tensor, others: Tensor | None) -> Tensor:
+    return flags if others is None else flags & others
 
 
 def check_scores(name: str, scores: object) -> None:
