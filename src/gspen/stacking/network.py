@@ -25,6 +25,7 @@ _MAX_FEATURES = 4096  # Each step updates every weight. Rare features are the li
 # A fold's network has fewer hidden units than its stage asks for, where it would exceed these.
 _MAX_INPUT_WEIGHTS, _MAX_OUTPUT_WEIGHTS = 1 << 18, 1 << 21
 _MIN_UNITS, _UNITS_PER_LABEL = 32, 2
+_MAX_LABELS_SEEN = 1 << 30  # epochs × rows × labels
 _STEPS_PER_EPOCH = 64
 _MAX_BATCH_SIZE = 512
 
@@ -118,7 +119,10 @@ def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
     examples = RowExamples(data.labels, data.weights, data.features[:, columns])
     batch_size = int(np.clip(len(examples) // _STEPS_PER_EPOCH, stage.batch_size, _MAX_BATCH_SIZE))
     hidden = min(stage.hidden[0], _affordable_units(len(columns), len(data.prior)))
-    stage = replace(stage, network="mlp", hidden=(hidden,), batch_size=batch_size, models=None)
+    epochs = min(stage.epochs, max(1, _MAX_LABELS_SEEN // data.labels.size))
+    stage = replace(
+        stage, network="mlp", hidden=(hidden,), batch_size=batch_size, epochs=epochs, models=None
+    )
 
     def train_fold(fold: int) -> Network:
         held_features = examples.features[held_out[fold]]
