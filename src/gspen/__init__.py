@@ -12,6 +12,7 @@ from gspen.storage.migration.old_modules import install_stand_ins
 
 if TYPE_CHECKING:
     from gspen import energies
+    from gspen.counts import Count
     from gspen.documents import Document
     from gspen.errors import InputError
     from gspen.formats import read
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CRF",
     "GSPEN",
+    "Count",
     "Document",
     "Graph",
     "InputError",
@@ -47,6 +49,7 @@ __all__ = [
 _HOMES = {
     "CRF": "layers.crf",
     "GSPEN": "layers.gspen",
+    "Count": "counts",
     "Document": "documents",
     "Graph": "graph",
     "InputError": "errors",

@@ -1,7 +1,11 @@
 """The GSPEN layer."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 from torch import Tensor, nn
 
+from gspen.counts import Count, check_constraints
 from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
 from gspen.losses import Loss, check_labels
@@ -25,9 +29,11 @@ class GSPEN(nn.Module):
         margin: The weight of the Hamming term in "ssvm".
         entropy: "tree", "bethe", or the paper's "regions".
         solver: "auto", or the paper's "frank-wolfe" or "mirror-descent".
-        oracle: "auto", "lp" or "ilp", as in `gspen.infer`.
+        oracle: "auto", "lp", "ilp" or "exact", as in `gspen.infer`.
         max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
         tol: The relative gap at which an example stops.
+        constraints: A list of `gspen.Count`. The labels keep them, and the beliefs in expectation.
+        time_limit: The seconds that a call may spend on searching. `math.inf` lifts the limit.
 
     Attributes:
         graph: The graph.
@@ -60,6 +66,8 @@ class GSPEN(nn.Module):
         oracle: str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
+        constraints: Iterable[Count] | None = None,
+        time_limit: float = 60.0,
     ) -> None:
         super().__init__()
         if not isinstance(graph, Graph):
@@ -74,6 +82,8 @@ class GSPEN(nn.Module):
             oracle=oracle,
             max_iter=max_iter,
             tol=tol,
+            constraints=check_constraints(constraints),
+            time_limit=time_limit,
         )
         self._loss.check(temperature)
 
@@ -85,6 +95,7 @@ class GSPEN(nn.Module):
         *,
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
+        constraints: Iterable[Count] | None = None,
     ) -> Result:
         """Run inference with the layer's graph, energy and settings.
 
@@ -94,12 +105,14 @@ class GSPEN(nn.Module):
             mask: `[B, N]`. A node that is False is absent, and so are its edges.
             edge_mask: `[B, E]`, likewise.
             context: A tensor with a row per example, which the energy gets as `scores.context`.
+            constraints: Counts that hold for this batch, on top of the layer's own.
 
         Returns:
             What `gspen.infer` does.
         """
+        settings = self._settings_with(constraints)
         return infer_with(
-            self._settings, self.graph, unary, pairwise, mask, edge_mask, self.energy, context
+            settings, self.graph, unary, pairwise, mask, edge_mask, self.energy, context
         )
 
     @uncompiled
@@ -113,6 +126,7 @@ class GSPEN(nn.Module):
         *,
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
+        constraints: Iterable[Count] | None = None,
     ) -> Tensor:
         """Compute the loss of the true labels.
 
@@ -124,17 +138,26 @@ class GSPEN(nn.Module):
             reduction: "mean" or "sum" over the examples, or "none".
             edge_mask: `[B, E]`, likewise.
             context: A tensor with a row per example, which the energy gets as `scores.context`.
+            constraints: Counts that hold for this batch, on top of the layer's own.
 
         Returns:
             A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         scores, polytope = check_inputs(self.graph, unary, pairwise, mask, edge_mask)
-        objective = Objective.of(scores, polytope, self._settings, self.energy, context)
-        losses = self._loss(objective, check_labels(labels, scores, polytope))
+        settings = self._settings_with(constraints)
+        objective = Objective.of(scores, polytope, settings, self.energy, context)
+        possible = check_labels(labels, scores, objective.polytope, objective.budget)
+        losses = self._loss(objective, possible)
         if reduction == "none":
             return losses
         return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
+
+    def _settings_with(self, constraints: Iterable[Count] | None) -> Settings:
+        if constraints is None:
+            return self._settings
+        counts = self._settings.constraints + check_constraints(constraints)
+        return replace(self._settings, constraints=counts)
 
     def extra_repr(self) -> str:
         return f"{self.graph}, temperature={self._settings.temperature}, loss={self._loss.name!r}"

@@ -5,16 +5,19 @@ from torch import Tensor
 
 from gspen.errors import InputError
 from gspen.oracles import Oracle, Polytope
+from gspen.oracles.budget import TimeBudget
 from gspen.regions import UNKNOWN, Scores, first_index
 from gspen.solvers.inputs import as_tensor
 
 
-def check_labels(labels: object, scores: Scores, polytope: Polytope) -> Tensor:
+def check_labels(
+    labels: object, scores: Scores, polytope: Polytope, budget: TimeBudget | None = None
+) -> Tensor:
     """The states that `labels` `[B, N]` leave possible. Under the mask, that is all of them."""
     batch, nodes, states = scores.unary.shape
     labels = as_tensor("labels", labels, (batch, nodes), scores.unary)
     possible = possible_states("labels", labels, polytope.mask, states)
-    check_possible(possible, scores, polytope)
+    check_possible(possible, scores, polytope, budget)
     return possible
 
 
@@ -41,15 +44,21 @@ def settled(possible: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     return possible.byte().argmax(2), undecided if mask is None else undecided & mask
 
 
-def check_possible(possible: Tensor, scores: Scores, polytope: Polytope) -> None:
-    """Raise an `InputError` unless some labelling is both possible and allowed by the scores."""
-    if not polytope.forbids:
+def check_possible(
+    possible: Tensor, scores: Scores, polytope: Polytope, budget: TimeBudget | None = None
+) -> None:
+    """Raise an `InputError` unless some labelling is both possible and legal."""
+    if not polytope.forbids and polytope.counts is None:
         return
     labels, undecided = settled(possible, polytope.mask)
     _check_allowed(labels, ~undecided, scores, polytope)
+    given = polytope.given(possible)
+    if given.counts and (failure := given.counts.out_of_reach(given.possible_states(possible))):
+        raise InputError(f"the true labels of example {failure[0]} break a count: {failure[1]}")
     if undecided.any():  # Known labels may contradict each other by way of those between them.
+        oracle = Oracle(given, budget=budget or TimeBudget())
         try:
-            Oracle(polytope.given(possible)).best(Scores(torch.zeros_like(scores.unary)))
+            oracle.best(Scores(torch.zeros_like(scores.unary)))
         except InputError as error:
             raise InputError(f"given its known labels, {error}") from None
 

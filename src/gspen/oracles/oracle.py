@@ -1,7 +1,7 @@
 """Chooses the algorithms for a graph, and keeps what they all promise."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
 
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from gspen.errors import InputError
 from gspen.oracles import (
+    counts_best,
+    elimination,
+    elimination_torch,
     forest,
     forest_torch,
     penalties,
@@ -18,13 +21,15 @@ from gspen.oracles import (
     sweeps,
     sweeps_torch,
 )
+from gspen.oracles.buckets import plan_buckets
+from gspen.oracles.budget import TimeBudget
 from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
 from gspen.regions import Beliefs, Scores, check_table_size, first_index
 
 ENTROPIES = ("tree", "bethe", "regions")
-ORACLES = ("auto", "lp", "ilp")
+ORACLES = ("auto", "lp", "ilp", "exact")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Oracle:
     compiled: bool = True  # False takes the plain-torch algorithms on the CPU too.
     method: str = "auto"  # one of ORACLES
     max_sweeps: int | None = None  # the most sweeps for marginals with cycles, if `limits` has none
+    budget: TimeBudget = field(default_factory=TimeBudget)
 
     @property
     def has_cycles(self) -> bool:
@@ -52,6 +58,11 @@ class Oracle:
         return self.method != "exact" and self.has_cycles
 
     @property
+    def eliminates(self) -> bool:
+        """Whether answers come from variable elimination. A forest has its own exact algorithms."""
+        return self.method == "exact" and self.has_cycles
+
+    @property
     def iterates(self) -> bool:
         """Whether marginals take sweeps of message passing."""
         if self.method == "exact":
@@ -60,20 +71,44 @@ class Oracle:
 
     def best(self, scores: Scores, messages: Tensor | None = None) -> Vertex:
         """O₀: the best labelling or, with cycles and the method "auto", the best that is found."""
-        problem = self._problem(scores, messages)
         if self.method == "ilp":
-            vertex = _programs().best(problem)
-        elif not self.has_cycles:
+            problem = self._problem(scores, None)
+            vertex = _programs().best(problem, self.budget, lambda: self._best_found(scores, None))
+        else:
+            vertex = self._best_found(scores, messages)
+        if self.polytope.counts is not None:
+            counts_best.check_legal(self, scores, vertex)
+        self._check(vertex.value, vertex.bound)
+        if self.method == "lp":
+            vertex = _programs().fractional(self._problem(scores, None), vertex, self.budget)
+        return vertex
+
+    def search_on(
+        self, scores: Scores, vertex: Vertex, chosen: Tensor, *, to_the_best: bool = True
+    ) -> Vertex:
+        """Let HiGHS improve the `chosen` examples `[B]`, to the best or to any legal labelling."""
+        programs = _programs()
+        options = programs.TO_THE_BEST if to_the_best else programs.TO_THE_FIRST
+        return programs.search_on(self._problem(scores, None), vertex, chosen, self.budget, options)
+
+    def without_counts(self) -> "Oracle":
+        """The oracle that multipliers on the counts are wrapped around."""
+        return replace(self, polytope=replace(self.polytope, counts=None), method="auto")
+
+    def _best_found(self, scores: Scores, messages: Tensor | None) -> Vertex:
+        """Run gspen's own algorithms. The value is -inf where they find no legal labelling."""
+        if self.polytope.counts is not None:
+            return counts_best.best(self, scores, messages)
+        if self.eliminates:
+            return self._elimination(scores).best(self._problem(scores, None))
+        problem = self._problem(scores, messages)
+        if not self.has_cycles:
             vertex = self._on_device(scores, forest, forest_torch).best(problem)
         else:
             module = self._on_device(scores, relaxation, relaxation_torch)
             vertex = penalties.best(module.best, problem, scores)
             if self.polytope.forbids and vertex.value.isneginf().any():
-                vertex = _programs().made_legal(problem, vertex)
-        self._check(vertex.value, vertex.bound)
-        if self.method == "lp":
-            beliefs, value = _programs().fractional(problem)
-            return Vertex(vertex.labels, value, fractional=beliefs)
+                vertex = _programs().made_legal(problem, vertex, self.budget)
         return vertex
 
     def marginals(
@@ -90,6 +125,11 @@ class Oracle:
             check_table_size(batch, self.polytope.graph.num_edges, states)
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
+        if self.eliminates:
+            algorithm = self._elimination(scores).marginals
+            exact: Marginals = algorithm(self._problem(scores, None), temperature, edges)
+            self._check(exact.value, exact.value)
+            return exact
         problem = self._problem(scores, messages)
         if self.approximates and messages is None and self.polytope.allowed_pairs is not None:
             self._check_satisfiable(scores)
@@ -156,6 +196,11 @@ class Oracle:
             zeros = zeros[:1]  # All examples have the same constraints.
         replace(self, limits=Limits(), method="auto").best(Scores(zeros))
 
+    def _elimination(self, scores: Scores) -> ModuleType:
+        """Return its algorithms. Too wide a graph is refused here, before any table is built."""
+        plan_buckets(self.polytope.graph, scores.unary.shape[2])
+        return self._on_device(scores, elimination, elimination_torch)
+
     def _on_device(self, scores: Scores, kernels: ModuleType, plain: ModuleType) -> ModuleType:
         return kernels if self.compiled and scores.unary.is_cpu else plain
 
@@ -173,7 +218,7 @@ class Oracle:
         if bound[example] > -math.inf:
             raise InputError(
                 f"no legal labelling was found for example {example}; at temperature=0, "
-                "oracle='ilp' searches on until it finds one or proves that there is none"
+                "oracle='ilp' searches on, for as long as time_limit allows"
             )
         raise InputError(f"example {example} has no legal labelling: -inf scores forbid them all")
 

@@ -88,6 +88,11 @@ class Polytope:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
         return _all_of(self.allowed_states, None if self.mask is None else self.mask[..., None])
 
+    def possible_states(self, like: Tensor) -> Tensor:
+        """`usable_states` in full, with the shape and device of `like` `[B, N, K]`."""
+        everywhere = torch.ones_like(like, dtype=torch.bool)
+        return everywhere if (usable := self.usable_states()) is None else everywhere & usable
+
     def usable_pairs(self, num_states: int) -> Tensor | None:
         """Where edge beliefs `[B, E, K, K]` are neither masked nor forbidden, nor their states."""
         present = None if self.edge_mask is None else self.edge_mask[..., None, None]

@@ -1,12 +1,13 @@
 """`infer`, and the result that it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+from gspen.counts import Count, check_constraints
 from gspen.graph import Graph
 from gspen.regions import Energy, Potts
 from gspen.solvers.display import result_html
@@ -149,6 +150,8 @@ def infer(
     context: Tensor | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
+    constraints: Iterable[Count] | None = None,
+    time_limit: float = 60.0,
 ) -> Result:
     """Maximise ⟨scores, p⟩ + energy(p, scores) + temperature·entropy(p) over beliefs p.
 
@@ -164,17 +167,20 @@ def infer(
         solver: "auto", or the paper's "frank-wolfe" or "mirror-descent".
         oracle: "auto" chooses from the graph. At a temperature of 0, "lp" solves the linear
             relaxation, whose beliefs may be fractional, and "ilp" finds the exact best labelling.
+            "exact" eliminates variables, at any temperature, on a graph of small treewidth.
         mask: `[B, N]`. A node that is False is absent, and so are its edges.
         edge_mask: `[B, E]`, likewise.
         context: A tensor with a row per example, which the energy gets as `scores.context`.
         max_iter: The most steps of the solver or, with no energy, sweeps of the oracle.
         tol: The relative gap at which an example stops.
+        constraints: A list of `gspen.Count`. The labels keep them, and the beliefs in expectation.
+        time_limit: The seconds that a call may spend on searching. `math.inf` lifts the limit.
 
     Returns:
         A `Result`, with the beliefs, the labels, and how far each example is from converged.
 
     Raises:
-        InputError: If a score is NaN, or if -inf scores leave an example no legal labelling.
+        InputError: If a score is NaN, or if an example has no legal labelling, or none was found.
 
     References:
         Graber and Schwing, "Graph Structured Prediction Energy Networks", NeurIPS 2019.
@@ -202,6 +208,8 @@ def infer(
         oracle=oracle,
         max_iter=max_iter,
         tol=tol,
+        constraints=check_constraints(constraints),
+        time_limit=time_limit,
     )
     return infer_with(settings, graph, unary, pairwise, mask, edge_mask, energy, context)
 

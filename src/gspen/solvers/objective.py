@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gspen.counts import count_matrix
 from gspen.energies.gradient import evaluate, linearise
 from gspen.errors import InputError
 from gspen.oracles import Oracle, Polytope
+from gspen.oracles.budget import TimeBudget
 from gspen.regions import Beliefs, Energy, Scores, View, first_index
 from gspen.solvers.settings import Settings
 
@@ -205,6 +207,7 @@ class Objective:
     polytope: Polytope
     energy: BoundEnergy | None
     settings: Settings
+    budget: TimeBudget = field(default_factory=TimeBudget)
 
     @classmethod
     def of(
@@ -215,9 +218,12 @@ class Objective:
         energy: Energy | None = None,
         context: Tensor | None = None,
     ) -> "Objective":
-        """Build the objective, and bind the energy to the scores."""
+        """Build the objective: add the counts to the polytope, and bind the energy to the scores."""
+        if settings.constraints:
+            counts = count_matrix(settings.constraints, *scores.unary.shape[1:])
+            polytope = replace(polytope, counts=counts)
         bound = None if energy is None else BoundEnergy(energy, scores, polytope, context)
-        return cls(scores, polytope, bound, settings)
+        return cls(scores, polytope, bound, settings, TimeBudget(settings.time_limit))
 
     @cached_property
     def oracle(self) -> Oracle:
@@ -229,6 +235,7 @@ class Objective:
             limits,
             method=self.settings.oracle,
             max_sweeps=None if self.energy is None else _SWEEPS_PER_STEP,
+            budget=self.budget,
         )
 
     def plus(self, bonus: Tensor) -> "Objective":

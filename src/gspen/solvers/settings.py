@@ -1,10 +1,13 @@
 """The choices that govern inference."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import ClassVar
 
+from gspen.counts import Count
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.oracles import ENTROPIES, ORACLES, Limits
+from gspen.oracles.budget import DEFAULT_TIME_LIMIT
 
 SOLVERS = ("auto", "frank-wolfe", "mirror-descent")
 SADDLE_POINT = "saddle-point"
@@ -23,6 +26,8 @@ class Settings:
     oracle: str = "auto"
     max_iter: int | None = None
     tol: float | None = None
+    constraints: tuple[Count, ...] = ()
+    time_limit: float = DEFAULT_TIME_LIMIT
     sweeps: int | None = None
     with_gap: bool = True  # False spares the oracle calls that only the reported gap needs.
 
@@ -36,6 +41,13 @@ class Settings:
                 check_count(name, getattr(self, name))
         if self.tol is not None:
             check_non_negative("tol", self.tol)
+        limit = self.time_limit
+        if isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0:
+            raise InputError(f"time_limit must be seconds above 0, or math.inf; got {limit!r}")
+        if self.constraints and self.oracle == "exact":
+            raise InputError(
+                "oracle 'exact' takes no constraints; at temperature=0, oracle='ilp' is exact with them"
+            )
         for name in ("solver", "oracle"):
             if (choice := getattr(self, name)) in ("frank-wolfe", "lp", "ilp") and self.temperature:
                 raise InputError(
