@@ -61,6 +61,13 @@ def exact(case, temperature=1.0):
     return Answer(value, tally(labels, states, nodes), pairs.unflatten(2, (states, states)))
 
 
+def true_entropy(case, temperature):
+    """That of the distribution over labellings, `[B]`."""
+    if not temperature:
+        return torch.zeros(len(case.unary), dtype=torch.float64)
+    return torch.special.entr((all_scores(case) / temperature).softmax(1)).sum(1)
+
+
 def expected_score(case, beliefs):
     """⟨θ, p⟩, over the entries that have any belief."""
     return sum(

@@ -3,6 +3,8 @@
 MAX_NODES = 50_000_000
 MAX_EDGES = 50_000_000  # A complete graph of 10,000 nodes has just fewer.
 MAX_TABLE_ENTRIES = 1 << 32  # examples × edges × states², which is 16 GiB of float32
+MAX_ELIMINATION_TABLE = 1 << 24  # states^(width + 1), in the exact oracle's largest table
+MAX_ELIMINATION_ENTRIES = 1 << 28  # In all its tables for one example; at most 1 GiB is kept.
 MAX_PAIR_COUNTS = 1 << 28  # labels × states², when one label is compared with all
 MAX_COMPARED_LABELS = 1 << 32  # examples × labels, which are then held densely
 

@@ -45,6 +45,10 @@ class Subject:
         return Answer(vertex.value, beliefs.unary, beliefs.pairwise)
 
     @property
+    def by_highs(self):
+        return self.method in ("lp", "ilp")
+
+    @property
     def graph(self):
         return HOUSE if self.cyclic else TREE
 
@@ -76,6 +80,8 @@ SUBJECTS = [
         Subject("best", compiled, 0.0),
         Subject("marginals", compiled, 0.7),
         Subject("regions", compiled, 0.7, "regions", **_ITERATIVE),
+        Subject("exact-best", compiled, 0.0, cyclic=True, method="exact"),
+        Subject("exact-marginals", compiled, 0.7, cyclic=True, method="exact"),
         Subject("cyclic-best", compiled, 0.0, exact=False, cyclic=True),
         *(
             Subject(f"cyclic-{e}", compiled, 1.3, e, **_SMOOTH)

@@ -30,7 +30,7 @@ from tests.problems import (
 
 every_oracle = every(lambda subject: True)
 every_smooth_oracle = every(lambda subject: subject.temperature > 0)
-every_compiled_oracle = every(lambda subject: subject.compiled and subject.method == "auto")
+every_compiled_oracle = every(lambda subject: subject.compiled and not subject.by_highs)
 both_types = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 both_layouts = pytest.mark.parametrize("states", [2, 3])
 NODES = {1: 4, 2: 7, 3: 5, 8: 3, 16: 2, 17: 3, 33: 2}
@@ -39,7 +39,7 @@ NODES = {1: 4, 2: 7, 3: 5, 8: 3, 16: 2, 17: 3, 33: 2}
 
 def varied_cases(subject, states, count, **options):
     """Cases that cycle through the pairwise shapes, with and without masks and -inf."""
-    slow = subject.cyclic and (subject.method != "auto" or not subject.compiled)
+    slow = subject.cyclic and (subject.by_highs or not subject.compiled)
     for seed in range(count)[1:4:2] if slow else range(count):
         graph = subject.random_graph(NODES[states], seed)
         variety = {"sharing": SHARINGS[seed % 3], "masks": seed % 2, "forbid": seed % 4 > 1}
@@ -155,8 +155,10 @@ def test_large_scores_lose_only_their_own_rounding(subject, dtype, states, scale
         answer = Answer(*(table.detach().double() for table in actual[:3]))
         assert_consistent(case, answer, min(tol, 1e-3))
         # The value is both attained by the beliefs and, up to the entropy, the best score.
-        entropy = subject.temperature * references.entropy_of(case, answer, subject.entropy)
-        attained = enumeration.expected_score(case, answer) + entropy
+        entropy = references.entropy_of(case, answer, subject.entropy)
+        if subject.method == "exact":
+            entropy = enumeration.true_entropy(case, subject.temperature)
+        attained = enumeration.expected_score(case, answer) + subject.temperature * entropy
         assert_close(answer.value / scale, attained / scale, 4 * subject.tol(dtype))
         best = enumeration.exact(case, 0).value
         assert (answer.value >= best - 4 * tol).all()

@@ -41,6 +41,17 @@ def test_the_integer_program_finds_the_best_score(case, name):
 
 
 @pytest.mark.parametrize("name", LOG10_Z)
+def test_elimination_finds_the_best_score_log_z_and_the_marginals(case, name, data_folder):
+    best = case.infer(temperature=0, oracle="exact")
+    assert best.value.item() == pytest.approx(BEST[name], abs=1e-4)
+    assert best.value == pytest.approx(enumeration.score(case, best.labels))
+    result = case.infer(oracle="exact")
+    assert result.value.item() / math.log(10) == pytest.approx(LOG10_Z[name], abs=1e-4)
+    published = read_marginals(data_folder / "formats" / "uai" / f"{name}.uai.MAR")
+    assert (result.unary[0] - published).abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("name", LOG10_Z)
 def test_the_tree_entropy_bounds_log_z(case, name):
     assert case.to(torch.float32).infer().value >= LOG10_Z[name] * math.log(10)
 
