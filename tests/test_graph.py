@@ -118,3 +118,30 @@ def test_networkx_nodes_keep_their_numbers_or_are_counted_in_order():
 def test_a_bad_graph_is_an_error_that_names_the_cause(build, message):
     with pytest.raises(InputError, match=re.escape(message)):
         build()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_from_edge_index_keeps_the_first_of_each_pair_and_no_loops(seed):
+    columns = np.random.default_rng(seed).integers(7, size=(2, 60 * seed))
+    first = {}
+    for column, pair in enumerate(columns.T.tolist()):
+        if pair[0] != pair[1]:
+            first.setdefault(frozenset(pair), column)
+    graph, kept = Graph.from_edge_index(torch.from_numpy(columns), 8)
+    assert kept.tolist() == list(first.values())
+    assert graph == Graph(8, columns.T[kept.numpy()])
+
+
+@pytest.mark.parametrize(
+    ("edge_index", "message"),
+    [
+        ([[0, 1], [1, 2], [2, 0]], r"shape \[2, E\]; got \[3, 2\]; transpose"),
+        ([[0, 1], [1]], "two equally long rows"),
+        ([[0.5], [1.0]], "whole node numbers"),
+        ([[0, 3], [1, 3]], r"column 1 of edge_index, \(3, 3\), names a node that does not exist"),
+        ([[0, -1], [1, 2]], "column 1 of edge_index"),
+    ],
+)
+def test_from_edge_index_names_the_fault(edge_index, message):
+    with pytest.raises(InputError, match=message):
+        Graph.from_edge_index(edge_index, 3)

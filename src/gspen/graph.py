@@ -159,6 +159,37 @@ class Graph:
         return cls(entries.shape[0], np.unique(pairs, axis=0))
 
     @classmethod
+    def from_edge_index(
+        cls, edge_index: ArrayLike | torch.Tensor, num_nodes: int
+    ) -> tuple[Self, torch.Tensor]:
+        """Build a graph from edges as PyTorch Geometric holds them.
+
+        Self-loops are dropped, and of the columns that join the same two nodes the first is kept.
+
+        Args:
+            edge_index: `[2, E]` node numbers, with a column per edge.
+            num_nodes: How many nodes there are.
+
+        Returns:
+            The graph, and the numbers of the columns that are its edges, in order. Index the edges'
+            attributes with them. They are on the device of `edge_index`.
+
+        Examples:
+            >>> import gspen
+            >>> graph, kept = gspen.Graph.from_edge_index([[0, 1, 1, 2], [1, 0, 1, 1]], 3)
+            >>> graph.edges.tolist(), kept.tolist()
+            ([[0, 1], [2, 1]], [0, 3])
+        """
+        graph = cls(num_nodes)
+        columns = _checked_columns(edge_index, graph.num_nodes)
+        kept = _first_of_each(_pair_keys(*columns, graph.num_nodes))
+        kept = kept[columns[0, kept] != columns[1, kept]]
+        _check_size(0, len(kept))
+        graph._pairs = np.column_stack([columns[0, kept], columns[1, kept]])
+        device = edge_index.device if isinstance(edge_index, torch.Tensor) else None
+        return graph, torch.as_tensor(kept, device=device)
+
+    @classmethod
     def from_networkx(cls, graph: Any, nodes: Sequence[Hashable] | None = None) -> Self:
         """Build a graph with the edges of a networkx graph, in its order.
 
@@ -371,8 +402,13 @@ def _checked_pairs(edges: ArrayLike, num_nodes: int) -> NDArray[np.int64]:
         raise InputError(f"edges must hold whole node numbers; got {pairs.dtype} values")
     pairs = np.ascontiguousarray(pairs, np.int64)
 
+    keys = _pair_keys(pairs[:, 0], pairs[:, 1], num_nodes)
+    in_range = pairs.min() >= 0 and pairs.max() < num_nodes
+    if in_range and (pairs[:, 0] != pairs[:, 1]).all() and np.diff(np.sort(keys)).all():
+        return pairs
+
     repeated = np.ones(len(pairs), bool)
-    repeated[np.unique(pairs.min(1) * num_nodes + pairs.max(1), return_index=True)[1]] = False
+    repeated[_first_of_each(keys)] = False
     faults = {
         f"names a node that does not exist; the nodes are 0 to {num_nodes - 1}": (
             (pairs < 0) | (pairs >= num_nodes)
@@ -385,3 +421,36 @@ def _checked_pairs(edges: ArrayLike, num_nodes: int) -> NDArray[np.int64]:
             edge = int(faulty.argmax())
             raise InputError(f"edge {edge}, {tuple(pairs[edge].tolist())}, {cause}")
     return pairs
+
+
+def _checked_columns(edge_index: object, num_nodes: int) -> NDArray[np.int64]:
+    try:
+        columns = np.asarray(_numpy(edge_index))
+    except (OverflowError, TypeError, ValueError):
+        raise InputError("edge_index must be two equally long rows of node numbers") from None
+    if columns.ndim != 2 or len(columns) != 2:
+        advice = "; transpose a list of pairs" if columns.shape[1:] == (2,) else ""
+        raise InputError(f"edge_index must have shape [2, E]; got {list(columns.shape)}{advice}")
+    if columns.size and columns.dtype.kind not in "iu":
+        raise InputError(f"edge_index must hold whole node numbers; got {columns.dtype} values")
+    if columns.size and (columns.min() < 0 or columns.max() >= num_nodes):
+        column = ((columns < 0) | (columns >= num_nodes)).any(0).argmax()
+        raise InputError(
+            f"column {column} of edge_index, {tuple(columns[:, column].tolist())}, names a node "
+            f"that does not exist; the nodes are 0 to {num_nodes - 1}"
+        )
+    return columns.astype(np.int64, copy=False)
+
+
+def _pair_keys(
+    first: NDArray[np.int64], second: NDArray[np.int64], num_nodes: int
+) -> NDArray[np.int64]:
+    """Return a number for each pair of nodes, which is the same in either direction."""
+    return np.minimum(first, second) * num_nodes + np.maximum(first, second)
+
+
+def _first_of_each(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the places where a key first occurs, in order. `np.unique` sorts far more slowly."""
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=keys[order[:1]] - 1))
+    return np.sort(np.minimum.reduceat(order, starts))

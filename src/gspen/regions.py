@@ -111,7 +111,8 @@ class LazyBeliefs(Beliefs):
 class View(Beliefs):
     """The beliefs, or the scores, as an energy sees them: masked and forbidden entries read as 0.
 
-    `mask` is `[B, N]`, and `context` is whatever the caller of `infer` passed.
+    `mask` is `[B, N]`, and `context` is whatever the caller of `infer` passed. `links` gives `edges`
+    and `edge_mask`.
     """
 
     def __init__(
@@ -120,10 +121,27 @@ class View(Beliefs):
         build_pairwise: Callable[[], Tensor],
         mask: Tensor,
         context: Tensor | None = None,
+        links: Callable[[], tuple[Tensor, Tensor]] | None = None,
     ) -> None:
         super().__init__(unary, build_pairwise)
         self.mask = mask
         self.context = context
+        self.links = links
+
+    @property
+    def edges(self) -> Tensor:
+        """Each example's edges, `[B, E, 2]`. Those that are padding are (0, 0)."""
+        return self._links[0]
+
+    @property
+    def edge_mask(self) -> Tensor:
+        """Which edges are present, `[B, E]`: neither padding, nor masked, nor at a masked node."""
+        return self._links[1]
+
+    @cached_property
+    def _links(self) -> tuple[Tensor, Tensor]:
+        assert self.links is not None
+        return self.links()
 
 
 Energy = Callable[[View, View], Tensor]

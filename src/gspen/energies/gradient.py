@@ -59,7 +59,7 @@ def _by_autograd(energy: Energy, beliefs: View, scores: View) -> tuple[Tensor, S
         return watch(table)
 
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
-        watched = View(watch(beliefs.unary), pairwise, _ordinary(beliefs.mask))
+        watched = View(watch(beliefs.unary), pairwise, _ordinary(beliefs.mask), links=beliefs.links)
         if inference:
             scores = _ordinary_view(scores)
             stack.enter_context(_CopyInferenceTensors())
@@ -83,7 +83,7 @@ def _ordinary(item: Any) -> Any:
 def _ordinary_view(view: View) -> View:
     """Apply `_ordinary` to a view. A function mode does not see an `autograd.Function`'s inputs."""
     unary, mask, context = _ordinary((view.unary, view.mask, view.context))
-    return View(unary, lambda: _ordinary(view.pairwise), mask, context)
+    return View(unary, lambda: _ordinary(view.pairwise), mask, context, view.links)
 
 
 class _CopyInferenceTensors(TorchFunctionMode):

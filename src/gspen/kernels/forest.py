@@ -1,7 +1,8 @@
 """Exact inference on a forest, an example at a time, with the states along the lanes.
 
-`tree` has a row (node, parent, edge, flipped) per node, children before their parents. A root's
-parent is -1. `flipped` says that the node is its edge's second end.
+`trees` has a tree per example, or one for all. A tree has a row (node, parent, edge, flipped) per
+node, children before their parents. A root's parent is -1. `flipped` says that the node is its
+edge's second end.
 
 The upward pass works on scores, so nothing overflows, and leaves each edge's conditional
 P(child | parent). The downward pass only multiplies those. One `exp` per table entry does for both.
@@ -91,7 +92,7 @@ def _peaks(table: Array, child: Array, column: int) -> Array:
 def best(
     start: int,
     stop: int,
-    tree: Array,
+    trees: Array,
     unary: Array,
     pairwise: Array,
     mask: Array,
@@ -104,6 +105,7 @@ def best(
     below = aligned(nodes, -(-states // LANES) * LANES, unary)
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
+        tree = trees[min(example, len(trees) - 1)]
         total = start_example(unary, mask, example, below)
         for step in range(nodes):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
@@ -186,7 +188,7 @@ def descend(weights: Array, sums: Array, above: Array, child: Array, joint: Arra
 def marginals(
     start: int,
     stop: int,
-    tree: Array,
+    trees: Array,
     unary: Array,
     pairwise: Array,
     mask: Array,
@@ -201,6 +203,7 @@ def marginals(
     below, weights, sums = workspace(unary)
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
+        tree = trees[min(example, len(trees) - 1)]
         total = start_example(unary, mask, example, below)
         for step in range(nodes):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]

@@ -76,7 +76,7 @@ def _descend_change(
 def backward(
     start: int,
     stop: int,
-    tree: Array,
+    trees: Array,
     unary: Array,
     pairwise: Array,
     mask: Array,
@@ -98,6 +98,7 @@ def backward(
     slope, change = aligned(nodes, below.shape[1], unary), aligned(nodes, below.shape[1], unary)
     spare, spare_along, joint = np.empty((3, states, states), unary.dtype)
     for example in range(start, stop):
+        tree = trees[min(example, len(trees) - 1)]
         start_example(unary, mask, example, below)
         clear(slope)
         for node in range(nodes):

@@ -7,9 +7,13 @@ that it does not need hold node -1.
 import numpy as np
 
 from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.subroutine import subroutine
 
 Tables = tuple[Array, Array, Array, Array, Array, Array, Array]
-"""unary, pairwise, mask and edge_mask, and then the graph's starts, ends and node at each end."""
+"""unary, pairwise, mask and edge_mask, and then the graphs' starts, ends and node at each end.
+
+The last three have a row per example, or one for all.
+"""
 
 Model = tuple[Array, Array, Array, Array]
 """What a set of moves gains: a quadratic, plus the least of some planes.
@@ -17,6 +21,16 @@ Model = tuple[Array, Array, Array, Array]
 They are each move's gain, each pair's interaction, the planes' intercepts, and their slopes
 `[moves, planes]`.
 """
+
+Limits = tuple[Array, Array, Array, Array]
+"""The counts at some labels, or empty arrays if there are none.
+
+Cell j, node · K + state, is in the counts `rows[starts[j]:starts[j + 1]]`. After `starts` and
+`rows` come how far each count's total may fall and rise, `[B, C]`.
+"""
+
+Room = tuple[Array, Array, Array]
+"""How each move changes the counts that any move does, and how far those may fall and rise."""
 
 _PENALTY = -1e9
 """Stands for -inf while moves are combined: two illegal moves may be legal together."""
@@ -53,6 +67,8 @@ def _edge_score(tables: Tables, example: int, end: int, state: int, far_state: i
         return 0.0
     row = example if pairwise.shape[0] > 1 else 0
     column = edge if pairwise.shape[1] > 1 else 0
+    if pairwise.shape[2] == 1:  # A Potts weight
+        return pairwise[row, column, 0, 0] if state == far_state else 0.0
     if end & 1:
         return pairwise[row, column, far_state, state]
     return pairwise[row, column, state, far_state]
@@ -68,7 +84,9 @@ def _edge_gain(tables: Tables, example: int, end: int, old: int, new: int, far_s
 @routine
 def _move_gain(tables: Tables, example: int, labels: Array, node: int, state: int) -> float:
     """What one move adds to the tables' score."""
-    unary, _, _, _, starts, ends, node_at = tables
+    unary = tables[0]
+    row = min(example, len(tables[4]) - 1)
+    starts, ends, node_at = tables[4][row], tables[5][row], tables[6][row]
     gain = np.float64(unary[example, node, state]) - unary[example, node, labels[node]]
     for place in range(starts[node], starts[node + 1]):
         end = ends[place]
@@ -79,7 +97,8 @@ def _move_gain(tables: Tables, example: int, labels: Array, node: int, state: in
 @routine
 def _interaction(tables: Tables, example: int, labels: Array, first: Array, second: Array) -> float:
     """What two moves add to the tables' score together, beyond what each adds alone."""
-    _, _, _, _, starts, ends, node_at = tables
+    row = min(example, len(tables[4]) - 1)
+    starts, ends, node_at = tables[4][row], tables[5][row], tables[6][row]
     node, other = first[0], second[0]
     for place in range(starts[node], starts[node + 1]):
         end = ends[place]
@@ -93,7 +112,7 @@ def _interaction(tables: Tables, example: int, labels: Array, first: Array, seco
 @kernel
 def add_table_scores(tables: Tables, labellings: Array, energies: Array) -> Array:
     """The scores `[C, B]` of `labellings` `[C, B, N]`, or -inf where they are not finite."""
-    unary, _, mask, _, _, _, node_at = tables
+    unary, _, mask, _, _, _, _ = tables
     scores = np.empty(energies.shape)
     for index in range(len(labellings)):
         for example in range(len(unary)):
@@ -101,6 +120,7 @@ def add_table_scores(tables: Tables, labellings: Array, energies: Array) -> Arra
             for node in range(len(labels)):
                 if _is_present(mask, example, node):
                     total += unary[example, node, labels[node]]
+            node_at = tables[6][min(example, len(tables[6]) - 1)]
             for end in range(0, len(node_at), 2):
                 states = labels[node_at[end]], labels[node_at[end + 1]]
                 total += _edge_score(tables, example, end, *states)
@@ -180,12 +200,27 @@ def climb(tables: Tables, labellings: Array, gradients: Array) -> None:
                 labels[node] = best
 
 
+@subroutine
+def _in_turns(order: Array, moves: Array, labels: Array, starts: Array, states: int) -> Array:
+    """Merge the moves that leave more counts than they enter with the rest, keeping each order."""
+    turns, served = np.empty(len(order)), np.zeros(2)
+    for place, move in enumerate(order):
+        node = moves[move, 0]
+        old, new = node * states + labels[node], node * states + moves[move, 1]
+        leaves = int(starts[new + 1] - starts[new] < starts[old + 1] - starts[old])
+        served[leaves] += 1
+        turns[place] = served[leaves]
+    return order[np.argsort(turns, kind="mergesort")]
+
+
 @kernel
-def choose_moves(gradient: Tables, beliefs: Array, labels: Array, count: int) -> Array:
+def choose_moves(
+    gradient: Tables, beliefs: Array, labels: Array, limits: Limits, count: int
+) -> Array:
     """Up to `count` moves per example, `[B, count, 2]`.
 
     If there are more, the plausible ones come first, and then those that lose least under
-    `gradient`.
+    `gradient`. Moves out of counts take turns with the others, to make room for them.
     """
     unary, _, mask, _, _, _, _ = gradient
     batch, nodes, states = unary.shape
@@ -206,8 +241,10 @@ def choose_moves(gradient: Tables, beliefs: Array, labels: Array, count: int) ->
                 losses[index] = -_move_gain(gradient, example, labels[example], node, state)
                 plausible[index] = beliefs[example, node, state] > _PLAUSIBLE
             order = np.argsort(losses[:num_allowed], kind="mergesort")
-            order = np.concatenate((order[plausible[order]], order[~plausible[order]]))[:count]
-        for place, move in enumerate(order):
+            order = np.concatenate((order[plausible[order]], order[~plausible[order]]))
+            if len(limits[0]):
+                order = _in_turns(order, moves, labels[example], limits[0], states)
+        for place, move in enumerate(order[:count]):
             chosen[example, place, 0], chosen[example, place, 1] = moves[move, 0], moves[move, 1]
     return chosen
 
@@ -276,36 +313,80 @@ def _lowest_plane(model: Model, move: int, rival: int) -> float:
     return lowest
 
 
+@subroutine
+def _room(limits: Limits, example: int, labels: Array, moves: Array, states: int) -> Room:
+    """Gather the counts that an example's moves change."""
+    starts, rows, may_fall, may_rise = limits
+    columns, width = np.full(may_fall.shape[1], -1), 0
+    changes = np.zeros((len(moves), len(columns)), np.int64)
+    falls, rises = np.empty_like(columns), np.empty_like(columns)
+    for move in range(len(moves) if len(starts) else 0):
+        node = moves[move, 0]
+        for state, change in ((labels[node], -1), (moves[move, 1], 1)):
+            for row in rows[starts[node * states + state] : starts[node * states + state + 1]]:
+                if columns[row] < 0:
+                    falls[width], rises[width] = may_fall[example, row], may_rise[example, row]
+                    columns[row], width = width, width + 1
+                changes[move, columns[row]] += change
+    return changes, falls[:width], rises[:width]
+
+
+@routine
+def _violation(room: Room, shifts: Array, move: int, sign: int, rival: int) -> int:
+    """How far the counts are broken once `move` is taken (1) or undone (-1), and `rival` undone."""
+    changes, may_fall, may_rise = room
+    total = 0
+    for column in range(len(shifts)):
+        shift = shifts[column] + sign * changes[move, column]
+        shift -= changes[rival, column] if rival >= 0 else 0
+        total += max(shift - may_rise[column], -shift - may_fall[column], 0)
+    return total
+
+
 @kernel
-def _tabu_search(nodes: Array, start: Model, limit: int, sets: Array, set_gains: Array) -> None:
+def _tabu_search(
+    nodes: Array, start: Model, room: Room, limit: int, sets: Array, set_gains: Array
+) -> None:
     """Maximise a model over sets of at most `limit` moves, by tabu search (Glover 1989).
 
     Each step takes or undoes the best move at a node that has not changed lately. `sets[i]` keeps
     the best set of more than 2^(i − 1) and at most 2^i moves, as a bit mask, and `set_gains[i]`
-    its gain.
+    its gain. The search may pass through sets that break counts, at a price.
     """
     model = start[0].copy(), start[1], start[2].copy(), start[3].copy()
     gains, count = model[0], len(nodes)
     free_at = np.zeros(count, np.int64)  # the first step at which each move's node may change
     rivals = np.full(count, -1)  # another move that is taken at the same node, and must be undone
     taken, size, quadratic, record = 0, 0, 0.0, 0.0
+    shifts, price = np.zeros(len(room[1]), np.int64), 1e-30
+    for other in range(count if len(shifts) else 0):
+        if gains[other] > _PENALTY / 2:
+            price = max(price, abs(gains[other] + _lowest_plane(model, other, -1)))
     for step in range(_TABU_STEPS_PER_MOVE * limit):
-        move, total = -1, -np.inf
+        move, total, is_legal = -1, -np.inf, True
         for other in range(count):
             rival = rivals[other]
             if size < limit or taken >> other & 1 or rival >= 0:
                 after = quadratic + gains[other] + (gains[rival] if rival >= 0 else 0.0)
                 after += _lowest_plane(model, other, rival)
-                if after > total and (free_at[other] <= step or after > record + 1e-9):
-                    move, total = other, after
+                if after <= total:
+                    continue
+                violation = _violation(room, shifts, other, 1 - 2 * (taken >> other & 1), rival)
+                after -= price * violation
+                is_record = violation == 0 and after > record + 1e-9
+                if after > total and (free_at[other] <= step or is_record):
+                    move, total, is_legal = other, after, violation == 0
         if move < 0:
             continue
         for toggled in (rivals[move], move):
             if toggled >= 0:
                 quadratic += gains[toggled]
                 taken = _toggle(toggled, taken, model)
-                size += 1 if taken >> toggled & 1 else -1
-        record = max(record, total)
+                sign = 1 if taken >> toggled & 1 else -1
+                size += sign
+                for column in range(len(shifts)):
+                    shifts[column] += sign * room[0][toggled, column]
+        record = max(record, total) if is_legal else record
 
         # A tenure that keeps changing breaks cycles. Once, every node changes, to cross a valley.
         tenure = 2 + _scrambled(step) % (limit // 2 + 1)
@@ -315,7 +396,7 @@ def _tabu_search(nodes: Array, start: Model, limit: int, sets: Array, set_gains:
                 free_at[other] = until
                 rivals[other] = move if taken >> move & 1 and other != move else -1
         group = _size_group(size)
-        if size and total > set_gains[group]:
+        if size and is_legal and total > set_gains[group]:
             sets[group], set_gains[group] = taken, total
 
 
@@ -360,7 +441,13 @@ def _tangent_planes(count: int, energies: Array, slopes: Array) -> tuple[Array, 
 
 @kernel
 def propose(
-    tables: Tables, labels: Array, moves: Array, energies: Array, slopes: Array, by_tangents: bool
+    tables: Tables,
+    limits: Limits,
+    labels: Array,
+    moves: Array,
+    energies: Array,
+    slopes: Array,
+    by_tangents: bool,
 ) -> tuple[Array, Array]:
     """The best labellings `[C, B, N]` under a model of the energy, and the gains it predicts.
 
@@ -390,8 +477,9 @@ def propose(
 
         # A model is best near `labels`, so the small sets get searches of their own.
         sets, set_gains = np.zeros(groups, np.int64), np.full(groups, _PENALTY / 2)
+        room = _room(limits, example, labels[example], listed[:count], tables[0].shape[2])
         for limit in (min(2, count), min(4, count), count):
-            _tabu_search(moved, model, limit, sets, set_gains)
+            _tabu_search(moved, model, room, limit, sets, set_gains)
         for group in range(groups):
             for node in range(nodes):
                 proposals[group, example, node] = labels[example, node]

@@ -74,7 +74,8 @@ def colour(starts: Array, ends: Array, node_at: Array, taken_at: Array, colours:
     """Give each node the lowest colour that no lower neighbour has. `taken_at` must hold -1."""
     for node in range(len(colours)):
         for place in range(starts[node], starts[node + 1]):
-            if (neighbour := node_at[ends[place] ^ 1]) < node:
+            neighbour = node_at[ends[place] ^ 1]
+            if neighbour < node:
                 taken_at[colours[neighbour]] = node
         colours[node] = 0
         while taken_at[colours[node]] == node:
@@ -86,7 +87,8 @@ def longest_paths(starts: Array, ends: Array, node_at: Array, lengths: Array) ->
     """Write the length of the longest rising path to each node. `lengths` must hold zeros."""
     for node in range(len(lengths)):
         for place in range(starts[node], starts[node + 1]):
-            if (neighbour := node_at[ends[place] ^ 1]) < node:
+            neighbour = node_at[ends[place] ^ 1]
+            if neighbour < node:
                 lengths[node] = max(lengths[node], lengths[neighbour] + 1)
 
 

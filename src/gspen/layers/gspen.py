@@ -1,6 +1,6 @@
 """The GSPEN layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -11,18 +11,19 @@ from gspen.graph import Graph
 from gspen.losses import Loss, check_labels
 from gspen.regions import Energy, Potts
 from gspen.solvers.infer import Result, infer_with, uncompiled
-from gspen.solvers.inputs import check_inputs
+from gspen.solvers.inputs import check_graph, check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 
 
 class GSPEN(nn.Module):
-    """A layer that runs inference over one graph, and gives the loss that trains through it.
+    """A layer that runs inference over a graph, and gives the loss that trains through it.
 
     Put it on top of a network that gives the scores. Its only parameters are its energy's.
 
     Args:
-        graph: N nodes and E edges.
+        graph: N nodes and E edges, or a list with a graph per example. With None, each call must
+            give its own.
         energy: `energy(beliefs, scores) -> [B]`, higher is better.
         temperature: The entropy's weight, as in `gspen.infer`.
         loss: "ssvm", the structured hinge, or "marginal", the node beliefs' cross-entropy.
@@ -36,7 +37,7 @@ class GSPEN(nn.Module):
         time_limit: The seconds that a call may spend on searching. `math.inf` lifts the limit.
 
     Attributes:
-        graph: The graph.
+        graph: The graph, the list of graphs, or None.
         energy: The energy, or None.
 
     References:
@@ -55,7 +56,7 @@ class GSPEN(nn.Module):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | Sequence[Graph] | None = None,
         *,
         energy: Energy | None = None,
         temperature: float = 1.0,
@@ -70,8 +71,8 @@ class GSPEN(nn.Module):
         time_limit: float = 60.0,
     ) -> None:
         super().__init__()
-        if not isinstance(graph, Graph):
-            raise InputError(f"graph must be a gspen.Graph; got {type(graph).__name__}")
+        if graph is not None:
+            check_graph(graph)
         self.graph = graph
         self.energy = energy
         self._loss = Loss(loss, margin)
@@ -93,6 +94,7 @@ class GSPEN(nn.Module):
         pairwise: Tensor | Potts | None = None,
         mask: Tensor | None = None,
         *,
+        graph: Graph | Sequence[Graph] | None = None,
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
         constraints: Iterable[Count] | None = None,
@@ -103,7 +105,8 @@ class GSPEN(nn.Module):
             unary: `[B, N, K]` scores. -inf forbids a state.
             pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores, a `gspen.Potts`, or None.
             mask: `[B, N]`. A node that is False is absent, and so are its edges.
-            edge_mask: `[B, E]`, likewise.
+            graph: This batch's graph, or list of graphs, in place of the layer's own.
+            edge_mask: `[B, E]`. An edge that is False is absent.
             context: A tensor with a row per example, which the energy gets as `scores.context`.
             constraints: Counts that hold for this batch, on top of the layer's own.
 
@@ -111,9 +114,8 @@ class GSPEN(nn.Module):
             What `gspen.infer` does.
         """
         settings = self._settings_with(constraints)
-        return infer_with(
-            settings, self.graph, unary, pairwise, mask, edge_mask, self.energy, context
-        )
+        graph = self._graph_or_own(graph)
+        return infer_with(settings, graph, unary, pairwise, mask, edge_mask, self.energy, context)
 
     @uncompiled
     def loss(
@@ -124,6 +126,7 @@ class GSPEN(nn.Module):
         mask: Tensor | None = None,
         reduction: str = "mean",
         *,
+        graph: Graph | Sequence[Graph] | None = None,
         edge_mask: Tensor | None = None,
         context: Tensor | None = None,
         constraints: Iterable[Count] | None = None,
@@ -136,7 +139,8 @@ class GSPEN(nn.Module):
             labels: `[B, N]` states, with -100 where unknown.
             mask: `[B, N]`. A node that is False is absent, and so are its edges.
             reduction: "mean" or "sum" over the examples, or "none".
-            edge_mask: `[B, E]`, likewise.
+            graph: This batch's graph, or list of graphs, in place of the layer's own.
+            edge_mask: `[B, E]`. An edge that is False is absent.
             context: A tensor with a row per example, which the energy gets as `scores.context`.
             constraints: Counts that hold for this batch, on top of the layer's own.
 
@@ -144,7 +148,8 @@ class GSPEN(nn.Module):
             A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("mean", "sum", "none"))
-        scores, polytope = check_inputs(self.graph, unary, pairwise, mask, edge_mask)
+        graph = self._graph_or_own(graph)
+        scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
         settings = self._settings_with(constraints)
         objective = Objective.of(scores, polytope, settings, self.energy, context)
         possible = check_labels(labels, scores, objective.polytope, objective.budget)
@@ -153,6 +158,12 @@ class GSPEN(nn.Module):
             return losses
         return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
 
+    def _graph_or_own(self, graph: Graph | Sequence[Graph] | None) -> Graph | Sequence[Graph]:
+        graph = self.graph if graph is None else graph
+        if graph is None:
+            raise InputError("this layer was built with no graph, so each call needs graph=")
+        return graph
+
     def _settings_with(self, constraints: Iterable[Count] | None) -> Settings:
         if constraints is None:
             return self._settings
@@ -160,4 +171,5 @@ class GSPEN(nn.Module):
         return replace(self._settings, constraints=counts)
 
     def extra_repr(self) -> str:
-        return f"{self.graph}, temperature={self._settings.temperature}, loss={self._loss.name!r}"
+        graph = None if self.graph is None else check_graph(self.graph)
+        return f"{graph}, temperature={self._settings.temperature}, loss={self._loss.name!r}"

@@ -8,11 +8,16 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from gspen.graph import GraphBatch
 from gspen.kernels.runtime import Array
+from gspen.kernels.vector import LANES
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.threads import over_batch
 
 Outcome = TypeVar("Outcome")
+
+# Below this many table entries, a call is too short to repay the compilation of more kernels.
+_LARGE_GRAPH = 1 << 15
 
 
 def array(tensor: Tensor) -> Array:
@@ -38,12 +43,12 @@ def problem_arrays(polytope: Polytope, unary: Tensor, pairwise: Tensor) -> list[
 
 
 def spread(
-    task: Callable[[int, int], Outcome], shape: tuple[int, ...], edges: int
+    task: Callable[[int, int], Outcome], shape: tuple[int, ...], edges: int, block: int = LANES
 ) -> list[Outcome]:
     """Run `task(start, stop)` over a batch of scores of `shape`, on torch's number of threads."""
     batch, nodes, states = shape
     work = batch * states * (nodes + edges * states)
-    return over_batch(task, batch, work)
+    return over_batch(task, batch, work, block)
 
 
 def run(
@@ -51,6 +56,22 @@ def run(
 ) -> None:
     """`spread` for a kernel that takes `(start, stop, *arguments)`."""
     spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges)
+
+
+def run_each(
+    kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: object
+) -> None:
+    """`run` for a kernel that takes an example at a time, so that any two may be parted."""
+    spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges, block=1)
+
+
+def one_at_a_time(polytope: Polytope, shape: tuple[int, ...]) -> bool:
+    """Whether message passing should have the states along the lanes, and not the examples."""
+    batch, _, states = shape
+    if isinstance(polytope.graph, GraphBatch):
+        return True
+    is_large = polytope.graph.num_edges * states**2 >= _LARGE_GRAPH
+    return is_large and 2 * batch <= min(states, LANES)
 
 
 def tracked(*tensors: Tensor) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gspen.graph import Graph
 from gspen.kernels import binary_forest, forest, forest_backward
 from gspen.kernels.runtime import Array
 from gspen.oracles import forest_torch
@@ -23,9 +24,8 @@ def best(problem: Problem) -> Vertex:
     batch, nodes, states = unary.shape
     inputs = problem_arrays(polytope, unary, pairwise)
     value = np.empty(batch)
-    labels = np.empty((batch, nodes), inputs[0].dtype if states == 2 else np.int64)
-    kernels, arrays = _layout(states, *inputs)
-    tree = topology(polytope.graph).tree
+    kernels, tree, arrays = _layout(polytope, states, *inputs)
+    labels = np.empty((batch, nodes), np.int64 if kernels is forest else inputs[0].dtype)
     run(kernels.best, unary.shape, polytope.graph.num_edges, tree, *arrays, value, labels)
     return Vertex(torch.from_numpy(labels).long(), _like(value, unary))
 
@@ -37,11 +37,14 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     return Marginals(*compute(unary, pairwise, polytope, float(temperature), edges))
 
 
-def _layout(states: int, *arrays: Array) -> tuple[ModuleType, list[Array]]:
-    """The kernels for this many states, and the arrays shaped as those kernels take them."""
-    if states == 2:
-        return binary_forest, [flat(values) for values in arrays]
-    return forest, list(arrays)
+def _layout(
+    polytope: Polytope, states: int, *arrays: Array
+) -> tuple[ModuleType, Array, list[Array]]:
+    """The kernels for this problem, and its trees and the arrays as those kernels take them."""
+    graph = polytope.graph
+    if states == 2 and isinstance(graph, Graph):
+        return binary_forest, topology(graph).tree, [flat(values) for values in arrays]
+    return forest, topology(graph).trees, list(arrays)
 
 
 def _like(value: Array, scores: Tensor) -> Tensor:
@@ -57,9 +60,9 @@ def _marginals(
     inputs = problem_arrays(polytope, unary, pairwise)
     value = np.empty(batch)
     beliefs = np.empty_like(inputs[0])
-    joint = np.empty((batch if edges else 0, count, states, states), beliefs.dtype)
-    kernels, (*inputs, out, out_joint) = _layout(states, *inputs, beliefs, joint)
-    tree = topology(polytope.graph).tree
+    allocate = np.empty if isinstance(polytope.graph, Graph) else np.zeros  # Padding is not written.
+    joint = allocate((batch if edges else 0, count, states, states), beliefs.dtype)
+    kernels, tree, (*inputs, out, out_joint) = _layout(polytope, states, *inputs, beliefs, joint)
     run(kernels.marginals, unary.shape, count, tree, *inputs, temperature, value, out, out_joint)
     return (
         _like(value, unary),
@@ -125,9 +128,9 @@ class _ForestMarginals(torch.autograd.Function):
         wanted = inputs[1][: None if wants_pairwise else 0]
         # A shared table sums a term per edge and example. In float32 a million were off by 0.4%.
         out_pairwise = np.zeros_like(wanted, np.float64 if len(wanted) <= 1 else None)
-        kernels, arrays = _layout(states, *inputs, array(seed), *along, out_unary, out_pairwise)
+        arrays = [*inputs, array(seed), *along, out_unary, out_pairwise]
+        kernels, tree, arrays = _layout(ctx.polytope, states, *arrays)
         kernels = forest_backward if kernels is forest else kernels
-        tree = topology(ctx.polytope.graph).tree
         shared = len(out_pairwise) == 1
 
         def task(start: int, stop: int) -> Array:

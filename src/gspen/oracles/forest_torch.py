@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gspen.oracles.contract import Marginals, Problem, Vertex
-from gspen.oracles.logspace import level, pin_absent, soften
-from gspen.oracles.topology import topology
+from gspen.oracles.logspace import level, soften
+from gspen.oracles.union import Union
 
 
 class _Layer(NamedTuple):
@@ -22,7 +22,7 @@ class _Layer(NamedTuple):
 
 
 def _ascend(
-    problem: Problem, eliminate: Callable[[Tensor], tuple[Tensor, Tensor]]
+    union: Union, eliminate: Callable[[Tensor], tuple[Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor, list[_Layer], Tensor]:
     """Eliminate the nodes, deepest first.
 
@@ -30,12 +30,13 @@ def _ascend(
     needs, and the message. The result is the value, what the roots left, the other layers from the
     top, and each node's place when the layers are joined in that order.
     """
-    polytope, unary, pairwise = problem[:3]
-    tree = topology(polytope.graph).tree[::-1].copy()
+    unary = union.unary
+    pairwise = union.pairwise
+    tree = union.topology.tree[::-1].copy()
     sizes = np.bincount(tree[:, 4]).tolist()
     nodes, parents, edges, flipped, _ = torch.from_numpy(tree).to(unary.device).unbind(1)
     places = nodes.argsort()
-    below = list(pin_absent(polytope, unary)[:, nodes].split(sizes, 1))
+    below = list(unary[:, nodes].split(sizes, 1))
     edge_tables = pairwise[:, edges].split(sizes, 1) if pairwise.shape[1] > 1 else None
 
     shifts = []
@@ -47,8 +48,8 @@ def _ascend(
         tables = pairwise if edge_tables is None else edge_tables[depth]
         turn = flipped[rows, None, None] == 1
         tables = torch.where(turn, tables.mT, tables)
-        if polytope.edge_mask is not None:
-            tables = torch.where(polytope.edge_mask[:, edges[rows], None, None], tables, 0)
+        if union.edge_mask is not None:
+            tables = torch.where(union.edge_mask[:, edges[rows], None, None], tables, 0)
         scores, shift = level(below[depth])
         reduced, message = eliminate(tables + scores[..., None])
         message, peak = level(message)
@@ -57,27 +58,28 @@ def _ascend(
         shifts.append(shift + peak)
         layers.append(_Layer(above, edges[rows], turn, reduced))
     roots, totals = eliminate(below[0][..., None])
-    value = torch.cat([*shifts, totals[..., 0]], 1).sum(1)  # A running sum would drift.
+    by_node = torch.cat([totals[..., 0], *reversed(shifts)], 1)[:, places]
+    value = union.split(by_node).sum(1)  # A running sum would drift.
     return value, roots[..., 0], layers[::-1], places
 
 
 @torch.no_grad()
 def best(problem: Problem) -> Vertex:
     """Return the best labelling, by max-product."""
-    value, roots, layers, places = _ascend(
-        problem, lambda scores: (scores.argmax(2), scores.amax(2))
-    )
+    union = Union(problem)
+    value, roots, layers, places = _ascend(union, lambda scores: (scores.argmax(2), scores.amax(2)))
     labels = [roots]
     for layer in layers:
         labels.append(layer.reduced.gather(2, labels[-1][:, layer.parents, None])[..., 0])
-    return Vertex(torch.cat(labels, 1)[:, places], value)
+    return Vertex(union.split(torch.cat(labels, 1)[:, places]), value)
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     """Return the marginals, by sum-product."""
     polytope = problem.polytope
-    batch, _, states = problem.unary.shape
-    value, roots, layers, places = _ascend(problem, lambda scores: soften(scores, temperature, 2))
+    union = Union(problem)
+    batch, _, states = union.unary.shape
+    value, roots, layers, places = _ascend(union, lambda scores: soften(scores, temperature, 2))
     log_beliefs = [roots]
     joints = [roots.new_zeros(batch, 0, states, states)]
     for layer in layers:
@@ -85,9 +87,11 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
         log_beliefs.append(soften(soften(joint, 1.0)[1], 1.0)[0])
         if edges:
             joints.append(torch.where(layer.flipped, joint.mT, joint).exp())
-    log_unary = torch.cat(log_beliefs, 1)[:, places]
+    log_unary = union.split(torch.cat(log_beliefs, 1)[:, places])
     pairwise = None
     if edges:
-        order = torch.cat([places[:0], *(layer.edges for layer in layers)]).argsort()
-        pairwise = polytope.blank_edges(torch.cat(joints, 1)[:, order])
+        order = torch.cat([places[:0], *(layer.edges for layer in layers)])
+        zeros = roots.new_zeros(batch, len(union.topology.ends) // 2, states, states)
+        pairwise = zeros.index_copy(1, order, torch.cat(joints, 1))
+        pairwise = polytope.blank_edges(union.split(pairwise))
     return Marginals(value, polytope.blank_nodes(log_unary.exp()), pairwise, log_unary=log_unary)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
@@ -11,11 +12,15 @@ from torch import Tensor
 from gspen.errors import InputError
 from gspen.oracles import (
     counts_best,
+    counts_marginals,
     elimination,
     elimination_torch,
     forest,
     forest_torch,
+    mixed,
     penalties,
+    potts,
+    potts_forest_torch,
     relaxation,
     relaxation_torch,
     sweeps,
@@ -57,6 +62,16 @@ class Oracle:
         """Whether answers come from message passing around cycles, and so may not be exact."""
         return self.method != "exact" and self.has_cycles
 
+    def approximated(self, device: torch.device) -> Tensor:
+        """`approximates` for each example, `[B or 1]`. A forest among other graphs stays exact."""
+        cyclic = ~topology(self.polytope.graph).forests & self.approximates
+        return torch.from_numpy(cyclic).to(device)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether some examples' answers are approximate, and others' are not."""
+        return self.approximates and bool(topology(self.polytope.graph).forests.any())
+
     @property
     def eliminates(self) -> bool:
         """Whether answers come from variable elimination. A forest has its own exact algorithms."""
@@ -73,9 +88,9 @@ class Oracle:
         """O₀: the best labelling or, with cycles and the method "auto", the best that is found."""
         if self.method == "ilp":
             problem = self._problem(scores, None)
-            vertex = _programs().best(problem, self.budget, lambda: self._best_found(scores, None))
+            vertex = _programs().best(problem, self.budget, lambda: self.best_found(scores, None))
         else:
-            vertex = self._best_found(scores, messages)
+            vertex = self.best_found(scores, messages)
         if self.polytope.counts is not None:
             counts_best.check_legal(self, scores, vertex)
         self._check(vertex.value, vertex.bound)
@@ -83,32 +98,34 @@ class Oracle:
             vertex = _programs().fractional(self._problem(scores, None), vertex, self.budget)
         return vertex
 
-    def search_on(
-        self, scores: Scores, vertex: Vertex, chosen: Tensor, *, to_the_best: bool = True
-    ) -> Vertex:
-        """Let HiGHS improve the `chosen` examples `[B]`, to the best or to any legal labelling."""
+    def search_on(self, scores: Scores, vertex: Vertex, chosen: Tensor, goal: str) -> Vertex:
+        """Let HiGHS improve the `chosen` examples `[B]`, towards one of `programs.GOALS`."""
         programs = _programs()
-        options = programs.TO_THE_BEST if to_the_best else programs.TO_THE_FIRST
+        options = programs.GOALS[goal]
         return programs.search_on(self._problem(scores, None), vertex, chosen, self.budget, options)
 
     def without_counts(self) -> "Oracle":
         """The oracle that multipliers on the counts are wrapped around."""
         return replace(self, polytope=replace(self.polytope, counts=None), method="auto")
 
-    def _best_found(self, scores: Scores, messages: Tensor | None) -> Vertex:
+    def best_found(self, scores: Scores, messages: Tensor | None) -> Vertex:
         """Run gspen's own algorithms. The value is -inf where they find no legal labelling."""
         if self.polytope.counts is not None:
             return counts_best.best(self, scores, messages)
         if self.eliminates:
             return self._elimination(scores).best(self._problem(scores, None))
-        problem = self._problem(scores, messages)
+        if self.is_mixed:
+            return mixed.by_kind(Oracle.best_found, self, scores, messages)
+        problem = self._problem(scores, messages, keep_potts=True)
         if not self.has_cycles:
-            vertex = self._on_device(scores, forest, forest_torch).best(problem)
+            modules = (potts, potts_forest_torch) if problem.is_potts else (forest, forest_torch)
+            vertex = self._on_device(scores, *modules).best(problem)
         else:
-            module = self._on_device(scores, relaxation, relaxation_torch)
+            kernels = potts if problem.is_potts else relaxation
+            module = self._on_device(scores, kernels, relaxation_torch)
             vertex = penalties.best(module.best, problem, scores)
             if self.polytope.forbids and vertex.value.isneginf().any():
-                vertex = _programs().made_legal(problem, vertex, self.budget)
+                vertex = _programs().made_legal(self._problem(scores, None), vertex, self.budget)
         return vertex
 
     def marginals(
@@ -125,23 +142,40 @@ class Oracle:
             check_table_size(batch, self.polytope.graph.num_edges, states)
         # Below this, 1/τ overflows.
         temperature = max(temperature, torch.finfo(scores.unary.dtype).tiny)
+        if self.polytope.counts is not None:
+            return counts_marginals.marginals(self, scores, temperature, messages, edges)
         if self.eliminates:
             algorithm = self._elimination(scores).marginals
             exact: Marginals = algorithm(self._problem(scores, None), temperature, edges)
             self._check(exact.value, exact.value)
             return exact
-        problem = self._problem(scores, messages)
         if self.approximates and messages is None and self.polytope.allowed_pairs is not None:
             self._check_satisfiable(scores)
+        marginals = self._pass_messages(scores, messages, temperature, edges)
+        self._check(marginals.value, marginals.value)
+        return marginals
+
+    def _pass_messages(
+        self, scores: Scores, messages: Tensor | None, temperature: float, edges: bool
+    ) -> Marginals:
+        """Return the marginals by sum-product on a forest, and by sweeps elsewhere."""
+        if self.is_mixed:
+            by_part = partial(Oracle._pass_messages, temperature=temperature, edges=edges)
+            return mixed.by_kind(by_part, self, scores, messages)
+        problem = self._problem(scores, messages, keep_potts=not edges)
         if self.approximates and self.limits.max_iter is None:
             problem = problem._replace(limits=self.limits._replace(max_iter=self.max_sweeps))
-        if self.iterates:
+        if problem.is_potts:  # Even on a forest it takes a message back out of a sum.
+            plain = sweeps_torch if self.iterates else potts_forest_torch
+            algorithm = self._on_device(scores, potts, plain).marginals
+            problem = problem if self.iterates else problem._replace(entropy="tree")
+            marginals = penalties.marginals(algorithm, problem, scores, temperature, edges)
+        elif self.iterates:
             algorithm = self._on_device(scores, sweeps, sweeps_torch).marginals
             marginals = penalties.marginals(algorithm, problem, scores, temperature, edges)
         else:
             algorithm = self._on_device(scores, forest, forest_torch).marginals
             marginals = algorithm(problem, temperature, edges)
-        self._check(marginals.value, marginals.value)
         return marginals
 
     def resumable(self, marginals: Marginals) -> Tensor | None:
@@ -152,6 +186,8 @@ class Oracle:
         """How far message passing's beliefs disagree, `[B]`; 0 where it converged."""
         assert marginals.progress is not None
         disagreement = marginals.progress.gap
+        if self.is_mixed:
+            disagreement = disagreement.where(self.approximated(disagreement.device), 0)
         return disagreement.where(disagreement > self.limits.for_sweeps(disagreement.dtype)[1], 0)
 
     def safe_gap(self, gap: Tensor, value: Tensor, *sources: Marginals) -> Tensor:
@@ -179,12 +215,17 @@ class Oracle:
         def pairwise() -> Tensor:
             if marginals.pairwise is not None:
                 return marginals.pairwise
+            start = messages
+            if marginals.same is not None and marginals.progress is not None:
+                # Sweeps over tables are far slower, so they take up the messages that converged.
+                start = messages if self.unsettled(marginals).any() else marginals.progress.messages
             with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
-                joint = self.marginals(scores, temperature, messages, edges=True).pairwise
+                joint = self.marginals(scores, temperature, start, edges=True).pairwise
             assert joint is not None
             return joint
 
-        return Beliefs(marginals.unary, pairwise)
+        same = marginals.same
+        return Beliefs(marginals.unary, pairwise, None if same is None else lambda: same)
 
     def _check_satisfiable(self, scores: Scores) -> None:
         """Check that a legal labelling exists. With cycles, legal beliefs do not prove it."""
@@ -204,8 +245,12 @@ class Oracle:
     def _on_device(self, scores: Scores, kernels: ModuleType, plain: ModuleType) -> ModuleType:
         return kernels if self.compiled and scores.unary.is_cpu else plain
 
-    def _problem(self, scores: Scores, messages: Tensor | None) -> Problem:
-        unary, pairwise = self.polytope.forbid(scores)
+    def _problem(
+        self, scores: Scores, messages: Tensor | None, *, keep_potts: bool = False
+    ) -> Problem:
+        keep_potts &= scores.unary.shape[2] > 2  # For two states, tables are the faster way.
+        forbid = self.polytope.forbid_entries if keep_potts else self.polytope.forbid
+        unary, pairwise = forbid(scores)
         return Problem(self.polytope, unary, pairwise, self.entropy, self.limits, messages)
 
     def _check(self, value: Tensor, bound: Tensor) -> None:

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gspen.matrices import Doubles
+from gspen.oracles import potts_edges
 from gspen.oracles.contract import Marginals, Problem, Vertex
+from gspen.oracles.topology import topology
 from gspen.regions import Scores, choose, per_example
 
 _THRESHOLD_PER_REGION = 64.0
@@ -24,6 +27,7 @@ _MARGIN = 16.0  # Fractional beliefs can pay a fraction of a penalty.
 class _Attempt(NamedTuple):
     problem: Problem
     min_value: Tensor  # [B]: the value from which its answer stands; -inf if nothing was forbidden
+    bonus: Tensor | None = None  # [B]: the Potts weights that became +inf, which every answer earns
 
 
 def best(algorithm: Callable[[Problem], Vertex], problem: Problem, scores: Scores) -> Vertex:
@@ -33,7 +37,7 @@ def best(algorithm: Callable[[Problem], Vertex], problem: Problem, scores: Score
     kept = None
     unsolved = problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
     for attempt in _attempts(problem, threshold):
-        vertex = _reusable(algorithm(attempt.problem), attempt, threshold)
+        vertex = _reusable(_with_bonus(algorithm(attempt.problem), attempt), attempt, threshold)
         if kept is not None:  # The earlier bound is the accurate one for labellings that it covers.
             ceiling = vertex.bound.maximum(kept.bound)
             gap = torch.where(ceiling > vertex.bound, ceiling - vertex.value, vertex.progress.gap)
@@ -59,7 +63,8 @@ def marginals(
     kept = None
     unsolved = problem.unary.new_ones(len(problem.unary), dtype=torch.bool)
     for attempt in _attempts(problem, threshold):
-        answer = _reusable(algorithm(attempt.problem, temperature, edges), attempt, threshold)
+        answer = _with_bonus(algorithm(attempt.problem, temperature, edges), attempt)
+        answer = _reusable(answer, attempt, threshold)
         kept = answer if kept is None else _merged(unsolved, answer, kept)
         unsolved = unsolved & ~(answer.value >= attempt.min_value)
         if not unsolved.any():
@@ -68,25 +73,33 @@ def marginals(
     return kept
 
 
-def _threshold(problem: Problem, temperature: float) -> float:
-    """Return how far an entry must fall short of the best in its table to be a penalty."""
-    graph = problem.polytope.graph
-    return _THRESHOLD_PER_REGION * (graph.num_nodes + graph.num_edges) * max(temperature, 1.0)
+def _threshold(problem: Problem, temperature: float) -> Doubles:
+    """Return how far an entry must fall short of its table's best to be a penalty, `[B or 1]`."""
+    regions = topology(problem.polytope.graph).adjacency.sizes.sum(1)
+    return regions * (_THRESHOLD_PER_REGION * max(temperature, 1.0))
 
 
-def _has_penalties(scores: Scores, threshold: float) -> bool:
+def _has_penalties(scores: Scores, threshold: Doubles) -> bool:
+    lowest_threshold = min(threshold.tolist(), default=math.inf)
     for table in (scores.unary, scores.edge_entries):
         if table is not None and table.numel():
             lowest, highest = table.detach().aminmax()
-            if highest.item() - lowest.item() > threshold:
+            entries = [lowest.item(), highest.item()] + [0.0] * (table.ndim == 2)  # Potts tables hold 0.
+            if max(entries) - min(entries) > lowest_threshold:
                 return True
     return False
 
 
-def _attempts(problem: Problem, threshold: float) -> Iterator[_Attempt]:
-    """The problem with ever fewer penalties forbidden. The last has none. Tables stay shared."""
+def _attempts(problem: Problem, first_threshold: Doubles) -> Iterator[_Attempt]:
+    """The problem with ever fewer penalties forbidden. The last has none.
+
+    Tables stay shared, unless the examples' graphs, and so their thresholds, differ.
+    """
+    threshold = problem.unary.new_tensor(first_threshold)[:, None, None]
     polytope = problem.polytope
     tables = (problem.unary, problem.pairwise)
+    if problem.is_potts:  # Such a table has two entries: for equal states, and for others.
+        tables = (problem.unary, torch.stack([tables[1], torch.zeros_like(tables[1])], 2))
     shape = len(problem.unary), polytope.graph.num_edges
 
     def by_region(nodes: Tensor, edges: Tensor, absent: float) -> Tensor:
@@ -104,24 +117,48 @@ def _attempts(problem: Problem, threshold: float) -> Iterator[_Attempt]:
     while True:
         on_nodes, on_edges = (cost.where(cost > threshold, math.inf).amin(2) for cost in costs)
         cheapest = by_region(on_nodes, on_edges, math.inf).amin(1)
-        if (smallest := cheapest.min().item()) == math.inf:
+        if cheapest.isinf().all():
             yield _Attempt(problem, -cheapest)
             return
         unary, pairwise = (
-            table.masked_fill(((cost > threshold) & cost.isfinite()).view_as(table), -math.inf)
+            _without(table, (cost > threshold) & cost.isfinite())
             for table, cost in zip(tables, costs, strict=True)
         )
         min_value = torch.where(cheapest.isfinite(), upper_bound - cheapest / _MARGIN, -math.inf)
-        yield _Attempt(problem._replace(unary=unary, pairwise=pairwise), min_value)
-        while threshold < smallest:  # Fixed rungs, so that no example depends on its batch.
-            threshold *= _RUNG
+        bonus = None
+        if problem.is_potts:
+            is_tied = pairwise[..., 1].isneginf()
+            earned = problem.pairwise.where(is_tied, 0)
+            bonus = potts_edges.constants(problem._replace(pairwise=earned)).to(unary.dtype)
+            pairwise = pairwise[..., 0].where(~is_tied, math.inf)
+        yield _Attempt(problem._replace(unary=unary, pairwise=pairwise), min_value, bonus)
+        # Fixed rungs, so that no example depends on its batch.
+        while (threshold.flatten() < cheapest).all():
+            threshold = threshold * _RUNG
 
 
-def _reusable(answer: Any, attempt: _Attempt, threshold: float) -> Any:
+def _without(table: Tensor, penalties: Tensor) -> Tensor:
+    """Forbid the entries that `penalties` `[B or 1, regions, entries]` marks."""
+    return torch.where(penalties.view(len(penalties), *table.shape[1:]), -math.inf, table)
+
+
+def _with_bonus(answer: Any, attempt: _Attempt) -> Any:
+    """Add the attempt's bonus to the value, and to the bound."""
+    if attempt.bonus is None:
+        return answer
+    if isinstance(answer, Vertex):
+        answer = answer._replace(ceiling=answer.bound + attempt.bonus)
+    return answer._replace(value=answer.value + attempt.bonus)
+
+
+def _reusable(answer: Any, attempt: _Attempt, threshold: Doubles) -> Any:
     """Make finite the messages of -inf, which would forbid their states in later calls too."""
+    if answer.progress is None:
+        return answer
     messages = answer.progress.messages
     stale = messages.isneginf() & per_example(attempt.min_value > -math.inf, messages)
-    progress = answer.progress._replace(messages=messages.masked_fill(stale, -threshold))
+    floor = per_example(messages.new_tensor(-threshold), messages)
+    progress = answer.progress._replace(messages=torch.where(stale, floor, messages))
     return answer._replace(progress=progress)
 
 

@@ -37,6 +37,13 @@ class Polytope:
         ends = self.graph.edges.to(device)
         return ends[None] if isinstance(self.graph, Graph) else ends
 
+    def links(self, batch: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return every example's edges `[B, E, 2]`, and a copy of which are present `[B, E]`."""
+        ends = self.ends(device).expand(batch, -1, -1)
+        if self.edge_mask is None:
+            return ends, torch.ones(ends.shape[:2], dtype=torch.bool, device=device)
+        return ends, self.edge_mask.clone()
+
     def at_ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return nodes' `values` `[..., B, N, K]` at each edge's two ends, `[..., B, E, K]`."""
         first, second = self.graph.edges.to(values.device).unbind(-1)
@@ -120,8 +127,7 @@ class Polytope:
 
     def same(self, labels: Tensor) -> Tensor:
         """Which edges `[B, E]` are present, and join two nodes that have the same label."""
-        first, second = self.graph.edges.to(labels.device).unbind(1)
-        equal = labels[:, first] == labels[:, second]
+        equal = torch.eq(*self.at_ends(labels[..., None]))[..., 0]
         return equal if self.edge_mask is None else equal & self.edge_mask
 
     def one_hot(self, labels: Tensor, like: Tensor) -> Tensor:
@@ -147,7 +153,7 @@ class Polytope:
             return nodes, nodes.new_zeros(len(nodes), self.graph.num_edges)
         if pairwise.ndim == 2:  # Potts weights
             return nodes, torch.where(self.same(labels), pairwise, 0)
-        first, second = self.graph.edges.to(labels.device).unbind(1)
+        first, second = (end[..., 0] for end in self.at_ends(labels[..., None]))
         # Indexing a shared table, unlike gathering from an expanded one, keeps its gradient small.
         examples, edges = (torch.arange(size, device=labels.device) for size in pairwise.shape[:2])
         chosen = pairwise[examples[:, None], edges, first, second]

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from gspen.kernels import relaxation
-from gspen.oracles.bridge import array, flat, problem_arrays, run
+from gspen.graph import Graph
+from gspen.kernels import relaxation, state_relaxation
+from gspen.oracles.bridge import array, flat, one_at_a_time, problem_arrays, run, run_each
 from gspen.oracles.contract import Problem, Vertex, certified
 from gspen.oracles.topology import topology
 
@@ -13,15 +14,22 @@ def best(problem: Problem) -> Vertex:
     """Return the best labelling that TRW-S (Kolmogorov 2006) and rounding find, with its bound."""
     polytope, unary, pairwise = problem[:3]
     batch, nodes, states = unary.shape
-    shape = topology(polytope.graph)
+    graph = polytope.graph
     inputs = problem_arrays(polytope, unary, pairwise)
-    labels = np.empty((batch, nodes), inputs[0].dtype)
     outcome = np.empty((3, batch))
     if problem.messages is None:
-        messages = np.empty((batch, len(shape.ends), states), labels.dtype)
+        messages = np.zeros((batch, 2 * graph.num_edges, states), inputs[0].dtype)
     else:
         messages = array(problem.messages).copy()
     limits = *problem.limits.for_sweeps(unary.dtype), problem.messages is None
-    arguments = shape.ordered, *map(flat, inputs), limits, flat(messages), labels, outcome
-    run(relaxation.best, unary.shape, problem.sweeps_of_work, *arguments)
+    work = unary.shape, problem.sweeps_of_work
+    if one_at_a_time(polytope, unary.shape):
+        labels = np.zeros((batch, nodes), np.int64)
+        adjacency = tuple(topology(graph).adjacency)
+        run_each(state_relaxation.best, *work, adjacency, *inputs, limits, messages, labels, outcome)
+    else:
+        assert isinstance(graph, Graph)
+        labels = np.empty((batch, nodes), inputs[0].dtype)
+        arguments = *map(flat, inputs), limits, flat(messages), labels, outcome
+        run(relaxation.best, *work, topology(graph).ordered, *arguments)
     return certified(*map(torch.from_numpy, (labels.astype(np.int64), *outcome, messages)))

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from gspen.kernels.relaxation import BOLD_SWEEPS, GENEROUS, LOOSE, MODERATE, ROUND_EVERY
 from gspen.kernels.rounding import MAX_PASSES
+from gspen.oracles import potts_edges
 from gspen.oracles.contract import Problem, Vertex, certified
 from gspen.oracles.logspace import level
 from gspen.oracles.sweeps_torch import Sweeper
-from gspen.oracles.topology import topology
 from gspen.regions import choose
 
 
@@ -34,14 +34,15 @@ class _Relaxation(Sweeper):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        shape = topology(problem.polytope.graph)
-        self.polytope = problem.polytope
+        shape = self.union.topology
+        self.problem = problem
         ends = torch.arange(len(shape.ends), device=self.unary.device)
         rising = self.node_at < self.node_at[ends ^ 1]
         self.waves = []
         for nodes in shape.waves:
-            by_node = [shape.ends[shape.starts[node] : shape.starts[node + 1]] for node in nodes]
-            incident = np.concatenate(by_node)
+            degrees = shape.starts[nodes + 1] - shape.starts[nodes]
+            skipped = np.repeat(shape.starts[nodes + 1] - degrees.cumsum(), degrees)
+            incident = shape.ends[np.arange(len(skipped)) + skipped]
             parts = nodes, incident, np.searchsorted(nodes, shape.node_at[incident])
             members, wave_ends, owners = (torch.from_numpy(part).to(ends.device) for part in parts)
             self.waves.append(_Wave(members, wave_ends, owners, rising[wave_ends]))
@@ -57,47 +58,57 @@ class _Relaxation(Sweeper):
 
     def start(self) -> Tensor:
         """Return the first messages: each table's means."""
+        if self.is_potts:  # They are the same for all states.
+            batch, _, states = self.unary.shape
+            return self.union.split(self.unary.new_zeros(batch, len(self.node_at), states))
         tables = self.tables(torch.arange(len(self.node_at), device=self.node_at.device))
         moderate = tables.abs().amax((2, 3))[..., None] < MODERATE
-        return torch.where(self.linked & moderate, tables.mean(3), 0)
+        return self.union.split(torch.where(self.linked & moderate, tables.mean(3), 0))
 
     def sweep(self, messages: Tensor, boldness: float = 0.0) -> tuple[Tensor, Tensor]:
         """The new messages, and the bound."""
-        messages = messages.clone()
+        messages = self.union.join(messages).clone()
         shares = self.shares * (1 - boldness) + boldness
         self._pass(messages, shares, upward=True)
-        return messages, self._pass(messages, shares, upward=False)
+        bounds = self._pass(messages, shares, upward=False)
+        constant = potts_edges.constants(self.problem) if self.is_potts else 0
+        return self.union.split(messages), self.union.split(bounds).sum(1) + constant
 
     def _pass(self, messages: Tensor, shares: Tensor, *, upward: bool) -> Tensor:
-        """Update the messages in place, in one direction. Return the bound."""
-        bound = messages.new_zeros(len(messages), dtype=torch.float64)
+        """Update the messages in place, in one direction. Return each node's part of the bound."""
+        bounds = messages.new_zeros(self.unary.shape[:2], dtype=torch.float64)
         for wave in self.waves if upward else reversed(self.waves):
             totals, peaks = level(self._totals(wave, messages[:, wave.ends]))
             ends, owners = (indices[wave.rising == upward] for indices in (wave.ends, wave.owners))
             handed = (shares[:, wave.nodes] * totals)[:, owners]
             offers = (handed - messages[:, ends]).where(handed > -math.inf, -math.inf)
-            replies = (self.tables(ends) + offers[..., None]).amax(2)
+            if self.is_potts:
+                replies = potts_edges.best_reply(self.potts_weights(ends), offers)
+            else:
+                replies = (self.tables(ends) + offers[..., None]).amax(2)
             messages[:, ends ^ 1], shifts = level(torch.where(self.linked[:, ends], replies, 0))
-            bound += torch.cat([peaks, shifts], 1).double().sum(1)
-        return bound
+            bounds[:, wave.nodes] = peaks.double().index_add(1, owners, shifts.double())
+        return bounds
 
     def _given(self, wave: _Wave, labels: Tensor) -> Tensor:
         """Each end's scores for its own states, under the label at the far end."""
-        tables = self.tables(wave.ends)
-        far = labels[:, self.node_at[wave.ends ^ 1], None, None]
-        return tables.take_along_dim(far, 3)[..., 0]
+        far = labels[:, self.node_at[wave.ends ^ 1]]
+        if self.is_potts:
+            return potts_edges.given(self.potts_weights(wave.ends), far, self.unary.shape[2])
+        return self.tables(wave.ends).take_along_dim(far[..., None, None], 3)[..., 0]
 
     def labelling(self, messages: Tensor) -> tuple[Tensor, Tensor]:
         """Round, improve by local search, and score."""
+        messages = self.union.join(messages)
         labels = torch.zeros_like(self.unary[..., 0], dtype=torch.long)
         for wave in self.waves:
             heard = messages[:, wave.ends].where(wave.rising[:, None], self._given(wave, labels))
             labels[:, wave.nodes] = self._totals(wave, heard).argmax(2)
-        return self.improved(labels)
+        return self.improved(self.union.split(labels))
 
     def improved(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the labels after iterated conditional modes, and their score."""
-        labels = labels.clone()
+        labels = self.union.join(labels).clone()
         for _ in range(MAX_PASSES):
             before = labels.clone()
             for wave in self.waves:
@@ -107,7 +118,10 @@ class _Relaxation(Sweeper):
                 labels[:, wave.nodes] = torch.where(totals.amax(2) > held, totals.argmax(2), former)
             if torch.equal(labels, before):
                 break
-        terms = self.polytope.terms((self.unary, self.pairwise), labels)
+        labels = self.union.split(labels)
+        if self.is_potts:
+            return labels, potts_edges.score(self.problem, labels)
+        terms = self.problem.polytope.terms((self.problem.unary, self.problem.pairwise), labels)
         return labels, torch.cat(terms, 1).double().sum(1)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gspen.kernels import sweeps, sweeps_backward
+from gspen.graph import Graph
+from gspen.kernels import state_sweeps, state_sweeps_backward, sweeps, sweeps_backward
+from gspen.kernels.runtime import Array
 from gspen.matrices import Doubles, Indices
-from gspen.oracles.bridge import array, flat, problem_arrays, run, tracked
+from gspen.oracles.bridge import array, flat, one_at_a_time, problem_arrays, run, run_each, tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
 from gspen.oracles.derivatives import once_differentiable
 from gspen.oracles.topology import topology
@@ -25,38 +27,73 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     return Marginals(value, beliefs, joint if edges else None, Progress(*progress))
 
 
-def _graph(problem: Problem) -> tuple[Indices, Indices, Doubles, float]:
+def _shared_graph(problem: Problem) -> tuple[Indices, Indices, Doubles, float]:
+    """Return the graph, as the kernels with the examples along the lanes take it."""
+    assert isinstance(problem.polytope.graph, Graph)
     shape = topology(problem.polytope.graph)
     return shape.starts, shape.ends, *shape.entropy_weights(problem.entropy)
 
 
+def _graphs(problem: Problem) -> tuple[tuple[Indices, ...], Doubles, float]:
+    """Return the graphs, as the kernels with the states along the lanes take them."""
+    shape = topology(problem.polytope.graph)
+    weights, crowding = shape.entropy_weights(problem.entropy)
+    return tuple(shape.adjacency), np.atleast_2d(weights), crowding
+
+
 def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, ...]:
+    """Return the value, the node and edge beliefs, the gap, the sweeps and the messages."""
     polytope, unary, pairwise = problem[:3]
     batch, _, states = unary.shape
     count = polytope.graph.num_edges
-    value = unary.new_empty(batch, dtype=torch.float64)
-    gap, steps = unary.new_empty(2, batch)
-    beliefs = unary.new_empty(unary.shape)
-    joint = unary.new_empty(batch if edges else 0, count, states, states)
-    messages = unary.new_zeros(batch, 2 * count, states)
-    if problem.messages is not None:
-        messages.copy_(problem.messages)
-    run(
-        sweeps.marginals,
-        unary.shape,
-        problem.sweeps_of_work,
-        _graph(problem),
-        *map(flat, problem_arrays(polytope, unary, pairwise)),
-        float(temperature),
-        *problem.limits.for_sweeps(unary.dtype),
-        flat(messages.numpy()),
-        value.numpy(),
-        flat(beliefs.numpy()),
-        flat(joint.numpy()),
-        gap.numpy(),
-        steps.numpy(),
-    )
-    return value.to(unary.dtype), beliefs, joint, gap.clone(), steps.long(), messages
+    inputs = problem_arrays(polytope, unary, pairwise)
+    dtype = inputs[0].dtype
+    by_states = one_at_a_time(polytope, unary.shape)
+    allocate = np.zeros if by_states else np.empty  # Those kernels do not write the padding.
+    value = np.empty(batch)
+    gap = np.empty(batch, dtype)
+    steps = np.empty(batch, dtype)
+    beliefs = allocate(unary.shape, dtype)
+    joint = allocate((batch if edges else 0, count, states, states), dtype)
+    if problem.messages is None:
+        messages = np.zeros((batch, 2 * count, states), dtype)
+    else:
+        messages = array(problem.messages).astype(dtype)
+
+    work = unary.shape, problem.sweeps_of_work
+    settings = float(temperature), *problem.limits.for_sweeps(unary.dtype)
+    if by_states:
+        outputs = messages, value, beliefs, joint, gap, steps
+        run_each(state_sweeps.marginals, *work, _graphs(problem), *inputs, *settings, *outputs)
+    else:
+        inputs = [flat(values) for values in inputs]
+        outputs = flat(messages), value, flat(beliefs), flat(joint), gap, steps
+        run(sweeps.marginals, *work, _shared_graph(problem), *inputs, *settings, *outputs)
+    rounded = torch.from_numpy(value).to(unary.dtype)
+    return rounded, *map(torch.from_numpy, (beliefs, joint, gap, steps.astype(np.int64), messages))
+
+
+def _backward(
+    problem: Problem, beliefs: Tensor, joint: Tensor, seed: Tensor | None, along: list[Array]
+) -> tuple[Tensor, Tensor]:
+    """Return `seed` times the beliefs, plus their change as the scores move `along` a direction."""
+    nodes, edges, _, edge_mask = problem_arrays(problem.polytope, beliefs, joint)
+    outputs = np.zeros(nodes.shape, nodes.dtype), np.zeros(edges.shape, edges.dtype)
+    by_unary, by_pairwise = map(torch.from_numpy, outputs)
+    inputs = nodes, edges, edge_mask, *along
+    work = beliefs.shape, problem.sweeps_of_work
+    limits = problem.limits.for_sweeps(beliefs.dtype)
+    if one_at_a_time(problem.polytope, beliefs.shape):
+        seeds = np.zeros(len(nodes), nodes.dtype) if seed is None else array(seed)
+        kernel = state_sweeps_backward.backward
+        run_each(kernel, *work, _graphs(problem), *inputs, seeds, *limits, *outputs)
+        return by_unary, by_pairwise
+    graph = _shared_graph(problem)
+    run(sweeps_backward.backward, *work, graph, *map(flat, inputs), *limits, *map(flat, outputs))
+    if seed is not None:
+        by_unary += seed.view(-1, 1, 1) * beliefs
+        by_pairwise += seed.view(-1, 1, 1, 1) * joint
+    return by_unary, by_pairwise
 
 
 class _SweptMarginals(torch.autograd.Function):
@@ -79,25 +116,14 @@ class _SweptMarginals(torch.autograd.Function):
     def backward(ctx: Any, seed: Tensor | None, *along: Tensor | None) -> tuple[Tensor | None, ...]:
         beliefs, joint = ctx.saved_tensors
         problem: Problem = ctx.problem
-        by_unary = torch.zeros_like(beliefs)
-        by_pairwise = torch.zeros_like(joint)
-        if along[0] is not None or along[1] is not None:
-            edge_mask = problem_arrays(problem.polytope, beliefs, joint)[3]
-            directions = (
+        if along[0] is None and along[1] is None:  # The gradient of A is the beliefs.
+            seed = beliefs.new_zeros(len(beliefs)) if seed is None else seed
+            by_unary = seed.view(-1, 1, 1) * beliefs
+            by_pairwise = seed.view(-1, 1, 1, 1) * joint
+        else:
+            directions = [
                 np.zeros_like(array(like)) if given is None else array(given / ctx.temperature)
                 for given, like in ((along[0], beliefs), (along[1], joint[:1, :1]))
-            )
-            run(
-                sweeps_backward.backward,
-                beliefs.shape,
-                problem.sweeps_of_work,
-                _graph(problem),
-                *map(flat, (array(beliefs), array(joint), edge_mask, *directions)),
-                *problem.limits.for_sweeps(beliefs.dtype),
-                flat(by_unary.numpy()),
-                flat(by_pairwise.numpy()),
-            )
-        if seed is not None:
-            by_unary += seed.view(-1, 1, 1) * beliefs
-            by_pairwise += seed.view(-1, 1, 1, 1) * joint
+            ]
+            by_unary, by_pairwise = _backward(problem, beliefs, joint, seed, directions)
         return by_unary, by_pairwise.sum_to_size(problem.pairwise.shape), None, None

@@ -13,31 +13,40 @@ from torch import Tensor
 
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.sweeps_backward import DIVERGED
+from gspen.oracles import potts_edges
 from gspen.oracles.bridge import tracked
 from gspen.oracles.contract import Marginals, Problem, Progress
 from gspen.oracles.derivatives import once_differentiable, with_gradient_of
-from gspen.oracles.logspace import level, pin_absent, soften
+from gspen.oracles.logspace import level, soften
 from gspen.oracles.topology import topology
+from gspen.oracles.union import Union
 from gspen.regions import choose
 
 
 class Sweeper:
-    """The parts of a sweep that do not depend on the messages."""
+    """The parts of a sweep that do not depend on the messages. They are those of `union`."""
 
     def __init__(self, problem: Problem) -> None:
-        polytope, unary, self.pairwise = problem[:3]
-        shape = topology(polytope.graph)
+        self.union = Union(problem)
+        self.unary = unary = self.union.unary
+        self.pairwise = self.union.pairwise
+        self.is_potts = problem.is_potts
+        shape = self.union.topology
         device = unary.device
-        self.unary = pin_absent(polytope, unary)
         self.node_at = torch.from_numpy(shape.node_at).to(device)
         self.linked = torch.ones(len(unary), len(shape.ends), 1, dtype=torch.bool, device=device)
-        if polytope.edge_mask is not None:
-            self.linked = polytope.edge_mask.repeat_interleave(2, 1)[..., None]
+        if self.union.edge_mask is not None:
+            self.linked = self.union.edge_mask.repeat_interleave(2, 1)[..., None]
 
     def tables(self, ends: Tensor) -> Tensor:
         """Each end's table: `[B or 1, ends, own state, far state]`."""
         tables = self.pairwise if self.pairwise.shape[1] == 1 else self.pairwise[:, ends >> 1]
         return torch.where((ends & 1 == 1)[:, None, None], tables.mT, tables)
+
+    def potts_weights(self, ends: Tensor) -> Tensor:
+        """Each end's Potts weight: `[B or 1, ends or 1, 1]`."""
+        weights = self.pairwise if self.pairwise.shape[1] == 1 else self.pairwise[:, ends >> 1]
+        return weights[..., None]
 
     def at_nodes(self, start: Tensor, ends: Tensor, values: Tensor) -> Tensor:
         """`start` `[B, N, ...]` plus the `values` at each node's present `ends`."""
@@ -49,13 +58,13 @@ class _SoftSweeper(Sweeper):
 
     def __init__(self, problem: Problem, temperature: float) -> None:
         super().__init__(problem)
-        shape = topology(problem.polytope.graph)
+        shape = self.union.topology
         colours = (torch.from_numpy(nodes).to(self.unary.device) for nodes in shape.colours)
         self.groups = [torch.isin(self.node_at, nodes).nonzero()[:, 0] for nodes in colours]
-        weights, crowding = shape.entropy_weights(problem.entropy)
+        weights, crowding = topology(problem.polytope.graph).entropy_weights(problem.entropy)
         self.temperature = temperature
         self.polytope = problem.polytope
-        self.weights = self.unary.new_tensor(weights).repeat_interleave(2)[:, None]
+        self.weights = self.unary.new_tensor(weights.ravel()).repeat_interleave(2)[:, None]
         self.ends = torch.arange(len(self.weights), device=self.unary.device)
         ones = self.unary.new_ones(*self.unary.shape[:2], 1)
         self.total_weight = self.at_nodes(ones, self.ends, crowding * torch.ones_like(self.weights))
@@ -65,14 +74,32 @@ class _SoftSweeper(Sweeper):
         """Each end's table plus the far end's message."""
         return self.tables(ends) + messages[:, ends ^ 1, None, :]
 
+    def _replies(self, messages: Tensor, ends: Tensor) -> Tensor:
+        """The soft maximum, over the far end's states, of `facing`."""
+        warmth = self.temperature * self.weights[ends]
+        if self.is_potts:
+            return potts_edges.soft_reply(self.potts_weights(ends), messages[:, ends ^ 1], warmth)
+        return soften(self.facing(messages, ends), warmth[..., None])[1]
+
+    def _edges(self, messages: Tensor) -> tuple[Tensor, Tensor]:
+        """Each edge's part of the value, and its beliefs or, with Potts weights, their `same`."""
+        ends = self.ends[::2]
+        warmth = self.temperature * self.weights[ends]
+        if self.is_potts:
+            near, far = messages[:, ::2], messages[:, 1::2]
+            values, same = potts_edges.soft_edge(self.potts_weights(ends), near, far, warmth)
+            return values, self.union.split(same.where(self.linked[:, ::2, 0], 0))
+        tables = self.facing(messages, ends) + messages[:, ::2, :, None]
+        log_joint, values = soften(tables.flatten(2), warmth)
+        return values, self.polytope.blank_edges(self.union.split(log_joint.exp().view_as(tables)))
+
     def _update(self, messages: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Make the edges at `ends` agree with their nodes.
 
         The result is all messages, the levelled replies at `ends`, their peaks, and the nodes'
         scores plus those replies.
         """
-        warmth = self.temperature * self.weights[ends, None]
-        replies, peaks = level(soften(self.facing(messages, ends), warmth)[1])
+        replies, peaks = level(self._replies(messages, ends))
         totals = self.at_nodes(self.unary, ends, replies)
         shares = self._shares(totals, ends)
         new = (self.weights[ends] * shares - replies).where(shares > -math.inf, -math.inf)
@@ -85,7 +112,8 @@ class _SoftSweeper(Sweeper):
 
     def sweep(self, messages: Tensor) -> tuple[Tensor, Tensor]:
         """New messages, and how far an edge was, at most, from agreeing with a node."""
-        disagreement = messages.new_zeros(len(messages))
+        messages = self.union.join(messages)
+        disagreement = messages.new_zeros(messages.shape[:2])
         for ends in self.groups:
             old = messages[:, ends]
             messages, replies, peaks, totals = self._update(messages, ends)
@@ -99,8 +127,8 @@ class _SoftSweeper(Sweeper):
                 size = size + peaks[..., None].abs() + old.abs() - replies + self.temperature
                 moved = (new - old).abs() > 4 * torch.finfo(old.dtype).eps * size
                 moved = moved.any(2, keepdim=True) & self.linked[:, ends]
-                disagreement = disagreement.maximum((distance * moved).amax((1, 2)))
-        return messages, disagreement
+                disagreement[:, ends] = (distance * moved).amax(2)
+        return self.union.split(messages), self.union.split(disagreement).amax(1)
 
     def read(self, messages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The value, the log of the node beliefs, and the edge beliefs, from one more sweep.
@@ -108,6 +136,8 @@ class _SoftSweeper(Sweeper):
         A node's part of the value holds only with the messages that it sent on the same replies:
         messages go on moving after beliefs near 0 and 1 have settled.
         """
+        messages = self.union.join(messages)
+        split = self.union.split
         totals = self.unary
         nodes = torch.arange(self.unary.shape[1], device=messages.device)
         for ends in self.groups:
@@ -115,12 +145,11 @@ class _SoftSweeper(Sweeper):
             totals = torch.where(torch.isin(nodes, self.node_at[ends])[:, None], updated, totals)
         totals, peaks = level(totals)
         log_unary, spread = soften(totals / self.total_weight, self.temperature)
-        tables = self.facing(messages, self.ends[::2]) + messages[:, ::2, :, None]
-        log_joint, edge_values = soften(tables.flatten(2), self.temperature * self.weights[::2])
+        edge_values, joint = self._edges(messages)
         spread = spread.where(peaks > -math.inf, 0)  # A node's weight may be 0 or less.
-        value = (peaks + self.node_weight[..., 0] * spread).sum(1)
-        value = value + torch.where(self.linked[:, ::2, 0], edge_values, 0).sum(1)
-        return value, log_unary, self.polytope.blank_edges(log_joint.exp().view_as(tables))
+        value = split(peaks + self.node_weight[..., 0] * spread).sum(1)
+        value = value + split(torch.where(self.linked[:, ::2, 0], edge_values, 0)).sum(1)
+        return value, split(log_unary), joint
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
@@ -130,7 +159,7 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
     limits = *problem.limits.for_sweeps(unary.dtype), problem.entropy != "regions"
     messages = problem.messages
     if messages is None:
-        messages = unary.new_zeros(len(unary), len(sweeper.ends), unary.shape[2])
+        messages = unary.new_zeros(len(unary), 2 * problem.polytope.graph.num_edges, unary.shape[2])
     with torch.no_grad():
         progress = _iterate(sweeper.sweep, messages, *limits)
     messages = progress.messages
@@ -141,12 +170,16 @@ def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
 
     value, log_unary, pairwise = sweeper.read(messages)
     beliefs = problem.polytope.blank_nodes(log_unary.exp())
+    if problem.is_potts:
+        value = (value + potts_edges.constants(problem)).to(value.dtype)
     if differentiate:  # The gradient of A is the beliefs.
         nodes, edge_terms = (
-            (scores.where(scores > -math.inf, 0) * held.detach()).flatten(1).sum(1)
+            (scores.where(scores.isfinite(), 0) * held.detach()).flatten(1).sum(1)
             for scores, held in ((unary, beliefs), (problem.pairwise, pairwise))
         )
         value = with_gradient_of(value, nodes + edge_terms)
+    if problem.is_potts:
+        return Marginals(value, beliefs, None, progress, log_unary, same=pairwise)
     return Marginals(value, beliefs, pairwise, progress, log_unary)
 
 

@@ -42,17 +42,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_openmp)
 
 
-def over_batch(task: Callable[[int, int], Outcome], batch: int, work: int) -> list[Outcome]:
-    """Run `task(start, stop)` on consecutive parts of the batch.
+def over_batch(
+    task: Callable[[int, int], Outcome], batch: int, work: int, block: int = LANES
+) -> list[Outcome]:
+    """Run `task(start, stop)` on consecutive parts of the batch, made of whole blocks of examples.
 
     `work` is the number of table entries that the whole batch visits.
     """
-    blocks = -(-batch // LANES)
+    blocks = -(-batch // block)
     threads = torch.get_num_threads()
     parts = min(threads, blocks, work // _MIN_WORK_PER_THREAD)
     if parts <= 1:
         return [task(0, batch)]
-    ends = (min(batch, blocks * part // parts * LANES) for part in range(parts + 1))
+    ends = (min(batch, blocks * part // parts * block) for part in range(parts + 1))
     waiting = list(enumerate(pairwise(ends)))
     failures = []
     outcomes: list[Any] = [None] * parts

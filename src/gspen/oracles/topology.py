@@ -30,9 +30,9 @@ class Topology:
     Edge e has the ends 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.num_nodes = graph.num_nodes
-        self.node_at: Indices = graph.edges.numpy().ravel()
+    def __init__(self, num_nodes: int, node_at: Indices) -> None:
+        self.num_nodes = num_nodes
+        self.node_at = node_at
         self.starts, self.ends = _grouped(self.node_at, self.num_nodes)
 
     @cached_property
@@ -141,10 +141,17 @@ class BatchTopology:
     def trees(self) -> Indices:
         """Each graph's `tree`, `[B, N, 5]`, followed by its padding nodes as roots."""
         trees = stack_rows([part.tree for part in self.parts], self._num_nodes)
+        trees = trees.reshape(len(self.parts), self._num_nodes, 5)  # There may be no parts.
         examples, nodes = np.nonzero(np.arange(self._num_nodes) >= self._sizes[:, :1])
         trees[examples, nodes, 0] = nodes
         trees[examples, nodes, 1] = -1
         return trees
+
+    @cached_property
+    def union(self) -> Topology:
+        """The graphs side by side, with their padding. Its edges are loops, which must be masked."""
+        offsets = np.arange(len(self.parts))[:, None] * self._num_nodes
+        return Topology(len(self.parts) * self._num_nodes, (self._node_at + offsets).ravel())
 
     @cached_property
     def forests(self) -> NDArray[np.bool_]:
@@ -174,8 +181,12 @@ def topology(graph: GraphBatch) -> BatchTopology: ...
 def topology(graph: Graph | GraphBatch) -> Topology | BatchTopology:
     """Return the topology of a graph, or of a graph per example. It is kept with them."""
     if isinstance(graph, Graph):
-        return cached_with(graph, Topology)
+        return cached_with(graph, _topology_of)
     return cached_with(graph, BatchTopology)
+
+
+def _topology_of(graph: Graph) -> Topology:
+    return Topology(graph.num_nodes, graph.edges.numpy().ravel())
 
 
 def _grouped(keys: Indices, count: int) -> tuple[Indices, Indices]:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from gspen.oracles import Marginals, Oracle
+from gspen.oracles.topology import topology
 from gspen.regions import Scores, choose
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
@@ -71,7 +72,8 @@ def _value_error(oracle: Oracle, marginals: Marginals, shift: Scores, temperatur
     """How far F could drift in as many sweeps again, if each moved every belief like the last."""
     assert marginals.progress is not None
     _, sweeps, messages = marginals.progress
-    size = shift.unary.abs().sum((1, 2)) + temperature * messages.shape[1]
+    ends = 2 * topology(oracle.polytope.graph).adjacency.sizes[:, 1]
+    size = shift.unary.abs().sum((1, 2)) + temperature * messages.new_tensor(ends)
     if shift.tables is not None:
         size = size + shift.tables.abs().sum((1, 2, 3))
     return oracle.unsettled(marginals) * sweeps * size
@@ -105,6 +107,7 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
     rate = torch.full_like(point.gap, _FIRST_RATE)
     iterations = torch.zeros_like(rate, dtype=torch.long)
     active = torch.ones_like(rate, dtype=torch.bool)
+    approximated = oracle.approximated(rate.device)
     rounding = 4 * torch.finfo(rate.dtype).eps
     for step in range(1, stopping.max_steps + 1):
         if step > stopping.min_steps:
@@ -124,10 +127,10 @@ def fixed_point(objective: Objective, energy: BoundEnergy, stopping: Stopping) -
             point = trial.where(active & rose, point)
             break
         next_rate = torch.where(rose, rate * _GROWTH, rate / 2)
-        if step <= stopping.min_steps or oracle.approximates:
+        if step <= stopping.min_steps:
             next_rate.clamp_max_(1)
         else:  # A rate of 1 is tried on the way up: it is exact where the energy is linear.
-            next_rate.clamp_max_(torch.where(rate < 1, 1, _MAX_RATE))
+            next_rate.clamp_max_(torch.where((rate < 1) | approximated, 1, _MAX_RATE))
         # Near the optimum F is too flat to show that a rate is unstable. There the rate halves if
         # the step overshoots, and grows slowly or, where gradients would suffer, not at all.
         if (flat := active & rose & (trial.value <= point.value + noise)).any():

@@ -1,6 +1,6 @@
 """`infer`, and the result that it returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, wraps
 from typing import ParamSpec, TypeVar
 
@@ -136,7 +136,7 @@ class Result:
 
 
 def infer(
-    graph: Graph,
+    graph: Graph | Sequence[Graph],
     unary: Tensor,
     pairwise: Tensor | Potts | None = None,
     *,
@@ -156,7 +156,8 @@ def infer(
     """Maximise ⟨scores, p⟩ + energy(p, scores) + temperature·entropy(p) over beliefs p.
 
     Args:
-        graph: N nodes and E edges.
+        graph: N nodes and E edges, or a list with a graph per example. N and E are then the most
+            that any has. The scores are padded to them, with anything at all.
         unary: `[B, N, K]` scores. -inf forbids a state.
         pairwise: `[B, E, K, K]`, `[E, K, K]` or `[K, K]` scores. Entry `[e, a, b]` scores edge e's
             first node in state a with its second in state b. -inf forbids a pair. Or a
@@ -217,7 +218,7 @@ def infer(
 @uncompiled
 def infer_with(
     settings: Settings,
-    graph: Graph,
+    graph: Graph | Sequence[Graph],
     unary: Tensor,
     pairwise: Tensor | Potts | None,
     mask: Tensor | None,

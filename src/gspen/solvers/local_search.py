@@ -13,6 +13,9 @@ example stops improving:
 Where that model does not fit, the energy may have a kink nearby, as a budget has. So a second model
 takes the least of its tangents, which is exact for such an energy. It may also have peaks far away,
 such as the patterns that it has learned. So the first round climbs from scattered labellings too.
+
+With counts, the starts are repaired, the tabu search keeps only legal sets of moves, and any other
+labelling scores -inf.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,6 +29,7 @@ from gspen.kernels import local_search as kernels
 from gspen.kernels.runtime import Array
 from gspen.oracles import Polytope
 from gspen.oracles.bridge import array, problem_arrays
+from gspen.oracles.counts_bridge import CountedBatch
 from gspen.oracles.topology import topology
 from gspen.regions import Scores
 from gspen.solvers.objective import Objective, Solution
@@ -78,11 +82,16 @@ class _Search:
         batch, nodes, states = unary.shape
         self.energy = objective.energy
         self.device = unary.device
+        self.counts = polytope.counts
+        self.mask = None if polytope.mask is None else polytope.mask.cpu()
+        self.counted = None if self.counts is None else CountedBatch(polytope, solution.gradient)
         self.tables = _tables(polytope, objective.scores)
         self.gradient = _tables(polytope, solution.gradient)
         self.beliefs = array(solution.beliefs.unary)
         self.num_moves = min(MAX_MOVES, nodes * (states - 1))
-        self.has_every_move = self.num_moves == nodes * (states - 1)
+        all_moves = topology(polytope.graph).adjacency.sizes[:, 0] * (states - 1)  # [B or 1]
+        self.own_moves = np.minimum(all_moves, MAX_MOVES)
+        self.has_every_move = all_moves <= MAX_MOVES
         self.rounding_error = 8 * torch.finfo(unary.dtype).eps
         edge_entries = polytope.graph.num_edges * states**2 if self.energy.reads_edges else 0
         entries = nodes * states + nodes**2 + edge_entries  # It may compare all pairs of nodes.
@@ -93,7 +102,10 @@ class _Search:
         best = self.start(vertices)
         active = np.isfinite(best.score)
         for round_number in range(MAX_ROUNDS):
-            moves = kernels.choose_moves(self.gradient, self.beliefs, best.labels, self.num_moves)
+            limits = self.limits(best.labels)
+            moves = kernels.choose_moves(
+                self.gradient, self.beliefs, best.labels, limits, self.num_moves
+            )
             moves[~active] = -1
             energies, slopes = self.around(best.labels, moves)
             size = np.where(active, np.abs(energies[0]) + np.abs(best.score) + 1, 0)
@@ -103,7 +115,7 @@ class _Search:
             proposals, gains = self.propose(best, moves, energies, slopes, by_tangents=False)
             scores = self.scores(proposals)
             candidate = to_beat.or_better(_Best.of(proposals, scores), active)
-            error = self.num_moves * tolerance
+            error = self.own_moves * tolerance
             fits = np.isclose(scores, best.score + gains, rtol=0, atol=error).all(0)
             if (misfit := active & ~fits).any():
                 moves[~misfit] = -1
@@ -123,6 +135,7 @@ class _Search:
     def start(self, vertices: Sequence[Tensor]) -> _Best:
         """Return the best of the vertices, the roundings and the constant labellings."""
         others = [kernels.roundings(self.beliefs), kernels.constant(self.tables, RESTARTS)]
+        others = [self.repaired(labellings) for labellings in others]
         visited = array(torch.stack(tuple(vertices)))
         return self.best_of(
             np.concatenate([visited, *others], dtype=visited.dtype, casting="unsafe")
@@ -141,7 +154,26 @@ class _Search:
     def scores(self, labellings: Array) -> Array:
         """⟨θ, y⟩ + T(y), `[C, B]`. It is -inf where y is illegal, or its energy is not finite."""
         energies = [array(self.energy.of_labellings(part)) for _, part in self._parts(labellings)]
-        return kernels.add_table_scores(self.tables, labellings, np.concatenate(energies))
+        scores = kernels.add_table_scores(self.tables, labellings, np.concatenate(energies))
+        if self.counts is not None:
+            scores[array(self.counts.broken(torch.from_numpy(labellings), self.mask).any(2))] = -np.inf
+        return scores
+
+    def limits(self, labels: Array) -> kernels.Limits:
+        """Return how far the counts may fall and rise from `labels`."""
+        if self.counts is None:
+            nothing = np.empty((0, 0), np.int64)
+            return nothing.ravel(), nothing.ravel(), nothing, nothing
+        starts, entries = self.counts.by_cell
+        totals = array(self.counts.totals_of(torch.from_numpy(labels), self.mask))
+        return starts, self.counts.rows[entries], totals - self.counts.lower, self.counts.upper - totals
+
+    def repaired(self, labellings: Array) -> Array:
+        """Change labellings in place so that they keep the counts, where a greedy repair can."""
+        if self.counted is not None:
+            for labels in labellings:
+                self.counted.repair(labels, np.ones(len(labels), bool), passes=0)
+        return labellings
 
     def around(self, labels: Array, moves: Array) -> tuple[Array, Array]:
         """Return the energy at `labels` and after each move, and its slopes along every move."""
@@ -157,7 +189,8 @@ class _Search:
         self, best: _Best, moves: Array, energies: Array, slopes: Array, *, by_tangents: bool
     ) -> tuple[Array, Array]:
         """Return the best labellings under a model of the energy, and their predicted gains."""
-        return kernels.propose(self.tables, best.labels, moves, energies, slopes, by_tangents)
+        limits = self.limits(best.labels)
+        return kernels.propose(self.tables, limits, best.labels, moves, energies, slopes, by_tangents)
 
     def restarts(self) -> Array:
         """Return scattered labellings, each moved up the energy's gradient."""
@@ -166,7 +199,7 @@ class _Search:
             for rows, part in self._parts(labellings):
                 _, gradients = self.energy.of_labellings_with_gradient(part)
                 kernels.climb(self.tables, labellings[rows], array(gradients))
-        return labellings
+        return self.repaired(labellings)
 
     def _parts(self, labellings: Array) -> Iterator[tuple[slice, Tensor]]:
         """Cut a stack of labellings into parts that one call of the energy can take."""
@@ -176,6 +209,8 @@ class _Search:
 
 
 def _tables(polytope: Polytope, scores: Scores) -> kernels.Tables:
-    unary, pairwise, mask, edge_mask = problem_arrays(polytope, *polytope.forbid(scores))
-    layout = topology(polytope.graph)
+    unary, pairwise, mask, edge_mask = problem_arrays(polytope, *polytope.forbid_entries(scores))
+    if pairwise.ndim == 2:  # The kernels take Potts weights as tables of one entry.
+        pairwise = pairwise[..., None, None]
+    layout = topology(polytope.graph).adjacency
     return unary, pairwise, mask, edge_mask, layout.starts, layout.ends, layout.node_at

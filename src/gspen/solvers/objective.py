@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -56,6 +56,7 @@ class BoundEnergy:
         self._mask = polytope.mask
         if self._mask is None:
             self._mask = torch.ones(batch, nodes, dtype=torch.bool, device=scores.unary.device)
+        self._links = partial(polytope.links, batch, scores.unary.device)
         self._linearisers: dict[bool, Callable[[View], tuple[Tensor, Scores]]] = {}
         self._takes_any_batch = context is None or isinstance(context, Tensor)
         self.reads_edges = False
@@ -135,12 +136,18 @@ class BoundEnergy:
                 return table
             return table.expand(len(batches), *table.shape).flatten(0, 1)
 
+        def links() -> tuple[Tensor, Tensor]:
+            return tiled(scores.edges), tiled(scores.edge_mask)
+
         mask = tiled(scores.mask)
         beliefs = View(
-            batches.flatten(0, 1), lambda: self._polytope.products(batches).flatten(0, 1), mask
+            batches.flatten(0, 1),
+            lambda: self._polytope.products(batches).flatten(0, 1),
+            mask,
+            links=links,
         )
         view = View(
-            tiled(scores.unary), lambda: tiled(scores.pairwise), mask, tiled(scores.context)
+            tiled(scores.unary), lambda: tiled(scores.pairwise), mask, tiled(scores.context), links
         )
         return evaluate(self._energy, beliefs, view)
 
@@ -151,6 +158,7 @@ class BoundEnergy:
             _shielded(beliefs.unary, self._polytope.usable_states),
             lambda: _shielded(beliefs.pairwise, lambda: self._polytope.usable_pairs(states)),
             self._mask,
+            links=self._links,
         )
 
     def _view_of_scores(self) -> View:
@@ -165,7 +173,7 @@ class BoundEnergy:
             shared = scores.unary.new_zeros(()) if tables is None else tables
             return polytope.blank_edges(shared.expand(shape))
 
-        return View(scores.unary, pairwise, self._mask, self._context)
+        return View(scores.unary, pairwise, self._mask, self._context, self._links)
 
     def _blank_empty(self, value: Tensor) -> Tensor:
         """Give an energy of 0 to the examples that are wholly masked."""
