@@ -32,10 +32,15 @@ class Problem(NamedTuple):
 
     polytope: Polytope
     unary: Tensor  # [B, N, K], with -inf where forbidden
-    pairwise: Tensor  # [B or 1, E or 1, K, K], likewise
+    pairwise: Tensor  # [B or 1, E or 1, K, K], likewise; or Potts weights, [B or 1, E or 1]
     entropy: str
     limits: Limits
     messages: Tensor | None  # [B, 2E, K]: where an iterative algorithm starts, if not from zero
+
+    @property
+    def is_potts(self) -> bool:
+        """Whether `pairwise` holds Potts weights. There +inf says that the states must be equal."""
+        return self.pairwise.ndim == 2
 
     @property
     def sweeps_of_work(self) -> int:
@@ -95,3 +100,4 @@ class Marginals(NamedTuple):
     pairwise: Tensor | None  # [B, E, K, K]; may be None unless asked for
     progress: Progress | None = None
     log_unary: Tensor | None = None  # from the plain-torch algorithms, which never underflow
+    same: Tensor | None = None  # [B, E]: `Beliefs.same`, from the algorithms for Potts weights

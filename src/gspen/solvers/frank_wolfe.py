@@ -38,9 +38,17 @@ class _Mixture:
         assert isinstance(tables, Tensor)
         return tables
 
+    def _same(self) -> Tensor:
+        """`Beliefs.same`, while all steps are still pending."""
+        same = self.unary.new_zeros(())
+        for vertex, size in self.pending:
+            same = same + size[:, None] * (vertex.beliefs(self.polytope, self.unary).same - same)
+        return same
+
     @property
     def beliefs(self) -> Beliefs:
-        return Beliefs(self.unary, lambda: self.pairwise)
+        has_tables = isinstance(self.settled, Tensor)
+        return Beliefs(self.unary, lambda: self.pairwise, None if has_tables else self._same)
 
 
 @torch.no_grad()

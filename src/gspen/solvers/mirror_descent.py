@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gspen.oracles import Marginals, Vertex
-from gspen.regions import Beliefs, Scores, choose
+from gspen.regions import Beliefs, PottsTables, Scores, choose
 from gspen.solvers.objective import BoundEnergy, Objective, Solution, Stopping
 
 
@@ -26,7 +26,8 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
     kept: list[Tensor] = []
     kept_gradient = scores
     for step in range(stopping.max_steps + 1):
-        marginals = oracle.marginals(dual, 1.0, messages, edges=True)
+        with_tables = not isinstance(dual.pairwise, PottsTables)
+        marginals = oracle.marginals(dual, 1.0, messages, edges=with_tables)
         beliefs = oracle.beliefs(marginals, dual, 1.0)
         energy_value, energy_grad = energy.with_gradient(beliefs)
         gradient = scores + energy_grad
@@ -41,7 +42,8 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
                 gap_messages = _messages(linear)
                 sources = [marginals, linear] if isinstance(linear, Marginals) else [marginals]
                 gap = oracle.safe_gap(gap, value, *sources)
-            current = [beliefs.unary, beliefs.pairwise, value, gap]
+            is_potts = isinstance(gradient.pairwise, PottsTables)
+            current = [beliefs.unary, beliefs.same if is_potts else beliefs.pairwise, value, gap]
             if not active.all():  # Examples that have stopped keep what they stopped with.
                 current = [choose(active, *pair) for pair in zip(current, kept, strict=True)]
                 gradient = gradient.where(active, kept_gradient)
@@ -56,8 +58,12 @@ def mirror_descent(objective: Objective, energy: BoundEnergy, stopping: Stopping
         dual = next_dual if active.all() else next_dual.where(active, dual)
         iterations += active
 
-    unary, pairwise, value, gap = kept
-    beliefs = Beliefs(unary, lambda: pairwise)
+    unary, by_edge, value, gap = kept
+    if is_potts:  # An example that stopped has kept its z, so the last call gives its tables too.
+        last = beliefs
+        beliefs = Beliefs(unary, lambda: last.pairwise, lambda: by_edge)
+    else:
+        beliefs = Beliefs(unary, lambda: by_edge)
     messages = oracle.resumable(marginals)
     return Solution(beliefs, value, gap, iterations, kept_gradient, (dual, 1.0), messages=messages)
 
