@@ -139,7 +139,7 @@ class CountMatrix:
         return np.concatenate([[0], sizes.cumsum()]), np.argsort(self.cells, kind="stable")
 
     def totals(self, beliefs: Tensor) -> Tensor:
-        """A·p, `[B, C]`, for node beliefs `[B, N, K]`. It is summed in float64 where that exists."""
+        """A·p, `[B, C]`, for node beliefs `[B, N, K]`. The sums are in float64, if possible."""
         rows, cells = self._indices(beliefs)
         entries = beliefs.flatten(1).index_select(1, cells)
         entries = entries if beliefs.device.type == "mps" else entries.double()
@@ -155,13 +155,17 @@ class CountMatrix:
         """`lower` and `upper`, `[C]`, with the type and device of `like`."""
         return torch.from_numpy(self.lower).to(like), torch.from_numpy(self.upper).to(like)
 
-    def broken(self, labels: Tensor, mask: Tensor | None) -> Tensor:
-        """Which counts `[..., B, C]` the labellings `[..., B, N]` break."""
+    def totals_of(self, labels: Tensor, mask: Tensor | None) -> Tensor:
+        """The totals `[..., B, C]` of labellings `[..., B, N]`."""
         rows, cells = self._indices(labels)
         states = self.shape[1]
         present = labels if mask is None else labels.where(mask, -1)
         chosen = (present.index_select(-1, cells // states) == cells % states).long()
-        totals = chosen.new_zeros(*labels.shape[:-1], len(self)).index_add_(-1, rows, chosen)
+        return chosen.new_zeros(*labels.shape[:-1], len(self)).index_add_(-1, rows, chosen)
+
+    def broken(self, labels: Tensor, mask: Tensor | None) -> Tensor:
+        """Which counts `[..., B, C]` the labellings `[..., B, N]` break."""
+        totals = self.totals_of(labels, mask)
         lower, upper = self.bounds(totals)
         return (totals < lower) | (totals > upper)
 
@@ -186,7 +190,9 @@ class CountMatrix:
             return None
         example, row = failures[0].tolist()
         has_too_few = most[example, row] < lower[row]
-        reach = f"at most {most[example, row]}" if has_too_few else f"at least {fewest[example, row]}"
+        reach = (
+            f"at most {most[example, row]}" if has_too_few else f"at least {fewest[example, row]}"
+        )
         return example, f"constraints[{row}], {self.counts[row]}, counts {reach} of its nodes"
 
     def _indices(self, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -80,6 +80,6 @@ class _NotDifferentiable(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Gradients:
         raise RuntimeError(
             "gspen has no second derivatives through message passing (a graph with cycles, or "
-            "entropy='regions'), or through the maximum under an energy (loss='ssvm', or the "
-            "value at temperature=0)"
+            "entropy='regions'), through counts, or through the maximum under an energy "
+            "(loss='ssvm', or the value at temperature=0)"
         )

@@ -20,9 +20,14 @@ from gspen.oracles.logspace import pin_absent
 from gspen.oracles.relaxation_torch import improved
 from gspen.regions import Beliefs, choose, potts_tables
 
-TO_THE_BEST = {"mip_rel_gap": 0.0}
-TO_THE_FIRST = {"mip_rel_gap": math.inf}  # Stop at the first legal labelling.
-_SEARCH = {**TO_THE_FIRST, "node_limit": 1000}
+GOALS: dict[str, dict[str, float]] = {
+    "best": {"mip_rel_gap": 0.0},
+    "better": {"mip_rel_gap": 0.0, "node_limit": 200},
+    "legal": {"mip_rel_gap": math.inf},  # Stop at the first legal labelling.
+}
+"""HiGHS's options, by what a search is for."""
+
+_SEARCH = {**GOALS["legal"], "node_limit": 1000}
 
 _SOLVED, _STOPPED, _INFEASIBLE = 0, 1, 2
 
@@ -76,7 +81,7 @@ def best(problem: Problem, budget: TimeBudget, fallback: Callable[[], Vertex]) -
     labels = torch.zeros_like(problem.unary[..., 0], dtype=torch.long)
     lowest = problem.unary.new_full((len(labels),), -math.inf)
     unknown = Vertex(labels, lowest, ceiling=-lowest)
-    vertex = search_on(problem, unknown, lowest.isneginf(), budget, TO_THE_BEST)
+    vertex = search_on(problem, unknown, lowest.isneginf(), budget, GOALS["best"])
     if vertex.bound.isneginf().any():
         return vertex
     if not (vertex.bound > vertex.value).any():
@@ -152,7 +157,9 @@ class _Programs:
         _, self.nodes, self.states = problem.unary.shape
         self.unary = array(pin_absent(self.polytope, problem.unary))
         pairwise = problem.pairwise
-        self.pairwise = array(potts_tables(pairwise, self.states) if pairwise.ndim == 2 else pairwise)
+        self.pairwise = array(
+            potts_tables(pairwise, self.states) if pairwise.ndim == 2 else pairwise
+        )
 
     def scores(self, example: int) -> Array:
         """An example's node and edge scores as a vector. An absent edge scores 0."""
@@ -197,7 +204,7 @@ class _Programs:
                     yield example, outcome
 
     def _solve(self, example: int, options: Mapping[str, float] | None, seconds: float) -> _Outcome:
-        """Solve in units of a typical cost, and again if the answer shows that they were unsuitable.
+        """Solve in units of a typical cost, and again if the answer shows them to be unsuitable.
 
         They are too coarse if most costs are penalties such as 1e9 that the answer avoids, and too
         fine if it pays one that had to be capped.
@@ -208,7 +215,10 @@ class _Programs:
         reserve = self.budget.left - seconds if math.isfinite(seconds) else 0
         scores = self.scores(example)
         on_nodes = self.nodes * self.states
-        tables = scores[:on_nodes].reshape(-1, self.states), scores[on_nodes:].reshape(-1, self.states**2)
+        tables = (
+            scores[:on_nodes].reshape(-1, self.states),
+            scores[on_nodes:].reshape(-1, self.states**2),
+        )
         costs = np.concatenate([_costs(part) for part in tables])
         peak = float(sum(part.max(1).sum() for part in tables))
         constraints = self.constraints(example, len(scores))

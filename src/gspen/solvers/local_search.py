@@ -156,7 +156,9 @@ class _Search:
         energies = [array(self.energy.of_labellings(part)) for _, part in self._parts(labellings)]
         scores = kernels.add_table_scores(self.tables, labellings, np.concatenate(energies))
         if self.counts is not None:
-            scores[array(self.counts.broken(torch.from_numpy(labellings), self.mask).any(2))] = -np.inf
+            scores[
+                array(self.counts.broken(torch.from_numpy(labellings), self.mask).any(2))
+            ] = -np.inf
         return scores
 
     def limits(self, labels: Array) -> kernels.Limits:
@@ -166,7 +168,12 @@ class _Search:
             return nothing.ravel(), nothing.ravel(), nothing, nothing
         starts, entries = self.counts.by_cell
         totals = array(self.counts.totals_of(torch.from_numpy(labels), self.mask))
-        return starts, self.counts.rows[entries], totals - self.counts.lower, self.counts.upper - totals
+        return (
+            starts,
+            self.counts.rows[entries],
+            totals - self.counts.lower,
+            self.counts.upper - totals,
+        )
 
     def repaired(self, labellings: Array) -> Array:
         """Change labellings in place so that they keep the counts, where a greedy repair can."""
@@ -190,7 +197,9 @@ class _Search:
     ) -> tuple[Array, Array]:
         """Return the best labellings under a model of the energy, and their predicted gains."""
         limits = self.limits(best.labels)
-        return kernels.propose(self.tables, limits, best.labels, moves, energies, slopes, by_tangents)
+        return kernels.propose(
+            self.tables, limits, best.labels, moves, energies, slopes, by_tangents
+        )
 
     def restarts(self) -> Array:
         """Return scattered labellings, each moved up the energy's gradient."""

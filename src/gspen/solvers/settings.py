@@ -46,7 +46,7 @@ class Settings:
             raise InputError(f"time_limit must be seconds above 0, or math.inf; got {limit!r}")
         if self.constraints and self.oracle == "exact":
             raise InputError(
-                "oracle 'exact' takes no constraints; at temperature=0, oracle='ilp' is exact with them"
+                "oracle 'exact' takes no constraints; at temperature=0, use oracle='ilp'"
             )
         for name in ("solver", "oracle"):
             if (choice := getattr(self, name)) in ("frank-wolfe", "lp", "ilp") and self.temperature:
