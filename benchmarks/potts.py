@@ -106,7 +106,7 @@ def training_step(form: str, loss: str, sweeps: int | None) -> tuple[float, floa
     def step(side: int) -> float:
         scores, contrast, truth = blobs(side)
         unary = torch.tensor(scores, dtype=torch.float32).view(1, -1, STATES).requires_grad_()
-        weights = torch.tensor(1.0 if "K, K" in form and "E" not in form else contrast).float()
+        weights = torch.tensor(1.0 if form == "[K, K]" else contrast).float()
         weights.requires_grad_()
         layer = gspen.GSPEN(gspen.Graph.grid(side, side), loss=loss, max_iter=sweeps)
         is_potts = form == "Potts"
@@ -124,8 +124,7 @@ def training_step(form: str, loss: str, sweeps: int | None) -> tuple[float, floa
 
 
 def training(sweeps: int) -> Iterator[list[str]]:
-    runs = [(form, sweeps) for form in ("Potts", "[K, K]", "[E, K, K]")]
-    runs = [*runs, ("Potts", None)] if hasattr(gspen, "Potts") else runs[1:]
+    runs = [("[K, K]", sweeps), ("[E, K, K]", sweeps), ("Potts", sweeps), ("Potts", None)]
     for loss in ("ssvm", "marginal"):
         for form, limit in runs:
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:

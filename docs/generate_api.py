@@ -33,6 +33,7 @@ TOPICS = {
     "GSPEN": "[Inference](inference.md#the-layer)",
     "infer": "[Inference](inference.md#infer)",
     "Graph": "[Inference](inference.md#graphs)",
+    "Potts": "[Inference](inference.md#potts-weights)",
     "energies": "[Inference](inference.md#energies)",
     "InputError": "[Commands](#commands)",
 }

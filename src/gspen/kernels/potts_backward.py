@@ -36,11 +36,11 @@ from gspen.kernels.potts_sweeps import (
     visiting_order,
 )
 from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.subkernel import subkernel
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.sweeps_backward import DIVERGED
 from gspen.kernels.vector import (
     LANES,
-    Vector,
     lane_max,
     lane_sum,
     load,
@@ -66,7 +66,7 @@ class _Linearised(NamedTuple):
     crowding: float
 
 
-@kernel
+@subkernel
 def _condition(model: Model, messages: Array, temperature: float, point: _Linearised) -> None:
     """Fill in what `point` knows of the far ends, from the messages at the fixed point."""
     room = zero_rows(np.int64(ROOM), messages)
@@ -111,7 +111,7 @@ def _reply(
         store(out, (row, lane), others + stays * (message + along - others))
 
 
-@kernel
+@subkernel
 def _sweep(
     model: Model, point: _Linearised, order: Array, messages: Array, changes: Array, replies: Array
 ) -> tuple[float, float]:
@@ -142,7 +142,7 @@ def _sweep(
     return np.float64(lane_max(moved)), np.float64(lane_max(size))
 
 
-@kernel
+@subkernel
 def _settle(
     model: Model,
     point: _Linearised,
@@ -174,7 +174,7 @@ def _settle(
     return messages
 
 
-@kernel
+@subkernel
 def _read_edges(
     model: Model, point: _Linearised, messages: Array, replies: Array, out: Array
 ) -> None:

@@ -15,7 +15,8 @@ import numpy as np
 
 from gspen.kernels.potts_layout import Model
 from gspen.kernels.potts_rounding import score
-from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.runtime import Array, routine
+from gspen.kernels.subkernel import subkernel
 
 MAX_CYCLES = 10
 _FREE, _ROOT, _ORPHAN = -1, -2, -3
@@ -176,7 +177,7 @@ def _cut(model: Model, network: _Network) -> None:
             link += 1
 
 
-@kernel
+@subkernel
 def expand(model: Model, states: int, labels: Array, value: float) -> float:
     """Improve legal `labels`, which score `value`, until no move gains. Return their score."""
     nodes, links = len(model.splits), len(model.ends)

@@ -4,8 +4,8 @@ A row holds a number per state, and is padded to whole vectors. A link is one en
 is present. Links are numbered node by node, so that a node's rows lie together in memory.
 
 A weight w scores max(w, 0), which is a constant, plus min(w, 0) where the states are equal, and
-less max(w, 0) where they differ. A strong weight thus never adds to the scores that matter. A weight
-of +inf says that the states must be equal, and has no constant.
+less max(w, 0) where they differ. A strong weight thus never adds to the scores that matter. A
+weight of +inf says that the states must be equal, and has no constant.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gspen.kernels.blocks import aligned
-from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.runtime import Array, routine
+from gspen.kernels.subkernel import subkernel
 from gspen.kernels.vector import (
     LANES,
     Vector,
@@ -119,21 +120,21 @@ def write_row(rows: Array, row: int, target: Array) -> None:
         store_first(target, lane, len(target) - lane, load(rows, (row, lane)))
 
 
-@kernel
+@subkernel
 def read_messages(model: Model, source: Array, rows: Array, padding: float) -> None:
     """Fill each link's row from `source` `[2E, K]`."""
     for link in range(len(model.ends)):
         read_row(model, source[model.ends[link]], rows, link, padding)
 
 
-@kernel
+@subkernel
 def write_messages(model: Model, rows: Array, target: Array) -> None:
     """Copy each link's row into `target` `[2E, K]`."""
     for link in range(len(model.ends)):
         write_row(rows, link, target[model.ends[link]])
 
 
-@kernel
+@subkernel
 def zero_rows(count: int, like: Array) -> Array:
     """Return `count` rows of zeros, as wide as those of `like`."""
     rows = aligned(count, like.shape[1], like)
@@ -143,7 +144,7 @@ def zero_rows(count: int, like: Array) -> Array:
     return rows
 
 
-@kernel
+@subkernel
 def model_of(batch: Batch, example: int) -> Model:
     """Lay out one example. An absent node has state 0 alone, at a score of 0."""
     row = row_of(batch.sizes, example)

@@ -25,6 +25,7 @@ from gspen.kernels.potts_layout import (
 from gspen.kernels.potts_rounding import best_constant, improve, round_off, score
 from gspen.kernels.relaxation import BOLD_SWEEPS, GENEROUS, LOOSE, ROUND_EVERY
 from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.subkernel import subkernel
 from gspen.kernels.vector import (
     LANES,
     any_lane,
@@ -85,7 +86,7 @@ def _send(
     return peak, any_lane(change > least)
 
 
-@kernel
+@subkernel
 def _sweep(
     model: Model, messages: Array, boldness: float, due: Array, least: float, room: Array
 ) -> tuple[float, int]:
@@ -123,7 +124,7 @@ def _wake(due: Array) -> None:
         due[node] = _BOTH
 
 
-@kernel
+@subkernel
 def _keep_if_better(model: Model, trial: Array, labels: Array, value: float, room: Array) -> float:
     """Improve `trial`, and let it replace `labels` if it reaches their `value`. Return the best."""
     improve(model, trial, room)
@@ -135,13 +136,13 @@ def _keep_if_better(model: Model, trial: Array, labels: Array, value: float, roo
     return reached
 
 
-@kernel
+@subkernel
 def _solve(
     model: Model, states: int, limits: tuple[int, float, bool, bool], messages: Array, labels: Array
 ) -> tuple[float, float, int]:
     """Find `labels` on a graph with cycles. Return their score, the bound, and the sweeps."""
     max_sweeps, tol, cold, may_give_up = limits
-    nodes, room = len(model.splits), zero_rows(2, model.scores)
+    nodes, room = len(model.splits), zero_rows(np.int64(2), model.scores)
     order, trial, due = (
         np.empty(nodes, np.int64),
         np.empty(nodes, np.int64),
@@ -197,10 +198,10 @@ def _solve(
     return value, bound, sweep
 
 
-@kernel
+@subkernel
 def _solve_forest(model: Model, tree: Array, messages: Array, labels: Array) -> float:
     """Find the best `labels` by max-product, from messages of 0. Return their score."""
-    nodes, room = len(model.splits), zero_rows(2, model.scores)
+    nodes, room = len(model.splits), zero_rows(np.int64(2), model.scores)
     order = np.empty(nodes, np.int64)
     for place in range(nodes):
         node = order[nodes - 1 - place] = tree[place, 0]

@@ -4,7 +4,8 @@ import numpy as np
 
 from gspen.kernels.potts_layout import Model, is_state, peak_of, place_of
 from gspen.kernels.rounding import MAX_PASSES
-from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.runtime import Array, routine
+from gspen.kernels.subkernel import subkernel
 from gspen.kernels.vector import LANES, Vector, load, splat, store, where
 
 _FORBIDDEN = -100.0  # A few nodes that forbid a state should not rule it out for the others.
@@ -25,7 +26,7 @@ def given(model: Model, link: int, lane: int, labels: Array) -> Vector:
     return where(score < 0.0, score, 0.0)
 
 
-@kernel
+@subkernel
 def round_off(model: Model, messages: Array, order: Array, labels: Array, room: Array) -> None:
     """Label the nodes in `order`, each by the labels before it and the messages from the rest."""
     for node in order:
@@ -42,7 +43,7 @@ def round_off(model: Model, messages: Array, order: Array, labels: Array, room: 
         labels[node] = place_of(room, 0, peak_of(room, 0))
 
 
-@kernel
+@subkernel
 def best_constant(model: Model, labels: Array, room: Array) -> None:
     """Give all nodes the state that suits them best together, wherever it is allowed."""
     for lane in range(0, room.shape[1], LANES):
@@ -58,7 +59,7 @@ def best_constant(model: Model, labels: Array, room: Array) -> None:
         )
 
 
-@kernel
+@subkernel
 def improve(model: Model, labels: Array, room: Array) -> None:
     """Give each node in turn its best state given its neighbours, until none changes."""
     due = np.empty(len(model.splits), np.bool_)
@@ -85,7 +86,7 @@ def improve(model: Model, labels: Array, room: Array) -> None:
             break
 
 
-@kernel
+@subkernel
 def score(model: Model, labels: Array) -> float:
     """What the labelling scores, in float64."""
     value = 0.0

@@ -28,6 +28,7 @@ from gspen.kernels.potts_layout import (
     zero_rows,
 )
 from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.subkernel import subkernel
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.vector import (
     LANES,
@@ -103,7 +104,7 @@ def _sum_others(messages: Array, link: int, coldness: Vector, room: Array) -> tu
     return peak, splat(lane_sum(lesser), room) + maximum(splat(lane_sum(ties), room) - 1.0, 0.0)
 
 
-@kernel
+@subkernel
 def leave_one_out(messages: Array, link: int, warmth: float, room: Array) -> float:
     """Level a message into `room[MESSAGE]`, and return its peak.
 
@@ -192,7 +193,7 @@ def _has_moved(iterate: _Iterate, link: int, share: float, size: float, room: Ar
     return any_lane(excess > 0.0)
 
 
-@kernel
+@subkernel
 def _sweep(
     model: Model, entropy: Entropy, iterate: _Iterate, order: Array, enough: float, room: Array
 ) -> float:
@@ -233,7 +234,7 @@ def _sweep(
     return disagreement
 
 
-@kernel
+@subkernel
 def _restart(model: Model, entropy: Entropy, iterate: _Iterate, room: Array) -> None:
     """Work out all replies from the messages, and make all nodes due."""
     for link in range(len(model.ends)):
@@ -243,7 +244,7 @@ def _restart(model: Model, entropy: Entropy, iterate: _Iterate, room: Array) -> 
         iterate.due[node] = True
 
 
-@kernel
+@subkernel
 def damp(messages: Array, before: Array, halve: bool) -> None:
     """Take back half of the last sweep, if `halve`. Then note where the messages stand."""
     for link in range(len(messages)):
@@ -255,7 +256,7 @@ def damp(messages: Array, before: Array, halve: bool) -> None:
             store(before, (link, lane), new)
 
 
-@kernel
+@subkernel
 def visiting_order(batch: Batch, example: int) -> Array:
     """The nodes of a sweep: in order or, on a forest, from the leaves up and down again."""
     row = row_of(batch.sizes, example)
@@ -269,7 +270,7 @@ def visiting_order(batch: Batch, example: int) -> Array:
     return order
 
 
-@kernel
+@subkernel
 def _settle(
     model: Model,
     entropy: Entropy,
@@ -296,7 +297,7 @@ def _settle(
     return left, max_sweeps
 
 
-@kernel
+@subkernel
 def _read_edges(model: Model, entropy: Entropy, messages: Array, same: Array, room: Array) -> float:
     """Write each edge's belief in equal states to `same` `[E]`. Return the edges' value."""
     value = 0.0

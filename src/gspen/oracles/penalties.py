@@ -84,7 +84,9 @@ def _has_penalties(scores: Scores, threshold: Doubles) -> bool:
     for table in (scores.unary, scores.edge_entries):
         if table is not None and table.numel():
             lowest, highest = table.detach().aminmax()
-            entries = [lowest.item(), highest.item()] + [0.0] * (table.ndim == 2)  # Potts tables hold 0.
+            entries = [lowest.item(), highest.item()]
+            if table.ndim == 2:  # Potts weights stand for tables that also hold 0.
+                entries.append(0.0)
             if max(entries) - min(entries) > lowest_threshold:
                 return True
     return False
