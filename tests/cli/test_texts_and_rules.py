@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
@@ -151,6 +152,27 @@ def test_a_hierarchy_and_a_rules_file_are_reported_and_never_broken(run):
         on, beliefs = line["labels"], line["probabilities"]
         assert "child" not in on or ("parent" in on and "other" not in on)
         assert beliefs["child"] <= min(beliefs["parent"], 1 - beliefs["other"] + 2e-6)
+
+
+@pytest.mark.parametrize("command", ["train tree.arff --model unary", "tune tree.gspen tree.arff"])
+def test_every_command_knows_a_label_that_only_the_rules_name(run, command):
+    Path("rules.csv").write_text("implies,parent,any\nimplies,other,any\nat_most,1,child,other\n")
+    err = run(f"{command} --rules rules.csv --out new.gspen").err
+    assert "derived by the rules: any (1 label)" in err
+    for line in records(run("predict new.gspen tree.arff").out):
+        assert ("any" in line["labels"]) == bool({"parent", "other"} & set(line["labels"]))
+    assert "p(any)" in run("predict new.gspen tree.arff --format csv").out
+    write_csv("given.csv", x=[0.5, 0.5], z=[0, 0], any=[1, 0], other=[0, ""])
+    on, off = records(run("predict new.gspen given.csv --known").out)
+    assert {"parent", "any"} <= set(on["labels"])
+    assert not {"parent", "other", "any"} & set(off["labels"])
+
+    data = gspen.read("tree.arff")
+    truth = pd.DataFrame(data.y, columns=data.label_names)
+    expected = gspen.load("new.gspen").evaluate(data.X, truth)
+    assert json.loads(run("evaluate new.gspen tree.arff --json").out) == pytest.approx(expected)
+    run("report new.gspen tree.arff --out report.html")
+    assert "model of 4 labels" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,25 @@ def test_rules_read_the_same_however_they_were_saved(tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        'one_of,"a, b, c",d,e,f\nat_most,2,1,d,e\nimplies,d,e,f\nany_of,e,f',
+        "One of;a, b, c;d;e;f\nAT-MOST;2.0;1;d;e\nimplies;d;e;f;\nany of;e;f;;\n",
+        "kind\tlabels\none_of\ta, b, c\td\te\tf\nat_most\t2\t1\td\te\n"
+        "implies\td\te\tf\nany_of\te\tf",
+    ],
+)
+def test_rules_of_any_length_read_the_same_however_they_were_saved(tmp_path, text):
+    (tmp_path / "rules.csv").write_text(text)
+    assert read_rules(tmp_path / "rules.csv") == [
+        ("one_of", "a, b, c", "d", "e", "f"),
+        ("at_most", 2, "1", "d", "e"),
+        ("implies", "d", "e", "f"),
+        ("any_of", "e", "f"),
+    ]
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("implys,a,b\nimplies,a,c", "line 1: the row starts with 'implys'"),
@@ -33,6 +52,10 @@ def test_rules_read_the_same_however_they_were_saved(tmp_path, text):
         ("excludes,a,b,c", "line 1: the row names 3 label"),
         ("excludes,a,,c", "line 1: the row has an empty cell"),
         ('implies,a,b\nimplies,"a,b\nimplies,a,c', "line 2: a cell opens with a quote"),
+        ("at_most,a,b", "line 1: k is 'a' and not a count"),
+        ("at_most,-1,a,b", "line 1: k is '-1' and not a count"),
+        ("at_most,2", "line 1: the row names 0 label"),
+        ("one_of", "line 1: the row names 0 label"),
         ("rule,a,b\n", "holds no rules"),
         ("", "holds no rules"),
         ('<labels><label name="a"/></labels>', "gives no rules"),

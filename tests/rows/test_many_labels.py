@@ -13,13 +13,12 @@ from scipy import sparse, special
 import gspen
 from gspen.cli import main
 from gspen.decisions.expected_f1 import ExpectedF1Decoder
-from gspen.decisions.rules import Rules
 from gspen.energies.labels import Cooccurrence, LowRankCooccurrence
 from gspen.errors import InputError
 from gspen.formats import Dataset
 from gspen.regions import UNKNOWN, View
 from gspen.rows import report
-from gspen.rows.labels import as_label_sets
+from gspen.rows.labels import as_label_sets, as_rules
 from tests.problems import assert_close, randomised
 
 X = np.random.default_rng(0).normal(size=(20, 3))
@@ -59,8 +58,9 @@ def obey_a_chain_of_rules(count):
     half = count // 2
     listed = [("implies", label, label + 1) for label in range(half - 1)]
     listed += [("excludes", half - 1, label) for label in range(half, count)]
-    rules = Rules(listed, list(map(str, range(count))))
-    assert rules.complete(np.eye(1, count, dtype=bool)).sum() == half
+    rules = as_rules(listed, list(map(str, range(count))))
+    known = np.where(np.eye(1, count), 1, -100).astype(np.int8)
+    assert rules.close(known).sum() == half
 
 
 def decode_a_set_of_every_label(count):
@@ -149,7 +149,7 @@ def test_the_search_over_lengths_finds_what_trying_each_does(count):
 def test_a_contradiction_is_found_among_thousands_of_labels():
     listed = [("implies", 2500, 70), ("implies", 2500, 1100), ("excludes", 1100, 70)]
     with pytest.raises(InputError, match="never allow label '2500'"):
-        Rules(listed, list(map(str, range(3000))))
+        as_rules(listed, list(map(str, range(3000))))
 
 
 def test_sparse_labels_take_little_more_than_a_byte_each(monkeypatch):

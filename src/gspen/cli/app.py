@@ -152,8 +152,8 @@ def train(
         typer.Option(
             metavar="FILE",
             parser=as_path,
-            help="Rules that predictions never break: a CSV of implies,a,b and excludes,a,b rows, "
-            "or a Mulan XML hierarchy.",
+            help="Rules that predictions never break: a CSV of rows such as implies,a,b or "
+            "one_of,a,b,c, or a Mulan XML hierarchy.",
         ),
     ] = None,
     encoder: Annotated[

@@ -1,6 +1,7 @@
 """The label set with the highest expected F1."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -76,9 +77,47 @@ class ExpectedF1Decoder(Saveable):
         chosen = np.zeros_like(allowed)
         chosen[rows[:, None], likeliest] = (ranks < lengths[:, None]) & (chances > 0)
 
-        # The empty set has an F1 of 1 if the truth is empty, and 0 otherwise.
-        empty = np.minimum(self.empty_ratio * (1 - probabilities).prod(1), 1 - chances.max(1))
-        return chosen & (expected_f1 > empty)[:, None]
+        return chosen & (expected_f1 > self._f1_of_empty(probabilities, chances.max(1)))[:, None]
+
+    def decode_legal(
+        self,
+        probabilities: Doubles,
+        inverse_sizes: Doubles,
+        start: Flags,
+        best_legal: Callable[[Doubles, Indices], Flags],
+        may_be_empty: Flags,
+    ) -> Flags:
+        """Return legal sets of high expected F1, by Dinkelbach's method for ratios.
+
+        Each step takes the best legal set under a linear model of F1 at the last one. It ends at
+        the best of all if the labels' set sizes are equal, and they differ little.
+
+        Args:
+            probabilities: `[n, labels]`.
+            inverse_sizes: Likewise.
+            start: The sets to start from, which need not be legal.
+            best_legal: Given the labels' gains in some rows, and those rows' numbers, it returns
+                the legal sets that gain most.
+            may_be_empty: Whether the empty set is legal in each row.
+        """
+        all_sizes = 1 / inverse_sizes - self.mean_size
+        best, best_f1 = np.zeros_like(start), np.full(len(start), -np.inf)
+        rows, chosen = np.arange(len(start)), start
+        while len(rows):
+            chances, sizes = probabilities[rows], all_sizes[rows]
+            totals = chosen.sum(1, keepdims=True) + sizes
+            cost_of_a_label = (2 * chances * chosen / totals**2).sum(1, keepdims=True)
+            chosen = best_legal(2 * chances / totals - cost_of_a_label, rows)
+            f1 = (2 * chances * chosen / (chosen.sum(1, keepdims=True) + sizes)).sum(1)
+            has_gained = f1 > best_f1[rows]
+            rows, chosen = rows[has_gained], chosen[has_gained]
+            best[rows], best_f1[rows] = chosen, f1[has_gained]
+        empty_f1 = self._f1_of_empty(probabilities, probabilities.max(1))
+        return best & ~(may_be_empty & (best_f1 <= empty_f1))[:, None]
+
+    def _f1_of_empty(self, probabilities: Doubles, highest: Doubles) -> Doubles:
+        """The empty set has an F1 of 1 if the truth is empty, and 0 otherwise."""
+        return np.minimum(self.empty_ratio * (1 - probabilities).prod(1), 1 - highest)
 
     def get_state(self) -> State:
         return {

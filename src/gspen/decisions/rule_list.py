@@ -1,54 +1,90 @@
-"""A list of rules as the user wrote it, checked and resolved to column numbers."""
+"""A list of rules as the user wrote it, checked and resolved to the states of nodes."""
 
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from gspen.errors import InputError
+from gspen.formats.rules import AT_MOST, EXCLUDES, IMPLIES, KINDS, ONE_OF
 
-IMPLIES, EXCLUDES = "implies", "excludes"
+_FORMS = (
+    'a rule is ("implies", a, b, ...), ("excludes", a, b), ("any_of", a, b, ...), '
+    '("one_of", a, b, ...) or ("at_most", k, a, b, ...)'
+)
 
-_FORM = 'a rule is ("implies", a, b) or ("excludes", a, b)'
+
+class Literal(NamedTuple):
+    """The statement that a node is in a state."""
+
+    node: int
+    state: int
 
 
 class Rule(NamedTuple):
+    """A rule of one of the `KINDS`. Only "at_most" has a `limit`."""
+
     kind: str
-    first: int
-    second: int
+    literals: tuple[Literal, ...]
+    limit: int | None = None
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether it is "a implies b" or "a excludes b"."""
+        return self.kind in (IMPLIES, EXCLUDES) and len(self.literals) == 2
+
+    def as_count(self, num_states: int) -> tuple[list[Literal], int, int]:
+        """Return distinct literals, and the least and the most of them that may hold."""
+        literals = list(dict.fromkeys(self.literals))
+        if self.kind == EXCLUDES:
+            return literals, 0, len(literals) - 1
+        if self.kind == ONE_OF:
+            return literals, 1, 1
+        if self.limit is not None:
+            return literals, 0, min(self.limit, len(literals))
+        if self.kind == IMPLIES:  # The first fails, or one of the rest holds.
+            first, *rest = self.literals
+            failures = [Literal(first.node, state) for state in range(num_states)]
+            failures.remove(first)
+            literals = list(dict.fromkeys([*failures, *rest]))
+        return literals, 1, len(literals)
+
+    def written(self, name_of: Callable[[Literal], str | int]) -> list[str | int]:
+        """Return the rule as `parse_rules` takes it."""
+        limit = [] if self.limit is None else [self.limit]
+        return [self.kind, *limit, *map(name_of, self.literals)]
 
 
-def resolve_rules(listed: object, label_names: Sequence[str]) -> list[Rule]:
-    """Return the distinct rules, in order. They may give labels by name or by column."""
+def parse_rules(listed: object, lookup: Callable[[object], Literal]) -> dict[Rule, object]:
+    """Return the distinct rules in order, each with what the user wrote for it.
+
+    Args:
+        listed: For each rule its kind, its limit if it has one, and names.
+        lookup: Gives what a name stands for, or raises an `InputError` with the cause.
+    """
     if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
-        raise InputError(f"rules must be a list, in which {_FORM}; got {listed!r}")
-    columns = {name: column for column, name in enumerate(label_names)}
-    rules = (_resolve_rule(rule, columns, len(label_names)) for rule in listed)
-    return list(dict.fromkeys(rules))
+        raise InputError(f"rules must be a list, in which {_FORMS}; got {listed!r}")
+    return {_parse_rule(written, lookup): written for written in listed}
 
 
-def _resolve_rule(rule: object, columns: dict[str, int], num_labels: int) -> Rule:
-    parts = list(rule) if isinstance(rule, tuple | list | np.ndarray) else []
-    if len(parts) != 3 or not isinstance(parts[0], str) or parts[0] not in (IMPLIES, EXCLUDES):
-        raise InputError(f"rule {rule!r} is malformed; {_FORM}")
-    kind, *labels = parts
-    first, second = (_resolve_label(label, rule, columns, num_labels) for label in labels)
-    return Rule(str(kind), first, second)
-
-
-def _resolve_label(label: object, rule: object, columns: dict[str, int], num_labels: int) -> int:
-    if isinstance(label, str):
-        if label in columns:
-            return columns[label]
-        similar = get_close_matches(label, columns, n=1)
-        hint = f"; did you mean {similar[0]!r}?" if similar else ""
-        raise InputError(f"rule {rule!r}: there is no label {label!r}{hint}")
-    if isinstance(label, bool) or not isinstance(label, Integral):
-        raise InputError(f"rule {rule!r}: a label is a name or a column number; got {label!r}")
-    if not 0 <= int(label) < num_labels:
-        raise InputError(
-            f"rule {rule!r}: the labels' columns are 0 to {num_labels - 1}; got {label}"
-        )
-    return int(label)
+def _parse_rule(written: object, lookup: Callable[[object], Literal]) -> Rule:
+    parts = list(written) if isinstance(written, tuple | list | np.ndarray) else []
+    if not parts or not isinstance(parts[0], str) or parts[0] not in KINDS:
+        raise InputError(f"rule {written!r} is malformed; {_FORMS}")
+    kind, names, limit = str(parts[0]), parts[1:], None
+    if kind == AT_MOST and names:
+        limit, *names = names
+        if isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0:
+            raise InputError(f"rule {written!r}: k must be a whole number, at least 0")
+        limit = int(limit)
+    if not KINDS[kind].takes(len(names)):
+        raise InputError(f"rule {written!r} is malformed; {_FORMS}")
+    try:
+        literals = tuple(map(lookup, names))
+    except InputError as error:
+        raise InputError(f"rule {written!r}: {error}") from None
+    if kind in (ONE_OF, AT_MOST) and len(set(literals)) < len(literals):
+        repeated = next(at for at, literal in enumerate(literals) if literal in literals[:at])
+        raise InputError(f"rule {written!r} names {names[repeated]!r} twice")
+    return Rule(kind, literals, limit)

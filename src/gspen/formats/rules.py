@@ -1,31 +1,56 @@
 """A file of rules between labels."""
 
 import csv
+import math
 import os
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from gspen.errors import InputError
 from gspen.formats.delimited import DELIMITERS, declared_delimiter, split_records
-from gspen.formats.mulan import Rule, read_mulan
+from gspen.formats.mulan import read_mulan
 from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
 from gspen.streams import as_path
 
-_KINDS = ("implies", "excludes")
+WrittenRule: TypeAlias = tuple[str | int, ...]
+
+
+class Kind(NamedTuple):
+    """How many names a kind of rule takes, and its form in a file."""
+
+    fewest: int
+    most: float
+    form: str
+
+    def takes(self, num_names: int) -> bool:
+        return self.fewest <= num_names <= self.most
+
+
+IMPLIES, EXCLUDES, ANY_OF, ONE_OF, AT_MOST = "implies", "excludes", "any_of", "one_of", "at_most"
+KINDS = {
+    IMPLIES: Kind(2, math.inf, "implies,a,b,..."),
+    EXCLUDES: Kind(2, 2, "excludes,a,b"),
+    ANY_OF: Kind(1, math.inf, "any_of,a,b,..."),
+    ONE_OF: Kind(1, math.inf, "one_of,a,b,..."),
+    AT_MOST: Kind(1, math.inf, "at_most,k,a,b,..."),
+}
+
 # Any other first row is an error: a misspelt rule must not be dropped as a header.
 _HEADINGS = {"rule", "rules", "kind", "type", "relation", "constraint", "keyword", "op", "operator"}
-_FORM = "a rule is implies,a,b or excludes,a,b"
+_MAX_DIGITS = 18
+_FORM = "a rule is " + " or ".join(kind.form for kind in KINDS.values())
 
 
-def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
-    """Read a CSV of `implies,a,b` and `excludes,a,b` rows, or the hierarchy of a Mulan XML."""
+def read_rules(path: str | os.PathLike[str]) -> list[WrittenRule]:
+    """Read a CSV with a rule per row, as `implies,a,b`, or the hierarchy of a Mulan XML."""
     file = as_path(path)
     source = TextFile(file)
     text = source.text()
     if text.lstrip().startswith("<"):
         _, rules = read_mulan(source)
         if rules:
-            return rules
+            return list(rules)
         raise InputError(f"{file}: no label is nested in another, so it gives no rules")
     records = split_records(source, declared_delimiter(source) or _find_delimiter(text))
     stripped = ((line, [cell.strip() for cell in cells]) for line, cells in records)
@@ -38,10 +63,18 @@ def read_rules(path: str | os.PathLike[str]) -> list[Rule]:
 
 
 def _find_delimiter(text: str) -> str:
-    """Return the delimiter that splits the first row into three cells, or else into the most."""
+    """Return the delimiter that ends the first row's keyword or heading, or else splits it most."""
     first = next((line for line in text.split("\n") if any(map(str.isalnum, line))), "")[:10_000]
-    counts = {mark: len(next(csv.reader([first], delimiter=mark), [])) for mark in DELIMITERS}
-    return max(counts, key=lambda mark: (counts[mark] == 3, counts[mark]))
+
+    def fit(delimiter: str) -> tuple[bool, int]:
+        cells = next(csv.reader([first], delimiter=delimiter), None) or [""]
+        return len(cells) > 1 and (_keyword(cells[0]) in KINDS or _is_header(cells)), len(cells)
+
+    return max(DELIMITERS, key=fit)
+
+
+def _keyword(cell: str) -> str:
+    return "_".join(cell.lower().replace("-", " ").split())
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -49,13 +82,22 @@ def _is_header(cells: list[str]) -> bool:
     return bool(words) and _HEADINGS.issuperset(words)
 
 
-def _parse_rule(path: Path, line: int, cells: list[str]) -> Rule:
+def _parse_rule(path: Path, line: int, cells: list[str]) -> WrittenRule:
     while not cells[-1]:
         cells.pop()
-    if cells[0].lower() not in _KINDS:
+    keyword, names = _keyword(cells[0]), cells[1:]
+    if keyword not in KINDS:
         raise located_error(path, line, f"the row starts with {cells[0][:40]!r}, but {_FORM}")
-    if len(cells) != 3 or not all(cells):
-        num_labels = sum(map(bool, cells[1:]))
-        cause = "has an empty cell" if num_labels == 2 else f"names {num_labels} label(s)"
-        raise located_error(path, line, f"the row {cause}, but {_FORM}")
-    return cells[0].lower(), cells[1], cells[2]
+    form = f"its form is {KINDS[keyword].form}"
+    if not all(names):
+        raise located_error(path, line, f"the row has an empty cell, but {form}")
+    limits = []
+    if keyword == AT_MOST and names:
+        limit = names.pop(0).removesuffix(".0")
+        if not limit.isdecimal() or len(limit) > _MAX_DIGITS:
+            raise located_error(path, line, f"k is {limit[:40]!r} and not a count, but {form}")
+        limits.append(int(limit))
+    if not KINDS[keyword].takes(len(names)):
+        hint = "; at_most,1 takes more" if keyword == EXCLUDES and len(names) > 2 else ""
+        raise located_error(path, line, f"the row names {len(names)} label(s), but {form}{hint}")
+    return keyword, *limits, *names

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gspen.decisions.confidence import ConfidenceCalibrator, log_odds_of
-from gspen.decisions.rules import Rules
 from gspen.matrices import Doubles, Flags
 from gspen.regions import UNKNOWN
 from gspen.rows.decoder import LabelSetPrediction
+from gspen.rows.rules import LabelRules
 from gspen.storage.checks import check_kind
 from gspen.storage.state import Saveable, State
 
@@ -40,21 +40,21 @@ class LabelSetConfidence(Saveable):
         predict_given: Callable[[Labels], LabelSetPrediction],
         truth: Labels,
         weights: np.ndarray,
-        rules: Rules,
+        rules: LabelRules,
     ) -> Self:
         """Return one that is calibrated on held-out rows. With few of them, it stays near this one.
 
         Args:
-            prediction: That for the rows.
+            prediction: That for the rows, of the trained labels alone: the derived follow them.
             predict_given: Predicts them from known labels, which are closed under the rules.
             truth: Their labels, and then any that the model lacks.
             weights: One for each row.
             rules: Those that the predictions obey.
         """
-        probabilities = prediction.probabilities
-        is_possible = ~(truth[:, probabilities.shape[1] :] == 1).any(1)
-        truth = truth[:, : probabilities.shape[1]]
-        is_legal = _is_legal(truth, probabilities, rules)
+        count = prediction.labels.shape[1]
+        is_possible = ~(truth[:, count:] == 1).any(1)
+        truth = truth[:, :count]
+        is_legal = ~rules.find_broken(truth)
         usable = np.where(is_legal[:, None], truth, np.int8(UNKNOWN))
 
         # An unknown label is on with the chance that the row's other labels give it.
@@ -77,7 +77,7 @@ class LabelSetConfidence(Saveable):
         known = rules.close(np.where(is_shown, usable, np.int8(UNKNOWN)))
         return type(self)(
             calibrate(self.plain, prediction, np.ones_like(is_shown)),
-            calibrate(self.informed, predict_given(known), known == UNKNOWN),
+            calibrate(self.informed, predict_given(known), known[:, :count] == UNKNOWN),
         )
 
     def predict(self, prediction: LabelSetPrediction, known: Labels | None = None) -> Doubles:
@@ -113,10 +113,3 @@ def _estimates_and_cues(prediction: LabelSetPrediction, is_open: Flags) -> tuple
         1 - is_open.mean(1),
     ]
     return independent, np.column_stack(cues)
-
-
-def _is_legal(truth: Labels, probabilities: Doubles, rules: Rules) -> Flags:
-    """Return the rows whose known labels break no rule."""
-    is_on = truth == 1
-    nearest = rules.complete(rules.eligible(is_on, probabilities))
-    return ((nearest == is_on) | (truth == UNKNOWN)).all(1)

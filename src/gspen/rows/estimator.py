@@ -31,7 +31,10 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
             "micro_f1", "exact_match" or "hamming_loss".
         graph: A `Graph` with a node per label, or "auto" for the recipe's choice.
         base: A scikit-learn classifier, whose scores take the place of the recipe's.
-        rules: `("implies", a, b)` and `("excludes", a, b)`, by name or column; or a file of them.
+        rules: What predictions never break, by name or column: `("implies", a, b, ...)`,
+            `("excludes", a, b)`, `("any_of", a, b, ...)`, `("one_of", a, b, ...)` and
+            `("at_most", k, a, b, ...)`; or a file of them. A new name that labels imply, such as
+            their parent, becomes a further label, which is on just when one of them is.
         recipe: "default", "paper-bibtex", "paper-bookmarks", "paper-tagging" or a `Recipe`.
         encoder: For texts or pictures, a Hugging Face model's name or folder. The defaults are
             TF-IDF and SigLIP.
@@ -42,7 +45,7 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
 
     Attributes:
         classes_: `arange(num_labels)`; of dtype object if there are only one or two.
-        label_names_: The labels' names, or their numbers as text.
+        label_names_: The labels' names, or their numbers as text. Derived labels come last.
         graph_: The graph that the model uses; it has no edges if the model has none.
         history_: A dict per stage, with its validation `score` and its curves.
 
@@ -215,8 +218,8 @@ class MultiLabelClassifier(ClassifierMixin, Estimator[LabelSetPipeline]):
 
     @property
     def label_names_(self) -> list[str]:
-        """The labels' names, or their numbers as text."""
-        return self._fitted.label_names
+        """The labels' names, or their numbers as text. Derived labels come last."""
+        return self._fitted.rules.names
 
     @property
     def classes_(self) -> np.ndarray:

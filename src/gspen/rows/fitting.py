@@ -71,13 +71,16 @@ def fit_pipeline(
         )
     is_complete = recipe.graph == "complete" and not isinstance(params.graph, Graph)
     sizes.check_pairs(stages, is_complete, num_labels)
-    rules = label_inputs.as_rules(params.rules, names, labels)
+    rules = label_inputs.as_rules(params.rules, names)
+    label_inputs.warn_of_broken(rules, labels, "training")
     examples = label_inputs.labelled_examples(features, labels, data.sample_weight, "X", "y")
     examples = label_inputs.fill_never_known(examples, names, rules)
     _warn_if_weights_are_ignored(params, examples)
     validation = None
     if data.X_val is not None:
-        labels = label_inputs.as_labels_like(data.y_val, "y_val", num_labels, names_in_y)
+        are_named = bool(names_in_y)
+        labels, given = label_inputs.as_labels_like(data.y_val, "y_val", rules, are_named=are_named)
+        labels = labels.compress(np.isin(given, rules.derived_names, invert=True), axis=1)
         features = preprocessor.transform(data.X_val, "X_val", runtime)
         validation = label_inputs.labelled_examples(features, labels, None, "X_val", "y_val")
     runtime.begin(lambda: (examples, validation, names, rules.listed))
@@ -130,6 +133,8 @@ def fit_pipeline(
 
         # Thresholds and confidence need rows whose scores never saw their labels.
         unseen = examples if is_stacked else validation
+        own, others = np.hsplit(unseen.labels, [num_labels])
+        unseen = replace(unseen, labels=np.hstack([rules.derived.truth(own), others]))
         held_out = HeldOut(trained.model, unseen, runtime.workers, rules).sample()
         decoder = trained.decoder
         if params.metric in POOLED_METRICS:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gspen.base.inputs import as_weights, column_names, in_order, unmasked
-from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import read_rules
 from gspen.formats.label_cells import RowLabels
@@ -21,6 +20,7 @@ from gspen.formats.table import excerpts
 from gspen.matrices import Floats, Matrix, chunks, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.rows.params import RuleList
+from gspen.rows.rules import LabelRules
 from gspen.rows.sizes import check_size
 from gspen.schemes import are_span_tags
 from gspen.training.examples import RowExamples
@@ -53,26 +53,45 @@ def as_label_sets(
 
 
 def as_labels_like(
-    labels: object, name: str, count: int, names: list[str] | None
-) -> NDArray[np.int8]:
-    """Return the model's `count` labels first, and then any that only `labels` names."""
-    matrix, given_names = as_label_sets(labels, name, names)
+    labels: object, name: str, rules: LabelRules, *, are_named: bool
+) -> tuple[NDArray[np.int8], list[str]]:
+    """Return a model's trained labels and then any others that are given, and their names.
+
+    Args:
+        labels: As `as_label_sets` takes them. They may hold the derived labels too.
+        name: What errors call them.
+        rules: The model's, which know its labels.
+        are_named: Whether the training data gave its labels names.
+    """
+    count = rules.num_trained
+    matrix, given_names = as_label_sets(labels, name, rules.names[:count] if are_named else None)
     is_name_lists = given_names is not None and column_names(labels) is None
-    if is_name_lists and names is None:
+    if is_name_lists and not are_named:
         raise InputError(f"{name} gives labels by name, but those of the training data have none")
-    is_matched_by_name = bool(given_names and names)
-    if matrix.shape[1] != count and not is_matched_by_name:
-        raise InputError(f"{name} has {matrix.shape[1]} labels, but the training data has {count}")
-    unseen = (given_names or [])[count:]
-    if unseen:
+    if not (given_names and are_named):
+        if matrix.shape[1] not in (count, len(rules.names)):
+            derived = f", and the rules derive {len(rules.derived_names)}"
+            raise InputError(
+                f"{name} has {matrix.shape[1]} labels, but the training data has {count}"
+                f"{derived if rules.derived_names else ''}"
+            )
+        return matrix, rules.names[: matrix.shape[1]]
+    warn_of_unseen(given_names, rules)
+    return matrix, given_names
+
+
+def warn_of_unseen(names: list[str], rules: LabelRules) -> None:
+    """Warn of those of the labels that are neither trained nor derived."""
+    derived = set(rules.derived_names)
+    if unseen := [name for name in names[rules.num_trained :] if name not in derived]:
         warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
-    return matrix
 
 
 def as_known_labels(
-    known: object, shape: tuple[int, int], names: list[str] | None
+    known: object, num_rows: int, rules: LabelRules, *, are_named: bool
 ) -> NDArray[np.int8]:
-    """Return `known` as a matrix of this shape. A data frame may leave columns out."""
+    """Return `known` as a matrix. It may leave out the derived labels, and a data frame any."""
+    names = rules.names if are_named else None
     if names and hasattr(known, "reindex"):
         known = _with_all_columns(known, names)
     elif names and isinstance(known, list) and known and all(isinstance(x, dict) for x in known):
@@ -82,21 +101,28 @@ def as_known_labels(
     matrix, given_names = as_label_sets(known, "known", names)
     if given_names is not None and column_names(known) is None:
         raise InputError("known must be a matrix of 1, 0 and NaN; names leave no label unknown")
-    if matrix.shape != shape:
-        raise InputError(f"known must have shape {list(shape)}; got {list(matrix.shape)}")
+    shapes = sorted({(num_rows, rules.num_trained), (num_rows, len(rules.names))})
+    if matrix.shape not in shapes:
+        expected = " or ".join(str(list(shape)) for shape in shapes)
+        raise InputError(f"known must have shape {expected}; got {list(matrix.shape)}")
     return matrix
 
 
-def as_rules(
-    rules: RuleList | None, names: list[str], labels: NDArray[np.int8], use: str = "training"
-) -> Rules:
-    """Return the rules of a list or a file, and warn if the labels for this `use` break them."""
+def as_rules(rules: RuleList | LabelRules | None, names: list[str]) -> LabelRules:
+    """Return the rules of a list or a file, checked."""
+    if isinstance(rules, LabelRules):
+        return rules
     listed = read_rules(rules) if isinstance(rules, str | os.PathLike) else rules
-    checked = Rules(() if listed is None else listed, names)
-    broken = checked.count_broken(labels)
-    if broken:
-        warn(f"{broken:,} of {len(labels):,} {use} rows break a rule; predictions never will")
+    checked = LabelRules(() if listed is None else listed, names)
+    checked.check_allow_every_label()
+    checked.warn_of_near_misses()
     return checked
+
+
+def warn_of_broken(rules: LabelRules, labels: NDArray[np.int8], use: str) -> None:
+    """Warn if some of the rows for this `use` break the rules."""
+    if broken := rules.find_broken(labels).sum():
+        warn(f"{broken:,} of {len(labels):,} {use} rows break a rule; predictions never will")
 
 
 def check_same_rows(features: Matrix, labels: NDArray[np.int8], x_name: str, y_name: str) -> None:
@@ -121,7 +147,7 @@ def labelled_examples(
     return RowExamples(labels[kept], weights[kept], take(features, np.flatnonzero(kept)))
 
 
-def fill_never_known(examples: RowExamples, names: list[str], rules: Rules) -> RowExamples:
+def fill_never_known(examples: RowExamples, names: list[str], rules: LabelRules) -> RowExamples:
     """Turn off each label that is never known, unless a rule implies it.
 
     It would otherwise keep even odds, and so be chosen for F1 everywhere.
@@ -132,7 +158,7 @@ def fill_never_known(examples: RowExamples, names: list[str], rules: Rules) -> R
         return examples
     listed = ", ".join(np.compress(never_known, names))
     warn(f"labels never known in training are taken to be off: {listed}")
-    return replace(examples, labels=np.where(never_known, rules.complete(labels == 1), labels))
+    return replace(examples, labels=np.where(never_known, rules.implied(labels), labels))
 
 
 def _as_name_lists(labels: object, name: str) -> list[RowLabels] | None:

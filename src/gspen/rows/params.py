@@ -13,6 +13,8 @@ from gspen.training.model_state import graph_state
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
+    from gspen.rows.rules import LabelRules
+
 RuleList = Iterable[Sequence[str | int]] | str | os.PathLike[str]
 
 
@@ -21,7 +23,7 @@ class LabelSetParams(Params):
     metric: str = "f1"
     graph: Graph | str = "auto"
     base: "BaseEstimator | None" = None
-    rules: RuleList | None = None  # once fitted, a list that names labels by column
+    rules: "RuleList | LabelRules | None" = None  # once fitted, as `LabelRules.listed`
 
     def to_state(self, built_energy: object, size: tuple[int, ...]) -> State:
         return {

@@ -11,7 +11,6 @@ from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
 from gspen.base.pipeline import Pipeline, Record, StageSummary
 from gspen.base.tuning import Goal, Tuned
-from gspen.decisions.rules import Rules
 from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.formats import Schema
@@ -26,6 +25,7 @@ from gspen.rows.model import LabelSetModel
 from gspen.rows.params import LabelSetParams, RuleList
 from gspen.rows.preprocessor import RowPreprocessor
 from gspen.rows.records import Answers, as_records, ids_of
+from gspen.rows.rules import LabelRules
 from gspen.rows.sizes import check_size
 from gspen.rows.stage_table import comparison_table
 from gspen.rows.tuning import HeldOut, Tuning
@@ -41,7 +41,7 @@ class LabelSetPipeline(Pipeline):
     """With a `stack` the model reads its log-odds, and otherwise the preprocessor's features.
 
     Attributes:
-        label_names: One for each label.
+        label_names: One for each trained label. `rules.names` adds those that are derived.
         labels_are_named: False if those are mere column numbers.
         confidence: As training calibrated it. That of a released model is not calibrated.
         tuning: What `tune` has put in place of that and of the rules in `params`.
@@ -84,29 +84,42 @@ class LabelSetPipeline(Pipeline):
         self, prediction: LabelSetPrediction, known: np.ndarray | None = None
     ) -> Doubles:
         """Return the probability that each row of this pipeline's prediction is wholly right."""
-        return (self.tuning or self).confidence.predict(prediction, known)
+        count = len(self.label_names)  # The derived labels are right if the trained are.
+        known = None if known is None else known[:, :count]
+        return (self.tuning or self).confidence.predict(prediction.first(count), known)
 
     def predict_records(
         self, X: object, *, known: object = None, runtime: Runtime | None = None
     ) -> list[Record]:
         answers = self.answer(X, known=known, runtime=runtime)
-        return list(as_records(answers, self.label_names, ids_of(X)))
+        return list(as_records(answers, self.rules.names, ids_of(X)))
 
     def tune(self, X: object, y: object, goal: Goal, runtime: Runtime) -> Tuned[Self]:
         if goal.metric is not None:
             check_choice("metric", goal.metric, METRICS)
-        truth = label_inputs.as_labels_like(y, "y", len(self.label_names), self._names_if_given)
-        return self.tune_on_labels(X, truth, goal, runtime)
+        rules = self.rules_for(goal)
+        truth, names = label_inputs.as_labels_like(y, "y", rules, are_named=self.labels_are_named)
+        return self.tune_on_labels(X, truth, names, rules, goal, runtime)
+
+    def rules_for(self, goal: Goal) -> LabelRules:
+        """Return the rules that the pipeline has once it is tuned for this goal."""
+        if goal.rules is None:
+            return self.rules
+        return label_inputs.as_rules(cast(RuleList, goal.rules), self.label_names)
 
     def tune_on_labels(
-        self, X: object, truth: np.ndarray, goal: Goal, runtime: Runtime
+        self,
+        X: object,
+        truth: np.ndarray,
+        names: list[str],
+        rules: LabelRules,
+        goal: Goal,
+        runtime: Runtime,
     ) -> Tuned[Self]:
-        """Tune on 0, 1 and UNKNOWN, for the pipeline's labels and then any that it lacks."""
+        """Tune on 0, 1 and UNKNOWN, for the trained labels and then any others."""
         own_labels = truth[:, : len(self.label_names)]
-        rules = self.rules
         if goal.rules is not None:
-            listed = cast(RuleList, goal.rules)
-            rules = label_inputs.as_rules(listed, self.label_names, own_labels, "tuning")
+            label_inputs.warn_of_broken(rules, own_labels, "tuning")
         examples = self.examples(X, runtime)
         label_inputs.check_same_rows(examples.features, truth, "X", "y")
         labelled = np.flatnonzero((own_labels != UNKNOWN).any(1))
@@ -116,10 +129,14 @@ class LabelSetPipeline(Pipeline):
             raise InputError(f"y has none of the model's labels: {excerpts(self.label_names)}")
         if not (own_labels == 0).any() and goal.rules is None:
             raise InputError("y has no label that is known to be off, so no error can be measured")
-        examples = replace(examples, labels=truth).subset(labelled)
-        held_out = HeldOut(self.model, examples, runtime.workers, rules)
 
-        decoder, metric, precision = self.decoder, goal.metric or self.metric, goal.precision
+        def held_out_under(rules: LabelRules) -> HeldOut:
+            labelled_rows = replace(examples, labels=rules.arrange(truth, names)[0])
+            return HeldOut(self.model, labelled_rows.subset(labelled), runtime.workers, rules)
+
+        held_out = held_out_under(rules)
+        decoder = replace(self.decoder, is_greedy=False)
+        metric, precision = goal.metric or self.metric, goal.precision
         if goal.metric is not None:
             decoder = held_out.aim_for_metric(decoder, metric)
         elif precision is None and self.tuning is not None:  # New rules must keep the promise.
@@ -131,7 +148,7 @@ class LabelSetPipeline(Pipeline):
         confidence = held_out.sample().calibrate(self.confidence, decoder, metric)
         tuning = Tuning(self.trained_metric, precision, rules.listed, confidence)
         tuned = replace(self, decoder=decoder, metric=metric, tuning=tuning)
-        before = replace(held_out, rules=self.rules).figures(self.decoder, self.metric)
+        before = held_out_under(self.rules).figures(self.decoder, self.metric)
         return Tuned(tuned, before, held_out.figures(decoder, metric))
 
     def score(
@@ -185,8 +202,8 @@ class LabelSetPipeline(Pipeline):
         return predictions
 
     @cached_property
-    def rules(self) -> Rules:
-        return Rules((self.tuning or self.params).rules or [], self.label_names)
+    def rules(self) -> LabelRules:
+        return LabelRules((self.tuning or self.params).rules or [], self.label_names)
 
     @property
     def trained_metric(self) -> str:
@@ -265,8 +282,9 @@ class LabelSetPipeline(Pipeline):
     def _examples_given(self, X: object, known: object, runtime: Runtime | None) -> RowExamples:
         examples = self.examples(X, runtime)
         if known is not None:
-            shape = len(examples), len(self.label_names)
-            given = label_inputs.as_known_labels(known, shape, self._names_if_given)
+            given = label_inputs.as_known_labels(
+                known, len(examples), self.rules, are_named=self.labels_are_named
+            )
             examples = replace(examples, labels=self.rules.close(given))
         return examples
 
@@ -280,10 +298,7 @@ class LabelSetPipeline(Pipeline):
         self, X: object, y: object, runtime: Runtime | None
     ) -> tuple[np.ndarray, np.ndarray]:
         predicted = self.predict(X, runtime=runtime).labels
-        truth = label_inputs.as_labels_like(y, "y", len(self.label_names), self._names_if_given)
+        given = label_inputs.as_labels_like(y, "y", self.rules, are_named=self.labels_are_named)
+        truth, _ = self.rules.arrange(*given)
         label_inputs.check_same_rows(predicted, truth, "X", "y")
         return with_nan(truth), pad_unseen(predicted, truth)
-
-    @property
-    def _names_if_given(self) -> list[str] | None:
-        return self.label_names if self.labels_are_named else None

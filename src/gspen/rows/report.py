@@ -60,7 +60,7 @@ class LabelSetReport(Report):
         self.pipeline = pipeline
         self.data = data
         self.model = pipeline.model
-        self.label_names = pipeline.label_names
+        self.label_names = pipeline.rules.names
         self.truth = data.y[:, : len(self.label_names)]
         self.known = ~np.isnan(self.truth)
 
@@ -145,7 +145,7 @@ class LabelSetReport(Report):
     def energy_ties(self) -> structure.EnergyTies:
         """Turn each label on and off, with the others at their means, and see how they respond."""
         objective = self.model.objective(self.sample)
-        means = self.prediction.probabilities.mean(0)
+        means = self.prediction.probabilities.mean(0)[: len(self.pipeline.label_names)]
         probed = np.sort(np.argsort(-means, kind="stable")[:_MAX_PROBED])
         batch_size = len(self.sample.indices)
 

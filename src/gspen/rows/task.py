@@ -13,19 +13,20 @@ from gspen.base.delimited import DELIMITERS
 from gspen.base.params import FitData
 from gspen.base.task import Task, check_labelled, check_no_input_format
 from gspen.base.tuning import Goal, Tuned
-from gspen.decisions.rules import Rules
 from gspen.errors import InputError, warn
 from gspen.formats import DataFile, Dataset, Schema, read_for_model, read_rules, stream_for_model
 from gspen.formats.column_types import infer_types, second_type
 from gspen.formats.frames import is_frame, is_mixed, notation_of, read_frame
 from gspen.formats.roles.keys import find_keys
+from gspen.formats.rules import WrittenRule
 from gspen.formats.table import ColumnType
 from gspen.matrices import take
-from gspen.rows.labels import as_label_sets
-from gspen.rows.metrics import label_set_metrics, pad_unseen
+from gspen.rows.labels import as_label_sets, as_rules, warn_of_unseen
+from gspen.rows.metrics import label_set_metrics, pad_unseen, with_nan
 from gspen.rows.params import LabelSetParams
 from gspen.rows.pipeline import LabelSetPipeline
 from gspen.rows.records import as_line, as_records, table_header
+from gspen.rows.rules import LabelRules
 from gspen.runtime import Runtime
 
 _MAX_LISTED = 6
@@ -70,7 +71,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         if "encoder" in options and not _has_texts_or_pictures(data):
             raise InputError(f"--encoder is for texts or pictures, but {file.path} holds neither")
         rules = _collect_rules(data, options.get("rules"))
-        params = LabelSetParams(**{**options, "rules": rules or None})
+        params = LabelSetParams(**{**options, "rules": rules})
         is_usable = ~np.isnan(data.y).all(1)
         if data.weights is not None:
             is_usable &= data.weights > 0
@@ -109,20 +110,31 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         self, pipeline: LabelSetPipeline, file: DataFile, goal: Goal
     ) -> Tuned[LabelSetPipeline]:
         if isinstance(goal.rules, Path):
-            listed = read_rules(goal.rules)
-            _check_rules(listed, pipeline.label_names, str(goal.rules))
-            goal = replace(goal, rules=listed)
-        data = self.read_labelled(pipeline, file)
-        _warn_of_unseen(pipeline, data)
+            rules = _check_rules(read_rules(goal.rules), pipeline.label_names, str(goal.rules))
+            _print_derived(rules)
+        else:
+            rules = pipeline.rules_for(goal)
+        data = self._read(pipeline, file, rules)
+        warn_of_unseen(data.label_names, rules)
         truth, _ = as_label_sets(data.y, str(file.path))
-        return pipeline.tune_on_labels(data.X, truth, goal, Runtime(verbose=True))
+        runtime = Runtime(verbose=True)
+        return pipeline.tune_on_labels(data.X, truth, data.label_names, rules, goal, runtime)
 
     def read_labelled(self, pipeline: LabelSetPipeline, file: DataFile) -> Dataset:
         """Read X as the pipeline takes it. y has its labels, and then any others of the file."""
+        data = self._read(pipeline, file, pipeline.rules)
+        if not pipeline.rules.derived_names:
+            return data
+        given, _ = as_label_sets(data.y, str(file.path))
+        truth, names = pipeline.rules.arrange(given, data.label_names)
+        return replace(data, y=with_nan(truth), label_names=names)
+
+    def _read(self, pipeline: LabelSetPipeline, file: DataFile, rules: LabelRules) -> Dataset:
+        """Likewise, but y has a derived label only if the file has."""
         check_no_input_format(file)
         schema = pipeline.schema()
         data = read_for_model(file, schema)
-        unseen = data.label_names[len(pipeline.label_names) :]
+        unseen = set(data.label_names).difference(rules.names)
         if not pipeline.labels_are_named and not all(name.isdecimal() for name in unseen):
             raise InputError(
                 f"{file.path}: the model's labels have no names, so list them by number, from 0"
@@ -131,7 +143,7 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         return data
 
     def evaluate(self, pipeline: LabelSetPipeline, data: Dataset) -> dict[str, float]:
-        _warn_of_unseen(pipeline, data)
+        warn_of_unseen(data.label_names, pipeline.rules)
         predicted = pipeline.predict(data.X, runtime=Runtime(verbose=True)).labels
         return label_set_metrics(data.y, pad_unseen(predicted, data.y))
 
@@ -196,7 +208,9 @@ def _check_output(file: DataFile, output_format: str, top: int | None) -> None:
 def _predicted_lines(
     pipeline: LabelSetPipeline, file: DataFile, output_format: str, top: int | None, *, known: bool
 ) -> Iterator[str]:
-    schema = pipeline.schema()
+    schema, names = pipeline.schema(), pipeline.rules.names
+    if known and pipeline.labels_are_named:
+        schema = replace(schema, label_names=names)
     runtime = Runtime(verbose=schema.pictures)
     num_answered = 0
     for data in stream_for_model(file, schema, known=known):
@@ -204,43 +218,48 @@ def _predicted_lines(
             _check_known(pipeline.rules, data.y, file.path, num_answered)
         answers = pipeline.answer(data.X, known=data.y if known else None, runtime=runtime)
         if output_format in DELIMITERS and not num_answered:
-            yield table_header(schema.label_names, output_format, has_ids=bool(data.ids))
-        for record in as_records(answers, schema.label_names, data.ids, top):
+            yield table_header(names, output_format, has_ids=bool(data.ids))
+        for record in as_records(answers, names, data.ids, top):
             yield as_line(record, output_format)
         num_answered += len(answers.labels)
 
 
-def _check_known(rules: Rules, known: np.ndarray, path: Path, num_before: int) -> None:
+def _check_known(rules: LabelRules, known: np.ndarray, path: Path, num_before: int) -> None:
     """Refuse a batch's known labels if they break a rule, and say where in the file they do."""
     labels, _ = as_label_sets(known, "known")
     rules.close(labels, lambda row: f"{path}, example {num_before + row + 1}")
 
 
-def _collect_rules(data: Dataset, file: Path | None) -> list[tuple[str, str, str]]:
+def _collect_rules(data: Dataset, file: Path | None) -> LabelRules | None:
     """Return the rules of the data's hierarchy and of the file, checked while it can be named."""
-    sources = {data.label_source: data.rules, str(file): read_rules(file) if file else []}
-    rules: list[tuple[str, str, str]] = []
+    of_file = read_rules(file) if file else []
+    sources: dict[str, list[WrittenRule]] = {data.label_source: [*data.rules], str(file): of_file}
+    collected: list[WrittenRule] = []
+    rules = None
     for source, listed in sources.items():
         if not listed:
             continue
-        rules = list(dict.fromkeys([*rules, *listed]))
-        _check_rules(rules, data.label_names, source)
-        kinds = Counter(kind for kind, _, _ in dict.fromkeys(listed))
+        collected += listed
+        rules = _check_rules(collected, data.label_names, source)
+        kinds = Counter(rule[0] for rule in dict.fromkeys(listed))
         counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
         print(f"  rules, from {source}: {counts}", file=sys.stderr)
+        _print_derived(rules)
     return rules
 
 
-def _check_rules(rules: list[tuple[str, str, str]], label_names: list[str], source: str) -> None:
+def _check_rules(rules: list[WrittenRule], label_names: list[str], source: str) -> LabelRules:
     try:
-        Rules(rules, label_names)
+        return as_rules(rules, label_names)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
 
-def _warn_of_unseen(pipeline: LabelSetPipeline, data: Dataset) -> None:
-    if unseen := data.label_names[len(pipeline.label_names) :]:
-        warn(f"labels unseen in training count as misses: {', '.join(unseen)}")
+def _print_derived(rules: LabelRules) -> None:
+    if rules.derived_names:
+        print(
+            f"  derived by the rules: {_abridged(rules.derived_names, 'labels')}", file=sys.stderr
+        )
 
 
 def _without_lone_categories(data: Dataset) -> Dataset:

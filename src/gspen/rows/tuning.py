@@ -8,8 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from gspen.decisions import thresholds
-from gspen.decisions.rules import Rules
-from gspen.matrices import Doubles
+from gspen.matrices import Doubles, Flags
 from gspen.rows.confidence import LabelSetConfidence
 from gspen.rows.decoder import LabelSetDecoder, LabelSetPrediction
 from gspen.rows.metrics import (
@@ -22,6 +21,7 @@ from gspen.rows.metrics import (
     with_nan,
 )
 from gspen.rows.model import LabelSetModel
+from gspen.rows.rules import LabelRules
 from gspen.runtime import Workers
 from gspen.storage.checks import check_kind, check_number, require
 from gspen.storage.state import Saveable, State
@@ -30,6 +30,7 @@ from gspen.training.examples import RowExamples
 _MAX_SAMPLED_ROWS = 20_000
 _MAX_SAMPLED_LABELS = 1 << 23  # rows × labels
 _CLEAR_GAIN = 2.0  # in standard errors
+_MAX_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,15 @@ class Tuning(Saveable):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A model, and rows that its scores were not trained on. They may have labels that it lacks."""
+    """A model, and rows that its scores were not trained on.
+
+    Their labels are the model's, then those that the rules derive, and then any others.
+    """
 
     model: LabelSetModel
     examples: RowExamples
     workers: Workers
-    rules: Rules = field(default_factory=lambda: Rules((), ()))
+    rules: LabelRules = field(default_factory=LabelRules)
 
     def sample(self) -> Self:
         """Return as many of the rows as thresholds and a calibration need."""
@@ -89,6 +93,7 @@ class HeldOut:
         """Return the decoder with the thresholds that the metric calls for, if any."""
         decoder = replace(decoder, thresholds=None)
         probabilities, chosen = self.predict(decoder, metric)
+        probabilities = probabilities[:, : self._num_trained]
         if metric in POOLED_METRICS:
             return replace(decoder, thresholds=f1_thresholds(metric, probabilities, self.examples))
 
@@ -98,32 +103,39 @@ class HeldOut:
             return label_set_terms(metric, truth, pad_unseen(labels, truth), self.examples.weights)
 
         scores, shares = terms(chosen)
-        allowed = self._allowed(probabilities)
+        levels = self._levels(probabilities, 0.0)
 
-        def gains(threshold: float) -> Doubles:
-            return shares * (terms(allowed > threshold)[0] - scores)
+        def gains(labels: np.ndarray) -> Doubles:
+            return shares * (terms(labels)[0] - scores)
 
-        threshold = thresholds.best_threshold(lambda threshold: gains(threshold).sum())
-        by_row = gains(threshold)
+        threshold = thresholds.best_threshold(lambda threshold: gains(levels > threshold).sum())
+        by_row = gains(self._above(probabilities, threshold))
         if by_row.sum() <= _CLEAR_GAIN * np.linalg.norm(by_row):
             return decoder
-        return replace(decoder, thresholds=np.full(probabilities.shape[1], threshold))
+        return replace(decoder, thresholds=np.full(self._num_trained, threshold))
 
     def aim_for_precision(self, decoder: LabelSetDecoder, precision: float) -> LabelSetDecoder:
         """Return the decoder with the threshold that gives the most recall at this precision."""
-        allowed = self._allowed(self.predict(decoder, None).probabilities)
-        truth = self.examples.labels[:, : allowed.shape[1]]
-        threshold = thresholds.precision_threshold(allowed, truth, precision)
-        return replace(decoder, thresholds=np.full(allowed.shape[1], threshold))
+        probabilities = self.predict(decoder, None).probabilities[:, : self._num_trained]
+        threshold = 1.0
+        for _ in range(_MAX_ROUNDS):  # What the rules add and drop depends on the threshold.
+            levels = self._levels(probabilities, threshold)
+            truth = self.examples.labels[:, : levels.shape[1]]
+            threshold = thresholds.precision_threshold(levels, truth, precision)
+            if np.array_equal(levels > threshold, self._above(probabilities, threshold)):
+                break
+        return replace(decoder, thresholds=np.full(self._num_trained, threshold))
 
     def calibrate(
         self, prior: LabelSetConfidence, decoder: LabelSetDecoder, metric: str
     ) -> LabelSetConfidence:
         """Return the confidence of this decoder's answers."""
+        count = self._num_trained
+        derived = slice(count, count + len(self.rules.derived_names))
         return prior.fit(
-            self.predict(decoder, metric),
-            lambda known: self.predict(decoder, metric, known),
-            self.examples.labels,
+            self.predict(decoder, metric).first(count),
+            lambda known: self.predict(decoder, metric, known).first(count),
+            np.delete(self.examples.labels, derived, axis=1),
             self.examples.weights,
             self.rules,
         )
@@ -134,9 +146,24 @@ class HeldOut:
         chosen = pad_unseen(self.predict(decoder, metric).labels, truth)
         return precision_and_recall(truth, chosen) | label_set_metrics(truth, chosen)
 
-    def _allowed(self, probabilities: Doubles) -> Doubles:
-        """Return the probabilities, with 0 for each label that a likelier one rules out."""
-        return probabilities * self.rules.eligible(probabilities > 0, probabilities)
+    @property
+    def _num_trained(self) -> int:
+        return self.model.graph.num_nodes
+
+    def _above(self, probabilities: Doubles, threshold: float) -> Flags:
+        """Return the labels that one threshold gives, with the derived ones."""
+        return self.rules.derived.maxima(self.rules.best(probabilities - threshold))
+
+    def _levels(self, probabilities: Doubles, threshold: float) -> Doubles:
+        """Return the threshold below which each label is chosen.
+
+        Without rules that is its probability. With them it is exact only at this `threshold`.
+        """
+        chosen = self.rules.best(probabilities - threshold)
+        if_chosen = np.maximum(probabilities, np.nextafter(threshold, 1))
+        levels = np.where(chosen, if_chosen, probabilities * (probabilities <= threshold))
+        levels[chosen & self.rules.best(probabilities - 1)] = 1  # The rules insist on these.
+        return self.rules.derived.maxima(levels)
 
 
 def f1_thresholds(metric: str, probabilities: Doubles, examples: RowExamples) -> Doubles:

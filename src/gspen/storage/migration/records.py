@@ -54,6 +54,8 @@ def upgrade_record(record: Tree, arrays: Arrays) -> Tree:
     kind, new_keys = _CLASSES[record["kind"]]
     fields = record["fields"].items()
     state = {new_keys.get(key, key): upgrade_record(field, arrays) for key, field in fields}
+    if record["kind"] == "Decoder":
+        state["is_greedy"] = True
     return {KIND: kind, **state}
 
 
