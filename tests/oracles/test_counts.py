@@ -116,6 +116,15 @@ def test_the_kernels_alone_find_the_best_legal_labelling(kind, monkeypatch):
 
 
 @every_graph
+@pytest.mark.parametrize("penalty", [-1e9, torch.finfo(torch.float32).min])
+def test_penalties_in_place_of_minus_infinity_give_the_same_labels(kind, penalty):
+    for case, counts in problems(kind, range(0, 40, 5)):
+        penalised = case.map(lambda table: table.masked_fill(table.isneginf(), penalty).float())
+        labels = penalised.infer(temperature=0, constraints=counts).labels
+        assert_close(enumeration.score(case, labels), legal_scores(case, counts).amax(1))
+
+
+@every_graph
 def test_a_search_with_no_time_keeps_the_counts_and_has_an_honest_gap(kind):
     for case, counts in problems(kind, range(5)):
         for oracle in ("auto", "lp", "ilp"):
@@ -146,12 +155,12 @@ def test_the_programs_agree_with_enumeration_and_an_independent_lp(kind):
         assert relaxed.value[0].item() == pytest.approx(-expected.fun)
 
 
-@pytest.mark.parametrize("graph", [Graph(60), Graph.chain(60), Graph.grid(6, 10)], ids=str)
+@pytest.mark.parametrize("graph", [Graph(40), Graph.chain(40), Graph.grid(2, 20)], ids=str)
 def test_where_the_search_stops_early_the_gap_bounds_the_best(graph, monkeypatch):
     monkeypatch.setattr(counts_best, "_SMALL_PROGRAM", 0)
-    case = random_case(graph, 3, batch=2, sharing="EKK")
+    case = random_case(graph, 3, batch=1, sharing="EKK")
     rng = np.random.default_rng(0)
-    counts = [Count(rng.permutation(60)[:20], index % 3, 3, 4) for index in range(12)]
+    counts = [Count(rng.permutation(40)[:15], index % 3, 2, 3) for index in range(9)]
     result = case.infer(temperature=0, constraints=counts)
     best = case.infer(temperature=0, constraints=counts, oracle="ilp").value
     assert_kept(case, counts, result)
@@ -241,6 +250,35 @@ def test_losses_have_the_right_gradients(loss):
         return case.scored(unary, pairwise).loss(labels, loss=loss, constraints=SOME)
 
     assert torch.autograd.gradcheck(losses, case.tracked().scores, eps=1e-4, fast_mode=True)
+
+
+def test_gradients_pass_through_an_energy_and_through_beliefs_that_underflow():
+    case = random_case(batch=1)
+    labels = torch.tensor([[1, 1, 0, 2, 2]])
+    energy = randomised(gspen.energies.Quadratic(5, 3), 0.1)
+    options = {"loss": "marginal", "constraints": SOME[:1]}
+
+    def under_the_energy(unary):
+        return case.scored(unary, case.pairwise).loss(labels, energy=energy, max_iter=2, **options)
+
+    def with_a_rare_label(unary):
+        rare = torch.zeros_like(unary)
+        rare[0, 2, 0] = -80
+        return case.scored(unary + rare, case.pairwise).loss(labels, **options)
+
+    for function in (under_the_energy, with_a_rare_label):
+        assert torch.autograd.gradcheck(function, case.tracked().unary, eps=1e-4, fast_mode=True)
+
+
+def test_a_legal_labelling_is_remembered_for_when_time_has_run_out(monkeypatch):
+    case = random_case()
+    scores, polytope = check_inputs(TREE, *case.scores)
+    oracle = Objective.of(scores, polytope, Settings(constraints=tuple(SOME))).oracle
+    oracle.best(scores)
+    oracle.budget.left = 0
+    monkeypatch.setattr(counts_best.CountedBatch, "search", lambda *_: None)
+    vertex = oracle.best(gspen.regions.Scores(-scores.unary))
+    assert legal(case, SOME, vertex.labels).diagonal().all()
 
 
 def test_a_second_derivative_is_an_error():

@@ -11,6 +11,9 @@ from gspen.kernels.count_propagation import Domains
 from gspen.kernels.runtime import Array, routine
 from gspen.kernels.subroutine import subroutine
 
+PENALTY = 1e8
+"""A score this large is taken to stand for -inf, and so says nothing of the others' scale."""
+
 _MAX_PASSES = 100
 _SMALL_CHANGE = 1e-3  # relative to the multiplier; it does not wake the counts nearby
 
@@ -52,10 +55,10 @@ def _ranked(values: Array, size: int, rank: int) -> float:
 
 
 @routine
-def _best_multiplier(
+def _best_multipliers(
     example: Example, counts: Counts, domains: Domains, scores: Array, margins: Array, row: int
-) -> float:
-    """The middle of the multipliers that minimise the dual. If 0 is one, it stays there."""
+) -> tuple[float, float]:
+    """The least and the most multiplier that minimise the dual. One that can, stays at 0."""
     states = example.unary.shape[1]
     current = domains.multipliers[row]
     lower, upper = example.lower[row] - domains.sure[row], example.upper[row] - domains.sure[row]
@@ -78,11 +81,10 @@ def _best_multiplier(
         willing, eager = willing + (margins[size] >= 0), eager + (margins[size] > 0)
         size += 1
     if current == 0 and lower <= willing and eager <= upper:
-        return 0.0
+        return 0.0, 0.0
     least = min(max(_ranked(margins, size, upper + 1), 0.0), _ranked(margins, size, lower + 1))
     most = min(max(_ranked(margins, size, upper), 0.0), _ranked(margins, size, lower))
-    middle = (least + most) / 2
-    return middle if np.isfinite(middle) else current
+    return least, most
 
 
 @subroutine
@@ -91,12 +93,17 @@ def descend(example: Example, counts: Counts, domains: Domains, scores: Array) -
     states = example.unary.shape[1]
     margins = np.empty(len(domains.labels))
     is_awake = np.ones(len(domains.multipliers), np.bool_)
+    reach = 0.0  # Half way to a penalty, a multiplier would round the other scores away.
+    for score in scores:
+        reach = max(reach, abs(score)) if abs(score) < PENALTY else reach
     for _ in range(_MAX_PASSES):
         has_changed = False
         for row in range(len(is_awake)):
             if not (is_awake[row] and is_open(example, domains, row)):
                 continue
-            value = _best_multiplier(example, counts, domains, scores, margins, row)
+            least, most = _best_multipliers(example, counts, domains, scores, margins, row)
+            nearest = min(max(least, 0.0), most)
+            value = (max(least, nearest - 2 * reach) + min(most, nearest + 2 * reach)) / 2
             if abs(value - domains.multipliers[row]) > _SMALL_CHANGE * abs(value):
                 has_changed = True
                 set_multiplier(counts, domains, scores, row, value)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gspen.counts import CountMatrix
 from gspen.errors import InputError
 from gspen.kernels.runtime import Array
 from gspen.oracles import multipliers as dual
@@ -57,6 +58,10 @@ def best(oracle: "Oracle", scores: Scores, messages: Tensor | None) -> Vertex:
     if (is_open := _has_gap(value, bound)).any():
         with oracle.budget.running():
             labels, value, bound = _search(polytope, scores, relaxed, is_open)
+    if oracle.legal_labels and (missing := value.isneginf()).any():
+        labels = choose(missing, oracle.legal_labels[0], labels)
+        start = relaxed._replace(labels=labels, value=polytope.score(scores, labels), bound=bound)
+        labels, value, bound = _search(polytope, scores, start, missing)
     bound = torch.where(_has_gap(value, bound), bound, value)
     gap = torch.where(bound > value, bound - value, 0)
     packed = dual.pack(relaxed.messages, relaxed.multipliers, unary)
@@ -93,7 +98,8 @@ def _relax(oracle: "Oracle", scores: Scores, packed: Tensor | None) -> _Relaxed:
     assert counts is not None
     inner = oracle.without_counts()
     messages, multipliers = dual.unpack(packed, counts, scores.unary)
-    steps = torch.where(multipliers == 0, _typical_score(polytope, scores), multipliers.abs() / 8)
+    first_step = dual.typical_spread(scores.unary) / 2
+    steps = torch.where(multipliers == 0, first_step, multipliers.abs() / 8)
     growth = torch.full_like(steps, 2)
     direction = torch.zeros_like(steps)
     active = torch.ones(len(steps), dtype=torch.bool, device=steps.device)
@@ -109,7 +115,7 @@ def _relax(oracle: "Oracle", scores: Scores, packed: Tensor | None) -> _Relaxed:
             vertex.labels,
             value.masked_fill(~is_legal | vertex.value.isneginf(), -math.inf),
             vertex.labels,
-            (vertex.bound + dual.bound_term(counts, multipliers)).to(value),
+            _dual_bound(counts, vertex, multipliers, value),
             multipliers,
             messages,
             torch.zeros_like(active).long() if vertex.progress is None else vertex.progress.sweeps,
@@ -153,10 +159,13 @@ def _merged(found: _Relaxed, latest: _Relaxed, active: Tensor) -> _Relaxed:
     )
 
 
-def _typical_score(polytope: Polytope, scores: Scores) -> Tensor:
-    """Half the median spread of a node's scores, or 1 where they have none: `[B, 1]`."""
-    spread = polytope.blank_nodes(scores.unary - scores.unary.amin(2, keepdim=True)).amax(2)
-    return (spread.where(spread > 0, math.nan).nanmedian(1, keepdim=True)[0] / 2).nan_to_num(1)
+def _dual_bound(counts: CountMatrix, vertex: Vertex, multipliers: Tensor, value: Tensor) -> Tensor:
+    """The dual's value, plus its rounding error where the multipliers dwarf `value`."""
+    eps = torch.finfo(value.dtype).eps
+    error = 4 * eps * dual.bound_term(counts, multipliers.abs())
+    error = error.where(error > 64 * eps * value.abs(), 0)
+    bound = (vertex.bound + dual.bound_term(counts, multipliers) + error).to(value)
+    return bound.where(bound.isfinite() | (multipliers == 0).all(1), math.inf)
 
 
 def _search(
@@ -187,7 +196,8 @@ def _search(
 
     value = value_of(labels, np.isfinite(gaps)).where(is_open, relaxed.value)
     gap = torch.from_numpy(gaps).to(value)
-    bound = relaxed.bound.minimum(torch.where(gap.isfinite(), value + gap, gap))
+    searched = torch.where(gap.isfinite(), value + gap, gap)
+    bound = relaxed.bound.minimum(searched.where(is_open, math.inf))
     if (is_unproved := np.isfinite(gaps) & (gaps > 0)).any():
         value = value.maximum(value_of(labels, batch.repair(labels, is_unproved)))
     return torch.from_numpy(labels).to(is_open.device), value, bound

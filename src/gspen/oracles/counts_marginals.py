@@ -209,11 +209,10 @@ def _cooled(
     function: _Dual, multipliers: Tensor, messages: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
     """Start from higher temperatures, if at this one the dual is nearly piecewise linear."""
-    unary = function.scores.unary
-    spreads = unary.amax(2) - unary.amin(2)
-    spread = float(spreads[spreads > 0].median().nan_to_num(0))
+    spread = dual.typical_spread(function.scores.unary)
     for power in range(_MAX_COOLINGS, 0, -1):
-        if (temperature := function.temperature * _COOLING**power) < spread:
+        temperature = function.temperature * _COOLING**power
+        if (temperature < spread).any():
             warmer = function._replace(temperature=temperature)
             multipliers, messages = _minimise(warmer, multipliers, messages, 1e-2)
     return multipliers, messages

@@ -7,10 +7,13 @@ For lower ≤ A·p ≤ upper, any λ bounds the constrained value by the *dual*
 which is convex in λ.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
 from gspen.counts import CountMatrix
+from gspen.kernels.count_multipliers import PENALTY
 from gspen.regions import Scores
 
 
@@ -39,6 +42,13 @@ def crosses_zero(
     lower, upper = counts.bounds(multipliers)
     side = torch.where(multipliers == 0, -gradient, multipliers).sign()
     return ((multipliers + step) * side < 0) & (lower < upper)
+
+
+def typical_spread(unary: Tensor) -> Tensor:
+    """The median range of a node's scores, penalties aside, or 1 where they have none: `[B, 1]`."""
+    ranges = unary.amax(2, keepdim=True) - unary
+    spreads = ranges.where(ranges < PENALTY, 0).amax(2)
+    return spreads.where(spreads > 0, math.nan).nanmedian(1, keepdim=True)[0].nan_to_num(1)
 
 
 def pack(messages: Tensor | None, multipliers: Tensor, like: Tensor) -> Tensor:

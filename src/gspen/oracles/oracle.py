@@ -51,6 +51,8 @@ class Oracle:
     method: str = "auto"  # one of ORACLES
     max_sweeps: int | None = None  # the most sweeps for marginals with cycles, if `limits` has none
     budget: TimeBudget = field(default_factory=TimeBudget)
+    # With counts, the first that were found. They may be hard to find again under other scores.
+    legal_labels: list[Tensor] = field(default_factory=list)
 
     @property
     def has_cycles(self) -> bool:
@@ -93,6 +95,7 @@ class Oracle:
             vertex = self.best_found(scores, messages)
         if self.polytope.counts is not None:
             counts_best.check_legal(self, scores, vertex)
+            self.legal_labels[:] = self.legal_labels or [vertex.labels.clone()]
         self._check(vertex.value, vertex.bound)
         if self.method == "lp":
             vertex = _programs().fractional(self._problem(scores, None), vertex, self.budget)
