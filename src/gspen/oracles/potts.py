@@ -10,7 +10,7 @@ from gspen.kernels import potts_backward, potts_relaxation, potts_sweeps
 from gspen.kernels.potts_layout import Batch
 from gspen.kernels.runtime import Array
 from gspen.oracles import potts_forest_torch
-from gspen.oracles.bridge import array, problem_arrays, run_each, tracked
+from gspen.oracles.bridge import array, problem_arrays, spread, tracked
 from gspen.oracles.contract import Marginals, Problem, Progress, Vertex, certified
 from gspen.oracles.derivatives import Gradients, differentiable_gradients, once_differentiable
 from gspen.oracles.topology import topology
@@ -69,8 +69,8 @@ def _messages(problem: Problem, batch: Batch) -> Array:
 
 
 def _run(kernel: Any, problem: Problem, *arguments: object) -> None:
-    edges = problem.sweeps_of_work // problem.unary.shape[2]  # `run_each` takes K² for each.
-    run_each(kernel, problem.unary.shape, edges, *arguments)
+    edges = problem.sweeps_of_work // problem.unary.shape[2]  # `spread` takes K² for each.
+    spread(lambda start, stop: kernel(start, stop, *arguments), problem.unary.shape, edges, block=1)
 
 
 def _sweep(problem: Problem, temperature: float) -> tuple[Tensor, ...]:
