@@ -37,10 +37,10 @@ def seconds(work: Callable[[], object], repeats: int = 5) -> float:
 
 
 def read_graphs(folder: Path) -> list[Graph]:
-    with open(folder / "train-nodes.csv", encoding="utf-8", newline="") as file:
+    with (folder / "train-nodes.csv").open(encoding="utf-8", newline="") as file:
         sizes = Counter(row["graph"] for row in csv.DictReader(file))
     pairs = defaultdict(list)
-    with open(folder / "train-edges.csv", encoding="utf-8", newline="") as file:
+    with (folder / "train-edges.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             pairs[row["graph"]].append((int(row["source"]), int(row["target"])))
     indices = {name: np.array(pairs[name], int).reshape(-1, 2).T for name in sizes}

@@ -359,7 +359,9 @@ def stack_rows(rows: Sequence[NDArray[Any]], length: int, padding: int = 0) -> N
         return np.full((0, length), padding)
     joined = np.concatenate(rows)
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    width = math.prod(joined.shape[1:])  # NumPy's masked assignment is quick only on single numbers.
+    width = math.prod(
+        joined.shape[1:]
+    )  # NumPy's masked assignment is quick only on single numbers.
     stacked = np.full((len(rows), length * width), padding, joined.dtype)
     stacked[np.arange(length * width) < lengths[:, None] * width] = joined.ravel()
     return stacked.reshape(len(rows), length, *joined.shape[1:])

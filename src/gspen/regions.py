@@ -111,8 +111,8 @@ class LazyBeliefs(Beliefs):
 class View(Beliefs):
     """The beliefs, or the scores, as an energy sees them: masked and forbidden entries read as 0.
 
-    `mask` is `[B, N]`, and `context` is whatever the caller of `infer` passed. `links` gives `edges`
-    and `edge_mask`.
+    `mask` is `[B, N]`, and `context` is whatever the caller of `infer` passed. `links` gives
+    `edges` and `edge_mask`.
     """
 
     def __init__(

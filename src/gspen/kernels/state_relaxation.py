@@ -7,13 +7,15 @@ find the same labelling.
 import numpy as np
 
 from gspen.kernels.relaxation import BOLD_SWEEPS, GENEROUS, LOOSE, MODERATE, ROUND_EVERY
-from gspen.kernels.rounding import MAX_PASSES, Layout
+from gspen.kernels.rounding import MAX_PASSES
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.state_rows import (
     AHEAD,
     Adjacency,
     Tables,
+    copy_rows,
     facing,
+    is_worth_prefetching,
     level,
     pad_scores,
     padded_rows,
@@ -26,6 +28,8 @@ from gspen.kernels.state_rows import (
 )
 from gspen.kernels.vector import (
     LANES,
+    Vector,
+    any_lane,
     first_lane,
     lane_max,
     load,
@@ -33,14 +37,16 @@ from gspen.kernels.vector import (
     maximum,
     splat,
     store,
-    store_first,
 )
+
+Layout = tuple[Array, Array, Array, Array]
+"""An example's starts, splits and ends, and the node beyond each of those `ends`."""
 
 
 @routine
-def _split_ends(layout: Layout, rising: Array) -> None:
-    """Put first each node's ends that lead to lower nodes, and note where the others begin."""
-    starts, splits, ends, node_at = layout
+def _split_ends(layout: Layout, node_at: Array, rising: Array) -> None:
+    """Put first each node's ends that lead to lower nodes, and fill in the rest of the layout."""
+    starts, splits, ends, neighbours = layout
     for node in range(len(splits)):
         split = starts[node]
         count = 0
@@ -52,36 +58,41 @@ def _split_ends(layout: Layout, rising: Array) -> None:
         splits[node] = split
         for place in range(count):
             ends[split + place] = rising[place]
+        for place in range(starts[node], starts[node + 1]):
+            neighbours[place] = node_at[ends[place] ^ 1]
 
 
 @routine
 def _start(tables: Tables, messages: Array) -> None:
     """Begin with each table's means, unless it has large entries."""
-    states = messages.shape[1]
     for end in range(len(messages)):
         table = facing(tables, end)
         largest = splat(0.0, messages)
-        for state in range(0, states, LANES):
+        for state in range(0, len(table), LANES):
             total = splat(0.0, messages)
-            for other in range(states):
+            for other in range(len(table)):
                 total += part(table[other], state)
                 largest = maximum(largest, magnitude(part(table[other], state)))
-            store_first(messages, (end, state), states - state, total * (1 / states))
-        if not lane_max(largest) < MODERATE:
-            for state in range(states):
-                messages[end, state] = 0
+            store(messages, (end, state), total * (1 / len(table)))
+        if any_lane(largest >= MODERATE):
+            for state in range(0, len(table), LANES):
+                store(messages, (end, state), splat(0.0, messages))
 
 
 @routine
 def _sweep(
-    layout: Layout, scores: Array, tables: Tables, boldness: float, messages: Array, scratch: Array
+    width: int,
+    layout: Layout,
+    scores: Array,
+    tables: Tables,
+    boldness: float,
+    messages: Array,
+    scratch: Array,
 ) -> float:
     """Update the messages. Return the bound, which holds if `boldness` is 0."""
     starts, splits, ends, _ = layout
     nodes = len(splits)
-    states = messages.shape[1]
-    width = scores.shape[1]
-    padding, total, offer, reply = scratch[0], scratch[1], scratch[2], scratch[3]
+    padding, total, offer = scratch[0], scratch[1], scratch[2]
     bound = 0.0
     for step in range(2 * nodes):
         upward = step < nodes
@@ -89,29 +100,29 @@ def _sweep(
         first, split, last = starts[node], splits[node], starts[node + 1]
         share = 1.0 / splat(max(split - first, last - split, 1), total)
         share = share * (1 - boldness) + boldness
-        for place in range(first, last):
-            prefetch_end(tables, messages, ends, place + (AHEAD if upward else -AHEAD), 1)
+        if is_worth_prefetching(ends, first):
+            for place in range(first, last):
+                prefetch_end(tables, messages, ends, place + (AHEAD if upward else -AHEAD), 1)
         for state in range(0, width, LANES):
             heard = load(scores, (node, state))
             for place in range(first, last):
-                heard += part(messages[ends[place]], state)
+                heard += load(messages, (ends[place], state))
             store(total, state, heard)
         peaks = level(total, width)
 
         for place in range(split if upward else first, last if upward else split):
             end = ends[place]
             for state in range(0, width, LANES):  # NaN, from -inf less -inf, becomes -inf.
-                rest = share * load(total, state) - part(messages[end], state)
+                rest = share * load(total, state) - load(messages, (end, state))
                 store(offer, state, maximum(rest, -np.inf))
             table = facing(tables, end ^ 1)
+            reply = messages[end ^ 1]
             for other in range(0, width, LANES):
                 best = splat(-np.inf, total)
-                for state in range(states):
+                for state in range(len(table)):
                     best = maximum(best, part(table[state], other) + offer[state])
                 store(reply, other, best + load(padding, other))
             peaks += level(reply, width)
-            for other in range(0, width, LANES):
-                store_first(messages, (end ^ 1, other), states - other, load(reply, other))
         if not upward:
             bound += peaks
     return bound
@@ -121,58 +132,80 @@ def _sweep(
 def _best_state(row: Array) -> int:
     """Return the first state with the highest score in a padded row."""
     best = 0
+    record = -np.inf
     for state in range(0, len(row), LANES):
-        scores = load(row, state)
-        peak = lane_max(scores)
-        if peak >= -np.inf and (state == 0 or peak > row[best]):  # That excludes NaN.
-            best = state + first_lane(scores >= peak)
+        peak = lane_max(load(row, state))
+        if peak > record:
+            best = state + first_lane(load(row, state) >= peak)
+            record = peak
     return best
 
 
 @routine
-def _hear(
-    layout: Layout, scores: Array, tables: Tables, labels: Array, node: int, stop: int, total: Array
-) -> None:
-    """Write a node's scores, given the labels beyond its ends up to the place `stop`."""
-    starts, _, ends, node_at = layout
-    for state in range(0, len(total), LANES):
-        heard = load(scores, (node, state))
-        for place in range(starts[node], stop):
-            end = ends[place]
-            heard += part(facing(tables, end)[labels[node_at[end ^ 1]]], state)
-        store(total, state, heard)
+def _given(
+    layout: Layout, scores: Array, tables: Tables, labels: Array, node: int, stop: int, state: int
+) -> Vector:
+    """Return a node's scores from `state` on, given its neighbours up to the place `stop`."""
+    starts, _, ends, neighbours = layout
+    total = load(scores, (node, state))
+    for place in range(starts[node], stop):
+        total += part(facing(tables, ends[place])[labels[neighbours[place]]], state)
+    return total
 
 
 @routine
 def _round(
     layout: Layout, scores: Array, tables: Tables, messages: Array, labels: Array, total: Array
-) -> float:
-    """Write the labelling that the messages suggest, after local search. Return its score."""
+) -> None:
+    """Label the nodes in order, each by the labels below it and the messages from above."""
     starts, splits, ends, _ = layout
     for node in range(len(splits)):
-        _hear(layout, scores, tables, labels, node, splits[node], total)
+        if is_worth_prefetching(ends, starts[node]):
+            for place in range(starts[node], starts[node + 1]):
+                prefetch_end(tables, messages, ends, place + AHEAD, 0)
         for state in range(0, len(total), LANES):
-            heard = load(total, state)
+            heard = _given(layout, scores, tables, labels, node, splits[node], state)
             for place in range(splits[node], starts[node + 1]):
-                heard += part(messages[ends[place]], state)
+                heard += load(messages, (ends[place], state))
             store(total, state, heard)
         labels[node] = _best_state(total)
 
+
+@routine
+def _improve(
+    layout: Layout, scores: Array, tables: Tables, labels: Array, stale: Array, total: Array
+) -> float:
+    """Give each node in turn its best state, until none changes. Return the labelling's score.
+
+    Only a node that is `stale`, as a neighbour has changed since its last turn, can change.
+    """
+    starts, splits, ends, neighbours = layout
+    for node in range(len(splits)):
+        stale[node] = True
     for _ in range(MAX_PASSES):
         changed = False
         for node in range(len(splits)):
-            _hear(layout, scores, tables, labels, node, starts[node + 1], total)
+            if not stale[node]:
+                continue
+            stale[node] = False
+            for state in range(0, len(total), LANES):
+                heard = _given(layout, scores, tables, labels, node, starts[node + 1], state)
+                store(total, state, heard)
             state = _best_state(total)
             if total[state] > total[labels[node]]:
                 labels[node] = state
                 changed = True
+                for place in range(starts[node], starts[node + 1]):
+                    stale[neighbours[place]] = True
         if not changed:
             break
 
     value = 0.0
     for node in range(len(splits)):
-        _hear(layout, scores, tables, labels, node, splits[node], total)
-        value += total[labels[node]]
+        held = scores[node, labels[node]]
+        for place in range(starts[node], splits[node]):
+            held += facing(tables, ends[place])[labels[neighbours[place]], labels[node]]
+        value += held
     return value
 
 
@@ -183,28 +216,38 @@ def _solve(
     tables: Tables,
     limits: tuple[int, float, bool],
     messages: Array,
+    spare: Array,
     labels: Array,
     scratch: Array,
 ) -> tuple[float, float, int]:
     """Write the best labelling that is found. Return its score, the bound, and the sweeps."""
     max_sweeps, tol, cold = limits
     trial = np.empty(len(layout[1]), np.int64)
+    stale = np.empty(len(trial), np.bool_)
+    width = scores.shape[1]
     value = -np.inf
     bound = slack = np.inf
     settled = False
     bold_steps = 0
     for sweep in range(1, max_sweeps + 1):
         if settled:
-            messages = messages if bold_steps else messages.copy()
+            if not bold_steps:  # The caller gets the messages as they were before these sweeps.
+                copy_rows(messages, spare)
+                messages = spare
             bold_steps += 1
-        new_bound = _sweep(layout, scores, tables, bold_steps / BOLD_SWEEPS, messages, scratch)
+        boldness = bold_steps / BOLD_SWEEPS
+        if width == LANES:  # A constant here lets LLVM keep a row in a register.
+            new_bound = _sweep(LANES, layout, scores, tables, boldness, messages, scratch)
+        else:
+            new_bound = _sweep(width, layout, scores, tables, boldness, messages, scratch)
         if not settled:
             slack = max(abs(new_bound), 1.0) * tol
             settled = not (value + slack < new_bound < bound - slack)
             bound = new_bound if new_bound < bound else bound
 
         if settled or sweep % ROUND_EVERY == 0 or sweep == max_sweeps:
-            reached = _round(layout, scores, tables, messages, trial, scratch[1])
+            _round(layout, scores, tables, messages, trial, scratch[1])
+            reached = _improve(layout, scores, tables, trial, stale, scratch[1])
             if reached >= value:
                 value = reached
                 for node in range(len(trial)):
@@ -221,6 +264,7 @@ def _solve(
 def best(
     start: int,
     stop: int,
+    room: Array,
     adjacency: Adjacency,
     unary: Array,
     pairwise: Array,
@@ -240,26 +284,32 @@ def best(
     starts = np.empty(unary.shape[1] + 1, np.int64)
     splits = np.empty(unary.shape[1], np.int64)
     ends = np.empty(messages.shape[1], np.int64)
+    neighbours = np.empty(len(ends), np.int64)
     rising = np.empty(unary.shape[1], np.int64)
     scores = padded_rows(unary.shape[1], unary)
     turned = np.empty_like(pairwise[0])
     padding = padding_row(unary)
-    scratch = padded_rows(4, unary)
+    scratch = padded_rows(3, unary)
     for state in range(len(padding)):
         scratch[0, state] = padding[state]
     for example in range(start, stop):
         nodes = row_of(adjacency[0], example)[0]
         edges = row_of(adjacency[0], example)[1]
         present_ends(adjacency, edge_mask, example, starts[: nodes + 1], ends)
-        layout = starts, splits[:nodes], ends[: starts[nodes]], row_of(adjacency[3], example)
-        _split_ends(layout, rising)
+        layout = starts, splits[:nodes], ends[: starts[nodes]], neighbours
+        _split_ends(layout, row_of(adjacency[3], example), rising)
         pad_scores(unary, mask, example, padding, scores[:nodes])
         tables = row_of(pairwise, example), turned
         turn(tables[0], edges, turned)
-        sent = messages[example, : 2 * edges]
+        sent = room[0, : 2 * edges]
         if limits[2]:
             _start(tables, sent)
-        value, bound, sweeps = _solve(layout, scores, tables, limits, sent, labels[example], scratch)
+        else:
+            copy_rows(messages[example, : 2 * edges], sent)
+        value, bound, sweeps = _solve(
+            layout, scores, tables, limits, sent, room[1, : 2 * edges], labels[example], scratch
+        )
+        copy_rows(sent, messages[example])
         outcome[0, example] = value
         outcome[1, example] = bound
         outcome[2, example] = sweeps

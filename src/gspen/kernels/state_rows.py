@@ -1,7 +1,7 @@
 """What the kernels share that take an example at a time, with the states along the lanes.
 
 They serve a graph per example, and batches too small to fill the lanes. Their scratch arrays have
-rows that are padded to whole vectors. The caller's arrays are read and written where they lie.
+rows that are padded to whole vectors. So have their messages: loads stall behind masked stores.
 """
 
 import numba
@@ -30,6 +30,7 @@ from gspen.kernels.vector import (
     maximum,
     splat,
     store,
+    store_first,
 )
 
 Adjacency = tuple[Array, Array, Array, Array]
@@ -42,7 +43,7 @@ AHEAD = 12
 """Asking for an edge this many ends early hides the wait for memory."""
 
 _CACHE_LINE = 64
-_CACHED_ENTRIES = 1 << 17  # Arrays up to this size stay in the processor's cache between sweeps.
+_CACHED_ENDS = 1 << 12  # A graph up to this size stays in the processor's cache between sweeps.
 
 
 def _inlined(function: Function) -> Function:
@@ -64,7 +65,8 @@ def _prefetch(typing: object, address: Type) -> Lowering:
 
 
 @routine
-def _prefetch_rows(array: Array, row: int, count: int) -> None:
+def prefetch_rows(array: Array, row: int, count: int) -> None:
+    """Prefetch `array[row : row + count]`."""
     first = np.int64(array.ctypes.data) + row * array.strides[0]
     for address in range(first & -_CACHE_LINE, first + count * array.strides[0], _CACHE_LINE):
         _prefetch(address)
@@ -83,11 +85,17 @@ def facing(tables: Tables, end: int) -> Array:
 
 
 @routine
+def is_worth_prefetching(ends: Array, place: int) -> bool:
+    """Return whether there is an end at this place, in a graph too large for the cache."""
+    return len(ends) > _CACHED_ENDS and 0 <= place < len(ends)
+
+
+@routine
 def prefetch_end(tables: Tables, messages: Array, ends: Array, place: int, side: int) -> None:
     """For `end = ends[place]`, prefetch its edge's messages and `facing(tables, end ^ side)`."""
-    if messages.size > _CACHED_ENTRIES and 0 <= place < len(ends):
-        _prefetch_rows(messages, ends[place] & -2, 2)
-        _prefetch_rows(facing(tables, ends[place] ^ side), 0, messages.shape[1])
+    if is_worth_prefetching(ends, place):
+        prefetch_rows(messages, ends[place] & -2, 2)
+        prefetch_rows(facing(tables, ends[place] ^ side), 0, tables[0].shape[1] + 1)
 
 
 @kernel
@@ -140,6 +148,15 @@ def pad_scores(unary: Array, mask: Array, example: int, padding: Array, scores: 
             store(scores, (node, state), row)
         if not present:
             scores[node, 0] = 0
+
+
+@routine
+def copy_rows(source: Array, target: Array) -> None:
+    """Copy between rows that are padded and rows that are not. The padding becomes 0."""
+    for row in range(len(source)):
+        for state in range(0, target.shape[1], LANES):
+            values = load_first(source, (row, state), source.shape[1] - state)
+            store_first(target, (row, state), target.shape[1] - state, values)
 
 
 @routine

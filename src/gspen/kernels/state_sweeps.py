@@ -11,6 +11,7 @@ from gspen.kernels.state_rows import (
     AHEAD,
     Adjacency,
     Tables,
+    copy_rows,
     damp,
     facing,
     level,
@@ -39,7 +40,7 @@ from gspen.kernels.vector import (
 )
 
 Layout = tuple[Array, Array, Array, float]
-"""An example's starts and ends, its edges' weights, and the crowding."""
+"""An example's starts and ends, the edge's weight at each of those `ends`, and the crowding."""
 
 
 @routine
@@ -50,10 +51,10 @@ def _reply(
     coldness = 1.0 / warmth
     for state in range(0, width, LANES):
         peak = splat(-np.inf, reply)
-        for other in range(len(message)):
+        for other in range(len(table)):
             peak = maximum(peak, part(table[other], state) + message[other])
         total = splat(0.0, reply)
-        for other in range(len(message)):
+        for other in range(len(table)):
             total += exp((part(table[other], state) + message[other] - peak) * coldness)
         store(reply, state, peak + warmth * log(maximum(total, 1.0)) + load(padding, state))
 
@@ -86,7 +87,7 @@ def _has_moved(
     limits = np.finfo(total.dtype)
     moved = size > size
     for state in range(0, width, LANES):
-        old = part(message, state)
+        old = load(message, state)
         new = _message(total, reply, state, share)
         scale = magnitude(old) - load(reply, state) + size
         moved |= magnitude(new - old) > 4 * limits.eps * scale
@@ -96,13 +97,19 @@ def _has_moved(
 
 @routine
 def _distance(
-    width: int, belief: Array, reply: Array, message: Array, coldness: float, former: Array
+    width: int,
+    states: int,
+    belief: Array,
+    reply: Array,
+    message: Array,
+    coldness: float,
+    former: Array,
 ) -> float:
     """Return how far an edge's belief about a node, under the old message, is from the node's."""
     for state in range(0, width, LANES):
-        store(former, state, part(message, state) + load(reply, state))
+        store(former, state, load(message, state) + load(reply, state))
     level(former, width)
-    _softmax(width, former, len(message), splat(coldness, former), former)
+    _softmax(width, former, states, splat(coldness, former), former)
     distance = splat(0.0, former)
     for state in range(0, width, LANES):
         distance = maximum(distance, magnitude(load(former, state) - load(belief, state)))
@@ -127,7 +134,7 @@ def _sweep(
     starts, ends, weights, crowding = layout
     scores, totals, peaks = by_node
     replies, belief, former, padding = scratch
-    states = messages.shape[1]
+    states = tables[0].shape[1]
     disagreement = 0.0
     for node in range(len(starts) - 1):
         first = starts[node]
@@ -139,7 +146,7 @@ def _sweep(
         for slot in range(degree):
             prefetch_end(tables, messages, ends, first + slot + AHEAD, 0)
             end = ends[first + slot]
-            warmth = splat(temperature * weights[end >> 1], total)
+            warmth = splat(temperature * weights[first + slot], total)
             _reply(width, facing(tables, end), messages[end ^ 1], warmth, padding, replies[slot])
             size = maximum(size, abs(level(replies[slot], width)))
             for state in range(0, width, LANES):
@@ -152,17 +159,19 @@ def _sweep(
             size += share * abs(peaks[node]) + temperature
             for slot in range(degree):
                 message = messages[ends[first + slot]]
-                weight = weights[ends[first + slot] >> 1]
+                weight = weights[first + slot]
                 if _has_moved(width, total, replies[slot], message, share * weight, size):
                     coldness = 1 / (temperature * weight)
-                    distance = _distance(width, belief, replies[slot], message, coldness, former)
+                    distance = _distance(
+                        width, states, belief, replies[slot], message, coldness, former
+                    )
                     disagreement = max(disagreement, distance)
 
         for slot in range(degree):
             end = ends[first + slot]
             for state in range(0, width, LANES):
-                new = _message(total, replies[slot], state, share * weights[end >> 1])
-                store_first(messages, (end, state), states - state, new)
+                new = _message(total, replies[slot], state, share * weights[first + slot])
+                store(messages, (end, state), new)
     return disagreement
 
 
@@ -173,13 +182,13 @@ def _settle(
     temperature: float,
     limits: tuple[int, float],
     messages: Array,
+    before: Array,
     by_node: tuple[Array, Array, Array],
     scratch: tuple[Array, Array, Array, Array],
 ) -> tuple[float, int]:
     """Sweep until the beliefs agree. Return the disagreement that is left, and the sweeps."""
     max_sweeps, tol = limits
     width = by_node[0].shape[1]
-    before = messages
     left = marked = np.inf
     damped = False
     for sweep in range(1, max_sweeps + 1):
@@ -188,7 +197,6 @@ def _settle(
             damped |= left > FAR and left > NO_NEARER * marked
             marked = left
         if damped:
-            before = before if halve else np.empty_like(messages)
             damp(halve, messages, before)
         enough = np.inf if sweep == max_sweeps or (sweep + 1) % PATIENCE == 0 else tol
         if width == LANES:  # A constant here lets LLVM keep a row in a register.
@@ -205,14 +213,14 @@ def _read_node(
     layout: Layout, node: int, temperature: float, total: Array, beliefs: Array
 ) -> float:
     """Write a node's beliefs from its levelled total. Return its part of the entropy's term."""
-    starts, ends, weights, crowding = layout
+    starts, _, weights, crowding = layout
     weight = 1.0 + crowding * (starts[node + 1] - starts[node])
     coldness = 1.0 / splat(weight, total) / temperature
     normaliser = _softmax(len(total), total, len(beliefs), coldness, total)
     for state in range(0, len(beliefs), LANES):
         store_first(beliefs, state, len(beliefs) - state, load(total, state))
     for place in range(starts[node], starts[node + 1]):
-        weight -= weights[ends[place] >> 1]
+        weight -= weights[place]
     return temperature * weight * lane_max(log(normaliser))
 
 
@@ -223,7 +231,7 @@ def _read_edge(
     """Return an edge's soft maximum, and the factor that turns the `odds` written into beliefs."""
     peaks = splat(-np.inf, odds)
     for other in range(0, len(table), LANES):
-        across = part(messages[1], other) + load(padding, other)
+        across = load(messages, (1, other)) + load(padding, other)
         for state in range(len(table)):
             scores = part(table[state], other) + messages[0, state] + across
             store(odds, (state, other), scores)
@@ -243,6 +251,7 @@ def _read_edge(
 def marginals(
     start: int,
     stop: int,
+    room: Array,
     graph: tuple[Adjacency, Array, float],
     unary: Array,
     pairwise: Array,
@@ -267,6 +276,7 @@ def marginals(
     _, most_nodes, states = unary.shape
     starts = np.empty(most_nodes + 1, np.int64)
     ends = np.empty(messages.shape[1], np.int64)
+    end_weights = np.empty(len(ends))
     scores = padded_rows(most_nodes, unary)
     totals = padded_rows(most_nodes, unary)
     peaks = np.empty(most_nodes, unary.dtype)
@@ -285,15 +295,21 @@ def marginals(
         degree = 0
         for node in range(nodes):
             degree = max(degree, starts[node + 1] - starts[node])
+        edge_weights = row_of(weights, example)
+        for place in range(starts[nodes]):
+            end_weights[place] = edge_weights[ends[place] >> 1]
 
-        layout = starts[: nodes + 1], ends[: starts[nodes]], row_of(weights, example), crowding
+        layout = starts[: nodes + 1], ends[: starts[nodes]], end_weights, crowding
         scratch = padded_rows(degree, unary), small[0], small[1], padding
-        sent = messages[example, : 2 * edges]
+        sent = room[0, : 2 * edges]
+        copy_rows(messages[example, : 2 * edges], sent)
+        tables = upright, turned
         by_node = scores, totals, peaks
         gap[example], count = _settle(
-            layout, (upright, turned), temperature, (max_sweeps, tol), sent, by_node, scratch
+            layout, tables, temperature, (max_sweeps, tol), sent, room[1], by_node, scratch
         )
         sweeps[example] = count if edges else 0
+        copy_rows(sent, messages[example])
 
         total = 0.0
         for node in range(nodes):
@@ -302,7 +318,7 @@ def marginals(
                 total += peaks[node] + spread
         for edge in range(edges):
             pair = sent[2 * edge : 2 * edge + 2]
-            warmth = temperature * layout[2][edge]
+            warmth = temperature * edge_weights[edge]
             best, scale = _read_edge(row_of(upright, edge), pair, warmth, padding, small)
             present = len(edge_mask) == 0 or edge_mask[example, edge] != 0
             total += best if present else 0.0

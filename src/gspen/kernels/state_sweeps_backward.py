@@ -32,7 +32,7 @@ from gspen.kernels.vector import (
 )
 
 Layout = tuple[Array, Array, Array, float]
-"""An example's starts and ends, its edges' weights, and the crowding."""
+"""An example's starts and ends, the edge's weight at each of those `ends`, and the crowding."""
 
 
 @routine
@@ -49,9 +49,9 @@ def _centre(slopes: Array, beliefs: Array) -> None:
 @routine
 def _reply(joint: Array, along: Array, message: Array, reply: Array) -> None:
     """Write the expected slope of a table and the far end's message, given each state."""
-    for state in range(0, len(message), LANES):
+    for state in range(0, len(joint), LANES):
         mass = expected = splat(0.0, reply)
-        for other in range(len(message)):
+        for other in range(len(joint)):
             belief = part(joint[other], state)
             expected += belief * (part(along[other], state) + message[other])
             mass += belief
@@ -73,7 +73,7 @@ def _sweep(
     """
     starts, ends, weights, crowding = layout
     replies, total = scratch
-    states = messages.shape[1]
+    states = changes.shape[1]
     moved = size = splat(0.0, total)
     for node in range(len(starts) - 1):
         first = starts[node]
@@ -96,10 +96,10 @@ def _sweep(
             for slot in range(degree):
                 end = ends[first + slot]
                 reply = load(replies, (slot, state))
-                new = slope * weights[end >> 1] - reply
-                moved = maximum(moved, belief * magnitude(new - part(messages[end], state)))
+                new = slope * weights[first + slot] - reply
+                moved = maximum(moved, belief * magnitude(new - load(messages, (end, state))))
                 size = maximum(size, belief * (magnitude(slope) + magnitude(reply)))
-                store_first(messages, (end, state), states - state, new)
+                store(messages, (end, state), new)
     largest = lane_max(moved)
     return largest, largest / lane_max(size) if lane_max(size) > 0 else 0.0
 
@@ -108,7 +108,7 @@ def _sweep(
 def _clear(messages: Array) -> None:
     for end in range(len(messages)):
         for state in range(0, messages.shape[1], LANES):
-            store_first(messages, (end, state), messages.shape[1] - state, splat(0.0, messages))
+            store(messages, (end, state), splat(0.0, messages))
 
 
 @routine
@@ -134,6 +134,7 @@ def _edge_gradient(
 def backward(
     start: int,
     stop: int,
+    room: Array,
     graph: tuple[Adjacency, Array, float],
     beliefs: Array,
     edge_beliefs: Array,
@@ -154,7 +155,7 @@ def backward(
     _, most_nodes, states = beliefs.shape
     starts = np.empty(most_nodes + 1, np.int64)
     ends = np.empty(2 * edge_beliefs.shape[1], np.int64)
-    room = np.empty((2, len(ends), states), beliefs.dtype)
+    end_weights = np.empty(len(ends))
     turned_along = np.empty_like(along_pairwise[0])
     total = padded_rows(1, beliefs)[0]
     for example in range(start, stop):
@@ -168,8 +169,11 @@ def backward(
         degree = 0
         for node in range(nodes):
             degree = max(degree, starts[node + 1] - starts[node])
+        edge_weights = row_of(weights, example)
+        for place in range(starts[nodes]):
+            end_weights[place] = edge_weights[ends[place] >> 1]
 
-        layout = starts[: nodes + 1], ends[: starts[nodes]], row_of(weights, example), crowding
+        layout = starts[: nodes + 1], ends[: starts[nodes]], end_weights, crowding
         believed = beliefs[example], (joint, out_pairwise[example])
         along = along_unary[example], (along_edges, turned_along)
         scratch = padded_rows(degree, beliefs), total
@@ -200,4 +204,4 @@ def backward(
             pair = messages[2 * edge : 2 * edge + 2]
             out = out_pairwise[example, edge]
             slopes = row_of(along_edges, edge)
-            _edge_gradient(joint[edge], slopes, pair, layout[2][edge], seed[example], out)
+            _edge_gradient(joint[edge], slopes, pair, edge_weights[edge], seed[example], out)

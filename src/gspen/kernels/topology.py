@@ -36,7 +36,7 @@ def _join(leaders: Array, first: int, second: int) -> bool:
 @kernel
 def has_cycle(node_at: Array, leaders: Array) -> bool:
     """Return whether some edge closes a cycle. `leaders` must hold each node's own number."""
-    for end in range(0, len(node_at), 2):  # noqa: SIM110 (Numba has no generator expressions)
+    for end in range(0, len(node_at), 2):
         if not _join(leaders, node_at[end], node_at[end + 1]):
             return True
     return False

@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from gspen.graph import GraphBatch
+from gspen.kernels.blocks import aligned
 from gspen.kernels.runtime import Array
 from gspen.kernels.vector import LANES
+from gspen.oracles.contract import Problem
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.threads import over_batch
 
@@ -58,11 +60,22 @@ def run(
     spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges)
 
 
-def run_each(
-    kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: object
-) -> None:
-    """`run` for a kernel that takes an example at a time, so that any two may be parted."""
-    spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges, block=1)
+def run_each(kernel: Callable[..., None], problem: Problem, *arguments: object) -> None:
+    """`spread` for a kernel with the states along the lanes: `(start, stop, room, *arguments)`.
+
+    `room` is for two sets of padded messages. NumPy allocates it, as it asks for huge pages and
+    Numba does not: messages are read in no order, and on a large graph that saves much waiting.
+    """
+    shape = problem.unary.shape
+    ends = 2 * problem.polytope.graph.num_edges
+    width = -(-shape[2] // LANES) * LANES
+    like = array(problem.unary)
+
+    def task(start: int, stop: int) -> None:
+        room = aligned.py_func(2 * ends, width, like)  # type: ignore[attr-defined]
+        kernel(start, stop, room.reshape(2, ends, width), *arguments)
+
+    spread(task, shape, problem.sweeps_of_work, block=1)
 
 
 def one_at_a_time(polytope: Polytope, shape: tuple[int, ...]) -> bool:

@@ -60,7 +60,9 @@ def _marginals(
     inputs = problem_arrays(polytope, unary, pairwise)
     value = np.empty(batch)
     beliefs = np.empty_like(inputs[0])
-    allocate = np.empty if isinstance(polytope.graph, Graph) else np.zeros  # Padding is not written.
+    allocate = (
+        np.empty if isinstance(polytope.graph, Graph) else np.zeros
+    )  # Padding is not written.
     joint = allocate((batch if edges else 0, count, states, states), beliefs.dtype)
     kernels, tree, (*inputs, out, out_joint) = _layout(polytope, states, *inputs, beliefs, joint)
     run(kernels.marginals, unary.shape, count, tree, *inputs, temperature, value, out, out_joint)

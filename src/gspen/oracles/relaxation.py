@@ -26,7 +26,9 @@ def best(problem: Problem) -> Vertex:
     if one_at_a_time(polytope, unary.shape):
         labels = np.zeros((batch, nodes), np.int64)
         adjacency = tuple(topology(graph).adjacency)
-        run_each(state_relaxation.best, *work, adjacency, *inputs, limits, messages, labels, outcome)
+        run_each(
+            state_relaxation.best, problem, adjacency, *inputs, limits, messages, labels, outcome
+        )
     else:
         assert isinstance(graph, Graph)
         labels = np.empty((batch, nodes), inputs[0].dtype)

@@ -64,7 +64,7 @@ def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, .
     settings = float(temperature), *problem.limits.for_sweeps(unary.dtype)
     if by_states:
         outputs = messages, value, beliefs, joint, gap, steps
-        run_each(state_sweeps.marginals, *work, _graphs(problem), *inputs, *settings, *outputs)
+        run_each(state_sweeps.marginals, problem, _graphs(problem), *inputs, *settings, *outputs)
     else:
         inputs = [flat(values) for values in inputs]
         outputs = flat(messages), value, flat(beliefs), flat(joint), gap, steps
@@ -86,7 +86,7 @@ def _backward(
     if one_at_a_time(problem.polytope, beliefs.shape):
         seeds = np.zeros(len(nodes), nodes.dtype) if seed is None else array(seed)
         kernel = state_sweeps_backward.backward
-        run_each(kernel, *work, _graphs(problem), *inputs, seeds, *limits, *outputs)
+        run_each(kernel, problem, _graphs(problem), *inputs, seeds, *limits, *outputs)
         return by_unary, by_pairwise
     graph = _shared_graph(problem)
     run(sweeps_backward.backward, *work, graph, *map(flat, inputs), *limits, *map(flat, outputs))

@@ -128,7 +128,10 @@ class BatchTopology:
         self._sizes = batch.sizes
         self._num_nodes = batch.num_nodes
         self._num_edges = batch.num_edges
-        self._node_at = batch.edges.numpy().reshape(len(self.parts), 2 * batch.num_edges)
+
+    @cached_property
+    def _node_at(self) -> Indices:
+        return stack_rows([part.node_at for part in self.parts], 2 * self._num_edges)
 
     @cached_property
     def adjacency(self) -> Adjacency:
@@ -149,7 +152,7 @@ class BatchTopology:
 
     @cached_property
     def union(self) -> Topology:
-        """The graphs side by side, with their padding. Its edges are loops, which must be masked."""
+        """The graphs side by side. The padding edges are loops, which must be masked."""
         offsets = np.arange(len(self.parts))[:, None] * self._num_nodes
         return Topology(len(self.parts) * self._num_nodes, (self._node_at + offsets).ravel())
 

@@ -37,4 +37,6 @@ class Union:
         """Undo `join`."""
         if not self._is_joined:
             return values
-        return values.reshape(self._batch, values.shape[1] // max(self._batch, 1), *values.shape[2:])
+        return values.reshape(
+            self._batch, values.shape[1] // max(self._batch, 1), *values.shape[2:]
+        )

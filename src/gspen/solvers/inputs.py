@@ -67,8 +67,8 @@ def check_graph(graph: object) -> Graph | GraphBatch:
         return graph
     if not isinstance(graph, list | tuple):
         raise InputError(
-            "graph must be a gspen.Graph, or a list with one per example; "
-            f"got {type(graph).__name__}"
+            f"graph must be a gspen.Graph; got {type(graph).__name__}. "
+            "For a graph per example, pass a list of them"
         )
     for example, item in enumerate(graph):
         if not isinstance(item, Graph):
