@@ -142,6 +142,18 @@ def test_no_expansion_move_improves_the_labels():
         assert (nodes + (same * weights).sum(2) <= result.value + 1e-9).all()
 
 
+@pytest.mark.parametrize("strength", [0.5, 1.5])
+def test_the_bound_on_a_grid_is_that_of_the_linear_program(strength):
+    graph = Graph.grid(7, 7)
+    unary, weights = problem(graph, states=5, batch=2)
+    potts = Potts(strength * weights.abs())
+    result = infer(graph, unary, potts, temperature=0)
+    relaxed = infer(graph, unary, potts, temperature=0, oracle="lp").value
+    assert (result.value + result.gap >= relaxed - 1e-7).all()
+    assert (result.value >= relaxed * 0.995).all()
+    assert (result.value + result.gap <= relaxed * 1.005).all()
+
+
 def balance(beliefs, scores):
     return -0.3 * (beliefs.unary[..., 0].sum(1) - 2) ** 2
 

@@ -69,7 +69,7 @@ class _Linearised(NamedTuple):
 @subkernel
 def _condition(model: Model, messages: Array, temperature: float, point: _Linearised) -> None:
     """Fill in what `point` knows of the far ends, from the messages at the fixed point."""
-    room = zero_rows(np.int64(ROOM), messages)
+    room = zero_rows(ROOM, messages)
     for link in range(len(model.ends)):
         warmth = temperature * point.weights[model.ends[link] >> 1]
         coldness = coldness_of(warmth, room)
@@ -182,7 +182,7 @@ def _read_edges(
     for node in range(len(model.splits)):
         for link in range(model.starts[node], model.splits[node]):
             edge = model.ends[link] >> 1
-            _reply(model, point, messages, link, replies, np.int64(0))
+            _reply(model, point, messages, link, replies, 0)
             mean = _mean(point.beliefs, node, replies, 0) + _mean(
                 point.beliefs, node, messages, link
             )

@@ -41,6 +41,9 @@ from gspen.kernels.vector import (
 EFFORT, HOPELESS = 900_000, 0.25
 """After this many visits, sweeps end if the bound fell by less than this share of the gap."""
 
+Limits = tuple[int, float, bool, bool]
+"""The most sweeps, the tolerance, whether to start cold, and whether `EFFORT` holds."""
+
 _TOTAL, _OFFER = 0, 1  # The rows of `room`.
 _UP, _DOWN, _BOTH = 1, 2, 3  # The directions in which a node is due.
 
@@ -137,71 +140,86 @@ def _keep_if_better(model: Model, trial: Array, labels: Array, value: float, roo
 
 
 @subkernel
-def _solve(
-    model: Model, states: int, limits: tuple[int, float, bool, bool], messages: Array, labels: Array
-) -> tuple[float, float, int]:
-    """Find `labels` on a graph with cycles. Return their score, the bound, and the sweeps."""
-    max_sweeps, tol, cold, may_give_up = limits
-    nodes, room = len(model.splits), zero_rows(np.int64(2), model.scores)
-    order, trial, due = (
-        np.empty(nodes, np.int64),
-        np.empty(nodes, np.int64),
-        np.empty(nodes, np.uint8),
-    )
-    for node in range(nodes):
+def _try_rounding(model: Model, messages: Array, labels: Array, value: float, room: Array) -> float:
+    """Replace `labels` if the messages give some that reach their `value`. Return the best."""
+    trial, order = np.empty(len(model.splits), np.int64), np.empty(len(model.splits), np.int64)
+    for node in range(len(order)):
         order[node] = node
+    round_off(model, messages, order, trial, room)
+    return _keep_if_better(model, trial, labels, value, room)
+
+
+@routine
+def _is_open(value: float, bound: float, tol: float) -> bool:
+    """Whether the gap is worth more work. Closing it is cheap, so this is stricter than `tol`."""
+    return bound > value + tol * max(abs(bound), 1.0) / 4
+
+
+@subkernel
+def _relax(
+    model: Model, limits: Limits, messages: Array, labels: Array, room: Array
+) -> tuple[float, float, int, int]:
+    """Sweep, and round at each check. Return the score, the bound, the sweeps and the visits."""
+    max_sweeps, tol, _, may_give_up = limits
+    due = np.empty(len(model.splits), np.uint8)
     value, bound, slack = -np.inf, np.inf, 0.0
-    sweep = checked = effort = 0
-    while True:
-        sweep += 1
+    checked = effort = 0
+    for sweep in range(1, max_sweeps + 1):
         is_check = sweep in (1, 4, 8) or sweep % ROUND_EVERY == 0 or sweep == max_sweeps
         if is_check:
             _wake(due)
-        new_bound, visits = _sweep(model, messages, 0.0, due, slack / np.sqrt(nodes), room)
+        new_bound, visits = _sweep(model, messages, 0.0, due, slack / np.sqrt(len(due)), room)
         effort += visits
         if not is_check:
             continue
-        round_off(model, messages, order, trial, room)
-        value = _keep_if_better(model, trial, labels, value, room)
+        value = _try_rounding(model, messages, labels, value, room)
         fall, bound = bound - new_bound, min(bound, new_bound)
         slack = tol * max(abs(bound), 1.0)
-        if not (bound > value + slack / 4 and fall > slack * (sweep - checked)):
-            break
-        if sweep == max_sweeps or (
-            may_give_up and effort > EFFORT and fall < HOPELESS * (bound - value)
-        ):
-            break
+        is_falling = fall > slack * (sweep - checked)
+        is_hopeless = may_give_up and effort > EFFORT and fall < HOPELESS * (bound - value)
         checked = sweep
-    if not bound > value + slack / 4:
-        return value, bound, sweep
+        if is_hopeless or not (is_falling and _is_open(value, bound, tol)):
+            break
+    return value, bound, checked, effort
 
+
+@subkernel
+def _solve(
+    model: Model, states: int, limits: Limits, messages: Array, labels: Array
+) -> tuple[float, float, int]:
+    """Find `labels` on a graph with cycles. Return their score, the bound, and the sweeps."""
+    max_sweeps, tol, cold, _ = limits
+    nodes, room = len(model.splits), zero_rows(2, model.scores)
+    value, bound, sweeps, effort = _relax(model, limits, messages, labels, room)
     attracts = repels = False
     for link in range(len(model.ends)):
         attracts |= model.weights[link] > 0
         repels |= model.weights[link] < 0
+
     if cold and max_sweeps >= GENEROUS and (repels or effort <= EFFORT):
-        bold = messages
-        for step in range(1, min(BOLD_SWEEPS, max_sweeps - sweep) + 1):
-            if not bound > value + max(slack, LOOSE * abs(bound)):
+        bold, due = messages, np.empty(nodes, np.uint8)
+        for step in range(1, min(BOLD_SWEEPS, max_sweeps - sweeps) + 1):
+            if not bound > value + max(tol, LOOSE) * abs(bound):
                 break
             bold = messages.copy() if step == 1 else bold
             _wake(due)
             _sweep(model, bold, step / BOLD_SWEEPS, due, 0.0, room)
-            round_off(model, bold, order, trial, room)
-            value = _keep_if_better(model, trial, labels, value, room)
-            sweep += 1
-    if attracts:
-        best_constant(model, trial, room)
+            value = _try_rounding(model, bold, labels, value, room)
+            sweeps += 1
+
+    if attracts and _is_open(value, bound, tol):
+        trial = np.empty(nodes, np.int64)
+        best_constant(model, trial, room)  # Under strong weights it beats every rounding.
         value = _keep_if_better(model, trial, labels, value, room)
         if value > -np.inf:
             value = expand(model, states, labels, value)
-    return value, bound, sweep
+    return value, bound, sweeps
 
 
 @subkernel
 def _solve_forest(model: Model, tree: Array, messages: Array, labels: Array) -> float:
     """Find the best `labels` by max-product, from messages of 0. Return their score."""
-    nodes, room = len(model.splits), zero_rows(np.int64(2), model.scores)
+    nodes, room = len(model.splits), zero_rows(2, model.scores)
     order = np.empty(nodes, np.int64)
     for place in range(nodes):
         node = order[nodes - 1 - place] = tree[place, 0]
@@ -218,14 +236,13 @@ def best(
     start: int,
     stop: int,
     batch: Batch,
-    limits: tuple[int, float, bool, bool],
+    limits: Limits,
     messages: Array,
     labels: Array,
     outcome: Array,
 ) -> None:
     """Sweep until each example's bound meets its best labelling, or stops falling.
 
-    `limits` are the most sweeps, the tolerance, whether to start cold, and whether `EFFORT` holds.
     `messages` `[B, 2E, K]` are updated, but not on a forest. `labels` gets the best labelling, and
     `outcome` `[3, B]` its score, the bound and the number of sweeps.
     """

@@ -346,7 +346,7 @@ def marginals(
         nodes, links, like = len(model.splits), len(model.ends), model.scores
         rows = zero_rows(links, like), zero_rows(links, like), zero_rows(nodes, like)
         iterate = _Iterate(*rows, np.empty(nodes), np.empty(nodes, np.bool_))
-        room = zero_rows(np.int64(ROOM), like)
+        room = zero_rows(ROOM, like)
         read_messages(model, messages[example], iterate.messages, -np.inf)
         _restart(model, entropy, iterate, room)
         if batch.is_forest:
