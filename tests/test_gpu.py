@@ -9,6 +9,7 @@ import torch
 import gspen
 from gspen.energies import MLP, Convolutional
 from tests import toys
+from tests.oracles.compositions import concave, legal_scores, place_of, random_composition
 from tests.problems import HOUSE, TREE, Case, assert_close, gradients, random_case, randomised
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -35,6 +36,46 @@ def test_inference_and_its_gradients(graph, with_energy, options):
         assert {field.device for field in fields} == {given.unary.device}
         actual.append([x.cpu() for x in (*fields, *gradients(result.value, given.scores))])
     assert_close(*actual, 1e-5)
+
+
+@pytest.mark.parametrize("as_list", [False, True], ids=["graph", "list"])
+@pytest.mark.parametrize("is_potts", [False, True], ids=["tables", "potts"])
+@pytest.mark.parametrize("energy", [None, concave], ids=["linear", "energy"])
+@pytest.mark.parametrize(
+    ("oracle", "temperature", "with_counts"),
+    [
+        ("exact", 0, False),
+        ("exact", 1, False),
+        ("auto", 1, False),
+        ("auto", 1, True),
+        ("ilp", 0, True),
+    ],
+)
+def test_lists_potts_counts_and_elimination(
+    as_list, is_potts, energy, oracle, temperature, with_counts
+):
+    problem = random_composition(3, as_list=as_list, is_potts=is_potts, with_counts=with_counts)
+    options = {"oracle": oracle, "temperature": temperature, "max_iter": energy and 3}
+    actual = []
+    for device in ("cpu", "cuda"):
+        given = problem.to(device).map(lambda table: table.clone().requires_grad_())
+        result = given.infer(energy=energy, **options)
+        fields = result.unary, result.pairwise, result.value
+        assert {field.device for field in (*fields, result.labels)} == {given.unary.device}
+        probe = result.value + result.unary.square().sum((1, 2))
+        actual.append([x.cpu() for x in (*fields, *gradients(probe, given.scores))])
+    assert_close(*actual, 1e-4)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_counts_are_kept_and_the_gap_bounds_the_best_score(temperature):
+    problem = random_composition(3, as_list=True, is_potts=True, with_counts=True)
+    best = problem.infer(oracle="ilp", temperature=0).value
+    result = problem.to("cuda").infer(temperature=temperature)
+    for row, case in enumerate(problem.cases):
+        labels = result.labels[row, : case.graph.num_nodes].cpu()
+        assert legal_scores(case, problem.limits)[place_of(labels)].isfinite()
+    assert ((result.value + result.gap).cpu() >= best - 1e-9).all()
 
 
 @pytest.mark.parametrize("with_energy", [False, True])

@@ -150,13 +150,16 @@ def test_a_refusal_names_the_example():
         gspen.infer(graphs, torch.zeros(3, 30, 2), oracle="exact")
 
 
-def test_a_large_graph_is_refused_from_a_part_of_it(monkeypatch):
+@pytest.mark.parametrize(("shape", "width"), [((300, 300), 300), ((6000, 15), 15)], ids=str)
+def test_a_large_graph_is_refused_from_a_part_of_it(shape, width, monkeypatch):
     sizes, min_fill = [], elimination_order._min_fill
     monkeypatch.setattr(
-        elimination_order, "_min_fill", lambda nodes: sizes.append(len(nodes)) or min_fill(nodes)
+        elimination_order,
+        "_min_fill",
+        lambda size, edges: sizes.append(size) or min_fill(size, edges),
     )
-    with pytest.raises(InputError, match="has width 300,"):
-        gspen.infer(Graph.grid(300, 300), torch.zeros(1, 90_000, 2), oracle="exact")
+    with pytest.raises(InputError, match=f"has width {width},"):
+        gspen.infer(Graph.grid(*shape), torch.zeros(1, 90_000, 2), oracle="exact")
     assert sum(sizes) < 9000
 
 

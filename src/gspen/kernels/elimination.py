@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.subkernel import subkernel
 
 Plan = tuple[Array, Array, Array, Array]
 
@@ -35,7 +36,7 @@ def _lay_out(sizes: Array, steps: Array, states: int, offsets: Array) -> int:
     return largest
 
 
-@kernel
+@subkernel
 def _load(unary: Array, pairwise: Array, sizes: Array, flipped: Array, values: Array) -> None:
     """Copy an example's node and edge tables to the start of the flat array."""
     states = unary.shape[1]
@@ -50,7 +51,7 @@ def _load(unary: Array, pairwise: Array, sizes: Array, flipped: Array, values: A
                 table[entry] = pairwise[edge, first, second]
 
 
-@kernel
+@subkernel
 def _store(values: Array, sizes: Array, flipped: Array, unary: Array, pairwise: Array) -> None:
     """The inverse of `_load`."""
     states = unary.shape[1]
@@ -84,7 +85,7 @@ def _find_places(axes: int, states: int, places: Array) -> int:
     return size
 
 
-@kernel
+@subkernel
 def _combine(
     bucket: Array, offsets: Array, states: int, values: Array, places: Array, table: Array
 ) -> None:
@@ -103,7 +104,7 @@ def _combine(
         size = grown
 
 
-@kernel
+@subkernel
 def _project(
     bucket: Array, offsets: Array, states: int, values: Array, places: Array, table: Array
 ) -> None:
@@ -132,7 +133,7 @@ def _peak(scores: Array, first: int, stop: int) -> float:
     return peak
 
 
-@kernel
+@subkernel
 def _maximise(table: Array, states: int, message: Array) -> None:
     """Write the peak of each of a table's rows."""
     for row in range(len(message)):
@@ -170,7 +171,7 @@ def _condition_row(table: Array, row: int, states: int, temperature: float) -> t
     return peak, total
 
 
-@kernel
+@subkernel
 def _soften(table: Array, states: int, temperature: float, message: Array) -> None:
     """Turn a table into its node's conditionals, and write each row's soft maximum."""
     for row in range(len(message)):
@@ -178,14 +179,14 @@ def _soften(table: Array, states: int, temperature: float, message: Array) -> No
         message[row] = peak + temperature * math.log(total)
 
 
-@kernel
+@subkernel
 def _condition(table: Array, states: int, temperature: float, rows: int) -> None:
     """Turn a table into its node's conditionals."""
     for row in range(rows):
         _condition_row(table, row, states, temperature)
 
 
-@kernel
+@subkernel
 def _level(message: Array) -> float:
     """Subtract a message's peak, so that rounding does not grow with the graph, and return it."""
     peak = _peak(message, 0, len(message))
@@ -194,7 +195,7 @@ def _level(message: Array) -> float:
     return peak
 
 
-@kernel
+@subkernel
 def _weigh(table: Array, states: int, beliefs: Array) -> None:
     """Turn conditionals into the joint beliefs, given the separator's."""
     for row in range(len(beliefs)):
@@ -210,7 +211,7 @@ def _mean(conditionals: Array, slopes: Array, row: int, states: int) -> float:
     return mean
 
 
-@kernel
+@subkernel
 def _workspace(sizes: Array, steps: Array, states: int) -> tuple[Array, Array, Array, Array]:
     """Return the factors' offsets, and room for the factors, a table's places and a table."""
     offsets = np.empty(2 * sizes[0] + sizes[1] + 1, np.int64)
@@ -218,7 +219,7 @@ def _workspace(sizes: Array, steps: Array, states: int) -> tuple[Array, Array, A
     return offsets, np.empty(offsets[-1]), np.empty(largest, np.uint32), np.empty(largest)
 
 
-@kernel
+@subkernel
 def _example_plan(plan: Plan, example: int) -> Plan:
     sizes, steps, factors, flipped = plan
     graph = example if len(sizes) > 1 else 0

@@ -47,23 +47,30 @@ def find_order(num_nodes: int, edges: Indices) -> Order:
     and a hopeless one is given up after little work.
     """
     if num_nodes <= _FIRST_SAMPLE:
-        return _best_order(num_nodes, edges)
+        return _best_order(_min_fill(num_nodes, edges), num_nodes, edges)
     sweeps = _sweeps(num_nodes, edges)
+    sweep, fronts = min(
+        ((nodes, _fronts(nodes, edges)) for nodes in sweeps), key=lambda pair: pair[1].max()
+    )
+    width = int(fronts.max())
     # Cuthill-McKee is breadth first, so its first nodes lie together.
-    distant = _steps(sweeps[0][::-1])[edges]
-    farther = np.maximum(distant[:, 0], distant[:, 1])
+    renumbered = _steps(sweeps[0][::-1])[edges]
+    later = np.maximum(renumbered[:, 0], renumbered[:, 1])
     size = _FIRST_SAMPLE
     while size < num_nodes:
-        if _best_order(size, distant[farther < size]).binary_entries > MAX_ELIMINATION_ENTRIES:
-            return Order(min(_widest_front(sweep, edges) for sweep in sweeps))
+        sample = renumbered[later < size]
+        greedy = _min_fill(size, sample)
+        if width <= min(greedy.width, MAX_WIDTH):  # Min-fill is slow, and would be no narrower.
+            fits = (2 << fronts).sum() <= MAX_ELIMINATION_ENTRIES
+            return _follow(sweep, edges) if fits else Order(width)
+        if _best_order(greedy, size, sample).binary_entries > MAX_ELIMINATION_ENTRIES:
+            return Order(width)
         size *= _SAMPLE_GROWTH
-    return _best_order(num_nodes, edges)
+    return _best_order(_min_fill(num_nodes, edges), num_nodes, edges)
 
 
-def _best_order(num_nodes: int, edges: Indices) -> Order:
-    if len(edges) > MAX_WIDTH * num_nodes:  # A graph of width w has under w edges per node.
-        return Order(min(_widest_front(sweep, edges) for sweep in _sweeps(num_nodes, edges)))
-    greedy = _min_fill(_neighbours(num_nodes, edges))
+def _best_order(greedy: Order, num_nodes: int, edges: Indices) -> Order:
+    """Return the order of min-fill, or a sweep that is better."""
     if greedy.width <= _NARROW:
         return greedy
     orders = [greedy, *(_follow(sweep, edges) for sweep in _sweeps(num_nodes, edges))]
@@ -78,8 +85,11 @@ def _neighbours(num_nodes: int, edges: Indices) -> list[set[int]]:
     return neighbours
 
 
-def _min_fill(neighbours: list[set[int]]) -> Order:
+def _min_fill(num_nodes: int, edges: Indices) -> Order:
     """Always eliminate the node that adds the fewest edges; of those, that of least degree."""
+    if len(edges) > MAX_WIDTH * num_nodes:  # A graph of width w has under w edges per node.
+        return Order(num_nodes - 1)
+    neighbours = _neighbours(num_nodes, edges)
     fills: dict[int, int] = {}  # of the remaining nodes that are narrow enough to eliminate
     queue: list[tuple[int, int, int]] = []
 
@@ -95,7 +105,7 @@ def _min_fill(neighbours: list[set[int]]) -> Order:
         joined = sum(len(around & neighbours[other]) for other in around)
         enqueue(node, (len(around) * (len(around) - 1) - joined) // 2)
 
-    for node in range(len(neighbours)):
+    for node in range(num_nodes):
         measure(node)
     nodes = []
     while queue:
@@ -116,8 +126,8 @@ def _min_fill(neighbours: list[set[int]]) -> Order:
                 neighbours[second].add(first)
         for other in separator:
             measure(other)
-    if len(nodes) < len(neighbours):  # No order of the remaining nodes is wider than this.
-        return Order(len(neighbours) - len(nodes) - 1)
+    if len(nodes) < num_nodes:  # No order of the remaining nodes is wider than this.
+        return Order(num_nodes - len(nodes) - 1)
     separators = [neighbours[node] for node in nodes]
     return Order(max(map(len, separators), default=0), nodes, separators)
 
@@ -138,13 +148,15 @@ def _steps(nodes: Indices) -> Indices:
 
 def _follow(nodes: Indices, edges: Indices) -> Order:
     """Find the separators of a given order. Each is handed on to the first of its own nodes."""
+    if len(edges) > MAX_WIDTH * len(nodes):
+        return Order(int(_fronts(nodes, edges).max()))
     steps = _steps(nodes)
     by_step: list[set[int]] = [set() for _ in nodes]
     for earlier, later in np.sort(steps[edges], 1).tolist():
         by_step[earlier].add(later)
     for separator in by_step:
         if len(separator) > MAX_WIDTH:
-            return Order(_widest_front(nodes, edges))
+            return Order(int(_fronts(nodes, edges).max()))
         if separator:
             parent = min(separator)
             by_step[parent] |= separator - {parent}
@@ -153,9 +165,9 @@ def _follow(nodes: Indices, edges: Indices) -> Order:
     return Order(max(map(len, separators)), listed, separators)
 
 
-def _widest_front(nodes: Indices, edges: Indices) -> int:
-    """Bound an order's width by the most remaining nodes that ever adjoin eliminated ones."""
+def _fronts(nodes: Indices, edges: Indices) -> Indices:
+    """Bound each step's separator by how many remaining nodes adjoin an eliminated one."""
     first, second = _steps(nodes)[edges].T
     reached = np.arange(len(nodes))
     np.minimum.at(reached, np.maximum(first, second), np.minimum(first, second))
-    return int((np.bincount(reached, minlength=len(nodes)) - 1).cumsum().max())
+    return (np.bincount(reached, minlength=len(nodes)) - 1).cumsum()

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
+from gspen.graph import GraphBatch
 from gspen.oracles.buckets import plan_buckets
 from gspen.oracles.contract import Marginals, Problem, Vertex
 from gspen.oracles.logspace import level, pin_absent, soften
@@ -89,23 +90,25 @@ def _parts(problem: Problem) -> Iterator[_Part]:
     batch, _, states = problem.unary.shape
     graph = problem.polytope.graph
     buckets, entries = plan_buckets(graph, states)
-    members = getattr(graph, "graphs", None)
-    runs = [batch] if members is None else [len(list(run)) for _, run in groupby(members)]
+    runs = [batch]
+    if isinstance(graph, GraphBatch):
+        runs = [len(list(run)) for _, run in groupby(graph.graphs)]
     size = max(_ENTRIES_PER_PART // entries, 1)
     first = 0
     for run in runs:
         sizes, rows, factors, flipped = (array[first].tolist() for array in buckets)
-        steps = [
-            _Step(node, width, [(number, _bits(axes, width + 1)) for number, axes in factors[a:b]])
-            for node, width, a, b in rows[: sizes[0]]
-        ]
-        for start in range(first, first + max(run, 1), size):
+        steps = [_step(*row, factors) for row in rows[: sizes[0]]]
+        for start in range(first, first + max(run, 1), size):  # An empty batch has one part.
             yield _Part(slice(start, min(start + size, first + run)), steps, flipped[: sizes[1]])
         first += run
 
 
-def _bits(number: int, count: int) -> list[bool]:
-    return [bool(number >> place & 1) for place in range(count)]
+def _step(node: int, width: int, start: int, stop: int, factors: list[list[int]]) -> _Step:
+    bucket = [
+        (number, [bool(axes >> axis & 1) for axis in range(width + 1)])
+        for number, axes in factors[start:stop]
+    ]
+    return _Step(node, width, bucket)
 
 
 def _factors(part: _Part, unary: Tensor, pairwise: Tensor) -> list[Tensor]:
