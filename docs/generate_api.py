@@ -32,6 +32,7 @@ TOPICS = {
     "CRF": "[The CRF layer](crf.md)",
     "GSPEN": "[Inference](inference.md#the-layer)",
     "infer": "[Inference](inference.md#infer)",
+    "Count": "[Counts](counts.md)",
     "Graph": "[Inference](inference.md#graphs)",
     "Potts": "[Inference](inference.md#potts-weights)",
     "energies": "[Inference](inference.md#energies)",

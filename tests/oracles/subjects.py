@@ -1,12 +1,13 @@
 """The oracles under test. To put another through the contract, add a `Subject` to `SUBJECTS`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
-from gspen import Graph
+from gspen import Count, Graph
+from gspen.counts import count_matrix
 from gspen.oracles import Oracle
 from gspen.solvers.inputs import check_inputs
 from tests import enumeration
@@ -28,6 +29,7 @@ class Subject:
     method: str = "auto"
     reference: Callable = enumeration.optimum
     tolerances: tuple[float, float] = (5e-6, 1e-12)  # in float32 and float64
+    counted: bool = False  # It goes through the wrapper for counts, with one that always holds.
 
     def __str__(self):
         return f"{self.name}-{'compiled' if self.compiled else 'torch'}"
@@ -36,6 +38,10 @@ class Subject:
         scores, polytope = check_inputs(
             case.graph, case.unary, case.pairwise, case.mask, case.edge_mask
         )
+        if self.counted:
+            _, nodes, states = scores.unary.shape
+            count = Count([0] * states, range(states), at_most=1)
+            polytope = replace(polytope, counts=count_matrix((count,), nodes, states))
         oracle = Oracle(polytope, self.entropy, compiled=self.compiled, method=self.method)
         if self.temperature:
             return Answer(*oracle.marginals(scores, self.temperature, edges=True)[:3])
@@ -89,6 +95,8 @@ SUBJECTS = [
         ),
     )
 ] + [
+    Subject("counted-best", True, 0.0, counted=True),
+    Subject("counted-marginals", True, 0.7, counted=True),
     Subject("ilp", True, 0.0, cyclic=True, method="ilp"),
     Subject("lp", True, 0.0, "tree", False, True, "lp", references.linear_optimum, (5e-6, 1e-9)),
 ]

@@ -168,6 +168,15 @@ def test_where_the_search_stops_early_the_gap_bounds_the_best(graph, monkeypatch
     assert (result.value + result.gap >= best - 1e-9).all()
 
 
+def test_highs_closes_the_gap_that_the_kernels_leave_in_a_small_problem(monkeypatch):
+    monkeypatch.setattr(counts_best.CountedBatch, "search", lambda *_: None)
+    for case, counts in problems("cycles", range(4), batch=3):
+        result = case.infer(temperature=0, constraints=counts)
+        assert_kept(case, counts, result)
+        assert_close(result.value, legal_scores(case, counts).amax(1))
+        assert not result.gap.any()
+
+
 def test_an_assignment_is_the_best_there_is():
     unary = noise_like(torch.zeros(4, 15, 15).double())
     labels = gspen.infer(Graph(15), unary, temperature=0, constraints=all_different(15, 15)).labels

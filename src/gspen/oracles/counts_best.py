@@ -22,6 +22,7 @@ from gspen.oracles.bridge import array
 from gspen.oracles.contract import Progress, Vertex
 from gspen.oracles.counts_bridge import CountedBatch, has_edges
 from gspen.oracles.polytope import Polytope
+from gspen.oracles.topology import topology
 from gspen.regions import Scores, choose, first_index
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ _MAX_STEPS = 30
 _SWEEPS_PER_STEP = 20
 _SMALL_STEP = 1e-3  # relative to the multiplier
 _SMALL_PROGRAM = 2500  # node and edge beliefs
+_SMALL_WITH_CYCLES = 40  # log₂ of the number of labellings
 
 
 class _Relaxed(NamedTuple):
@@ -212,10 +214,13 @@ def _has_gap(value: Tensor, bound: Tensor) -> Tensor:
 def _is_small(polytope: Polytope, scores: Scores) -> Tensor:
     """Which examples' integer programs are so small that HiGHS is quick."""
     batch, nodes, states = scores.unary.shape
-    size = torch.zeros(batch, device=scores.unary.device)
-    size += states * (nodes if polytope.mask is None else polytope.mask.sum(1))
-    edges = polytope.graph.num_edges if polytope.edge_mask is None else polytope.edge_mask.sum(1)
-    return size + states**2 * edges <= _SMALL_PROGRAM
+    present = np.full(batch, nodes) if polytope.mask is None else array(polytope.mask.sum(1))
+    edges = (
+        polytope.graph.num_edges if polytope.edge_mask is None else array(polytope.edge_mask.sum(1))
+    )
+    is_small = present * states + edges * states**2 <= _SMALL_PROGRAM
+    is_easy = topology(polytope.graph).forests | (present * math.log2(states) <= _SMALL_WITH_CYCLES)
+    return torch.from_numpy(is_small & is_easy).to(scores.unary.device)
 
 
 def check_legal(oracle: "Oracle", scores: Scores, vertex: Vertex) -> None:

@@ -226,7 +226,7 @@ class Objective:
         energy: Energy | None = None,
         context: Tensor | None = None,
     ) -> "Objective":
-        """Build the objective: add the counts to the polytope, and bind the energy to the scores."""
+        """Build the objective, with the counts in its polytope and the energy bound."""
         if settings.constraints:
             counts = count_matrix(settings.constraints, *scores.unary.shape[1:])
             polytope = replace(polytope, counts=counts)
