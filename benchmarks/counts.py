@@ -10,6 +10,7 @@ import csv
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -113,15 +114,12 @@ def workloads() -> None:
             [gspen.Count(range(grid.num_nodes), 1, 4096, 4096)],
         ),
     }
-    print("| Workload | Best labels, ms | Proved best | Largest gap | Marginals, ms |")
+    print("| Workload | Best labels, ms | Proved best | Largest gap | Marginals of up to 16, ms |")
     print("|---|---|---|---|---|")
-    for name, (*problem, counts) in problems.items():
-
-        def infer(temperature: float, problem=problem, counts=counts):
-            return gspen.infer(*problem, temperature=temperature, constraints=counts)
-
-        best_time, best = timed(lambda: infer(0))
-        marginals_time, _ = timed(lambda: infer(1), repeats=1)
+    for name, (graph, unary, pairwise, counts) in problems.items():
+        infer = partial(gspen.infer, graph, pairwise=pairwise, constraints=counts)
+        best_time, best = timed(partial(infer, unary, temperature=0))
+        marginals_time, _ = timed(partial(infer, unary[:16]))
         proved = f"{(best.gap == 0).sum()} of {len(best.gap)}"
         print(
             f"| {name} | {best_time:.1f} | {proved} | {best.gap.max():.2g} | {marginals_time:.0f} |"
