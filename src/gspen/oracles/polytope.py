@@ -88,8 +88,8 @@ class Polytope:
 
     def cpu(self) -> "Polytope":
         flags = self.mask, self.edge_mask, self.allowed_states, self.allowed_pairs
-        moved = (None if table is None else table.cpu() for table in flags)
-        return replace(Polytope(self.graph, *moved), counts=self.counts)
+        mask, edge_mask, states, pairs = (None if table is None else table.cpu() for table in flags)
+        return Polytope(self.graph, mask, edge_mask, states, pairs, self.counts)
 
     def usable_states(self) -> Tensor | None:
         """Where node beliefs are neither masked nor forbidden. It broadcasts to `[B, N, K]`."""
