@@ -1,6 +1,5 @@
 """The pairs of nodes that are known to interact."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence, Sized
 from functools import cached_property
 from itertools import islice
@@ -182,7 +181,7 @@ class Graph:
         """
         graph = cls(num_nodes)
         columns = _checked_columns(edge_index, graph.num_nodes)
-        kept = _first_of_each(_pair_keys(*columns, graph.num_nodes))
+        kept = _first_of_each(_pair_keys(columns[0], columns[1], graph.num_nodes))
         kept = kept[columns[0, kept] != columns[1, kept]]
         _check_size(0, len(kept))
         graph._pairs = np.column_stack([columns[0, kept], columns[1, kept]])
@@ -357,14 +356,10 @@ def stack_rows(rows: Sequence[NDArray[Any]], length: int, padding: int = 0) -> N
     """Stack arrays, each padded to `length` along its first axis."""
     if not rows:
         return np.full((0, length), padding)
-    joined = np.concatenate(rows)
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    width = math.prod(
-        joined.shape[1:]
-    )  # NumPy's masked assignment is quick only on single numbers.
-    stacked = np.full((len(rows), length * width), padding, joined.dtype)
-    stacked[np.arange(length * width) < lengths[:, None] * width] = joined.ravel()
-    return stacked.reshape(len(rows), length, *joined.shape[1:])
+    stacked = np.full((len(rows), length, *rows[0].shape[1:]), padding, rows[0].dtype)
+    for index, row in enumerate(rows):
+        stacked[index, : len(row)] = row
+    return stacked
 
 
 def _numpy(values: Any) -> Any:

@@ -138,6 +138,21 @@ def test_a_shared_table_with_penalties_is_judged_by_each_example(options, penalt
     assert_equals_calls_alone(batch, **{"max_iter": 50, **options})
 
 
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+@pytest.mark.parametrize("constraints", [None, [gspen.Count([0, 1], state=1, at_most=0)]])
+def test_potts_weights_and_counts_take_a_list(options, constraints):
+    batch = Batch.random(MIXED)
+    weights = batch.pairwise[..., 0, 0]
+    options = {"constraints": constraints, **options}
+    result = gspen.infer(MIXED, batch.unary, gspen.Potts(weights), **options)
+    alone = [
+        gspen.infer(case.graph, case.unary, gspen.Potts(case.pairwise[..., 0, 0]), **options)
+        for case in batch
+    ]
+    for name in ("labels", "value", "unary"):
+        assert_close(getattr(result, name), padded([getattr(single, name) for single in alone]))
+
+
 @pytest.mark.parametrize("oracle", ["lp", "ilp", "exact"])
 def test_every_oracle_takes_a_list(oracle):
     assert_equals_calls_alone(Batch.random(MIXED, masks=True), temperature=0, oracle=oracle)

@@ -206,7 +206,10 @@ def _split(
     if present is not None:
         if present.shape != scores.shape[:2]:  # A shared table counts wherever one edge uses it.
             present = present.sum_to_size(scores.shape[:2]) > 0
-        scores = torch.where(present.view(*present.shape, *[1] * (scores.ndim - 2)), scores, 0)
+        present = present.view(*present.shape, *[1] * (scores.ndim - 2))
+        if not scores.requires_grad and math.isfinite(scores.sum()):
+            return scores * present.to(scores.dtype), None  # `where` is several times as slow.
+        scores = torch.where(present, scores, 0)
     if math.isfinite(scores.detach().sum()):
         return scores, None
     if (invalid := scores.isnan() | scores.isposinf()).any():
