@@ -97,13 +97,14 @@ def _parts(problem: Problem) -> Iterator[_Part]:
     first = 0
     for run in runs:
         sizes, rows, factors, flipped = (array[first].tolist() for array in buckets)
-        steps = [_step(*row, factors) for row in rows[: sizes[0]]]
+        steps = [_step(row, factors) for row in rows[: sizes[0]]]
         for start in range(first, first + max(run, 1), size):  # An empty batch has one part.
             yield _Part(slice(start, min(start + size, first + run)), steps, flipped[: sizes[1]])
         first += run
 
 
-def _step(node: int, width: int, start: int, stop: int, factors: list[list[int]]) -> _Step:
+def _step(row: list[int], factors: list[list[int]]) -> _Step:
+    node, width, start, stop = row
     bucket = [
         (number, [bool(axes >> axis & 1) for axis in range(width + 1)])
         for number, axes in factors[start:stop]
