@@ -34,6 +34,7 @@ from gspen.training.examples import RowExamples
 from gspen.training.recipes import BASELINES, MODELS, Recipe, Stage, stages_for
 from gspen.training.trainer import StageRecord, Trainer
 
+_MAX_VALIDATED = 1 << 23  # rows × labels. More would take much memory, and tell no more.
 _MAX_STEPS_ON_STACK = 1000  # A stage over stacked scores has little left to learn.
 _MAX_CELLS_ON_STACK = 1 << 27  # rows × labels, over all those steps
 
@@ -103,8 +104,9 @@ def fit_pipeline(
         if validation is None:
             if groups is None and recipe.shuffle:
                 groups = find_duplicates(examples.features, examples.labels)
+            share = min(recipe.validation_share, _MAX_VALIDATED / examples.labels.size)
             training_rows, validation_rows = train_validation_split(
-                len(examples), recipe, seed, groups
+                len(examples), replace(recipe, validation_share=share), seed, groups
             )
             training, validation = examples.subset(training_rows), examples.subset(validation_rows)
 

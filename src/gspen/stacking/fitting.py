@@ -73,7 +73,7 @@ def fit_stack(
     for name, submit in candidates.items():
         with runtime.status(f"base model: {name}"):
             pending.append(submit(taught, runtime))
-    fitted = [wait() for wait in pending]
+    fitted = [pending.pop(0)() for _ in candidates]  # Each one's parts are freed once joined.
 
     weights, bias = calibration.fit_blend(data, [fit.out_of_fold for fit in fitted])
     used = [index for index, row in enumerate(weights) if row.any()] or [0]
