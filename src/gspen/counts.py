@@ -1,9 +1,10 @@
 """Counts: hard constraints on how many nodes take given states."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class Count:
                 f"got shape {list(states.shape)}"
             )
         at_least = _as_bound("at_least", at_least)
-        at_most = None if at_most is None else _as_bound("at_most", at_most)
+        at_most = None if at_most is None or at_most == math.inf else _as_bound("at_most", at_most)
         if at_most is not None and at_least > at_most:
             raise InputError(f"a Count's at_least, {at_least}, is above its at_most, {at_most}")
         object.__setattr__(self, "nodes", tuple(listed.tolist()))
@@ -127,7 +128,8 @@ class CountMatrix:
             for count, size in zip(counts, sizes, strict=True)
         ]
         self.lower: Integers = np.array([lower for lower, _ in bounds])
-        self.upper: Integers = np.array(list(map(min, (upper for _, upper in bounds), sizes)))
+        uppers = np.array(list(map(min, (upper for _, upper in bounds), sizes)))
+        self.upper: Integers = np.maximum(uppers, self.lower)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -208,9 +210,24 @@ class CountMatrix:
 
 
 @lru_cache(maxsize=16)
-def count_matrix(counts: tuple[Count, ...], num_nodes: int, num_states: int) -> CountMatrix:
-    """Return the matrix of some counts, from a cache."""
+def count_matrix(
+    counts: tuple[Count, ...], num_nodes: int, num_states: int, *, is_padded: bool = False
+) -> CountMatrix:
+    """Return the matrix of some counts, from a cache.
+
+    With a graph per example, nodes beyond the batch's largest graph are padding, and do not count.
+    """
+    if is_padded:
+        counts = tuple(_among_first(count, num_nodes) for count in counts)
     return CountMatrix(counts, num_nodes, num_states)
+
+
+def _among_first(count: Count, num_nodes: int) -> Count:
+    is_present = [node < num_nodes for node in count.nodes]
+    if all(is_present):
+        return count
+    nodes, states = (list(compress(x, is_present)) for x in (count.nodes, _states_of(count)))
+    return Count(nodes, states, count.at_least, count.at_most)
 
 
 def _states_of(count: Count) -> tuple[int, ...]:

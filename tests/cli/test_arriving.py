@@ -162,7 +162,7 @@ def test_a_fault_has_its_line_in_the_whole_input(model, messages, models, conver
     ("model", "content"),
     [
         ("table", b'[\n{"a": 1, "b": 2},\n{"a": -1, "b": 2}\n]\n'),
-        ("table", gzip.compress(b"a,b\n1,2\n-1,2\n")),
+        ("table", gzip.compress(b"a,b\n1,2\n-1,2\n", mtime=0)),
         ("table", b"a,b\n" + b"1,2\n-1,2\n" * 20),
         ("tagger", b"sentence_id,token\n1,Mr\n1,Abc\n1,said\n2,in\n2,Def\n2,today\n"),
         ("tagger", b"We have seen that the words of Mr Abc, who said\nso, run on. They do."),

@@ -488,3 +488,18 @@ def test_counts_take_any_collection_of_whole_numbers():
 def test_bad_counts_and_limits_get_a_clear_error(make, message):
     with pytest.raises(InputError, match=message):
         random_case().infer(**make())
+
+
+@pytest.mark.parametrize("pairwise", [torch.eye(2), gspen.Potts(1.0)])
+@pytest.mark.parametrize("count", [Count([0, 1], 1, 3, 3), Count([0], 1, 2), Count([], 1, 1, 1)])
+def test_a_count_that_asks_for_more_nodes_than_it_lists_is_an_error(pairwise, count):
+    unary = torch.tensor([[[0.0, 1.0], [0.0, 1.0]]])
+    with pytest.raises(InputError, match=r"example 0 has no legal labelling: constraints\[0\]"):
+        gspen.infer(Graph.chain(2), unary, pairwise, temperature=0, constraints=[count])
+
+
+def test_a_count_may_name_nodes_beyond_every_graph_of_a_list():
+    unary = torch.tensor([[[0.0, 1.0], [0.0, 3.0], [0.0, 2.0]]])
+    counts = [Count(range(5), at_most=1), Count([4], at_most=math.inf)]
+    result = gspen.infer([Graph.chain(3)], unary, temperature=0, constraints=counts)
+    assert result.labels.tolist() == [[0, 1, 0]]

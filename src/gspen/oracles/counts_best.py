@@ -233,7 +233,7 @@ def check_legal(oracle: "Oracle", scores: Scores, vertex: Vertex) -> None:
     if (failure := polytope.counts.out_of_reach(possible)) is not None:
         raise InputError(f"example {failure[0]} has no legal labelling: {failure[1]}")
     if (impossible := vertex.bound.isneginf()).any():
-        rules = "the counts and the -inf scores" if polytope.forbids else "the counts"
+        rules = "the counts and what is forbidden or known" if polytope.forbids else "the counts"
         raise InputError(
             f"example {first_index(impossible)[0]} has no legal labelling: "
             f"{rules} contradict each other"

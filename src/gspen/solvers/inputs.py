@@ -99,13 +99,14 @@ def _check_fit(batch: GraphBatch, unary: Tensor, pairwise: object) -> GraphBatch
         edges = per_edge.shape[edge_axis]
     if count == 0:  # No graph contradicts the scores.
         return GraphBatch((), unary.shape[1], edges)
-    given = ("unary", "nodes", unary.shape[1]), ("pairwise", "edges", edges)
+    edge_scores = "Potts" if isinstance(pairwise, Potts) else "pairwise"
+    given = ("unary", "nodes", unary.shape[1]), (edge_scores, "edges", edges)
     for (name, regions, size), sizes in zip(given, batch.sizes.T, strict=True):
         if size != sizes.max():
             example = sizes.argmax()
             raise InputError(
                 f"the graph of example {example} has {sizes[example]} {regions}, the most in the "
-                f"batch, but {name} has scores for {size}; pad {name} to the largest graph"
+                f"batch, but {name} has scores for {size}; give it the size of the largest graph"
             )
     return batch
 

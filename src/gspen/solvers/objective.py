@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from gspen.counts import count_matrix
 from gspen.energies.gradient import evaluate, linearise
 from gspen.errors import InputError
+from gspen.graph import Graph
 from gspen.oracles import Oracle, Polytope
 from gspen.oracles.budget import TimeBudget
 from gspen.regions import Beliefs, Energy, Scores, View, first_index
@@ -228,7 +229,9 @@ class Objective:
     ) -> "Objective":
         """Build the objective, with the counts in its polytope and the energy bound."""
         if settings.constraints:
-            counts = count_matrix(settings.constraints, *scores.unary.shape[1:])
+            _, num_nodes, num_states = scores.unary.shape
+            is_padded = not isinstance(polytope.graph, Graph)
+            counts = count_matrix(settings.constraints, num_nodes, num_states, is_padded=is_padded)
             polytope = replace(polytope, counts=counts)
         bound = None if energy is None else BoundEnergy(energy, scores, polytope, context)
         return cls(scores, polytope, bound, settings, TimeBudget(settings.time_limit))
