@@ -56,7 +56,7 @@ def test_tune_may_replace_its_model_and_prints_the_trade(run):
     ],
 )
 def test_a_failed_tune_leaves_the_files(run, options, message):
-    Path("rules.csv").write_text("implies,007,absent\n")
+    Path("rules.csv").write_text("implies,absent,007\n")
     write_csv("wrong.csv", body=TEXTS, labels=map(json.dumps, SETS[::-1]))
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run(f"tune texts.gspen {options}", code=2).err

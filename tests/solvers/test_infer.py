@@ -146,7 +146,7 @@ def spoiled(shape, place, value):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"graph": [(0, 1)]}, "graph must be a gspen.Graph; got list"),
+        ({"graph": [(0, 1)]}, "graph of example 0 must be a gspen.Graph; got tuple"),
         ({"oracle": "lp"}, "oracle 'lp' needs temperature=0"),
         ({"oracle": "ilp"}, "oracle 'ilp' needs temperature=0"),
         ({"unary": np.zeros((4, 3, 2))}, "unary must be a torch tensor; got ndarray"),

@@ -134,7 +134,10 @@ class LabelSetTask(Task[LabelSetPipeline, Dataset]):
         check_no_input_format(file)
         schema = pipeline.schema()
         data = read_for_model(file, schema)
-        unseen = set(data.label_names).difference(rules.names)
+        # A model without names takes the file's first labels by position.
+        others = data.label_names[len(schema.label_names) :]
+        data = replace(data, label_names=[*schema.label_names, *others])
+        unseen = set(others).difference(rules.names)
         if not pipeline.labels_are_named and not all(name.isdecimal() for name in unseen):
             raise InputError(
                 f"{file.path}: the model's labels have no names, so list them by number, from 0"
