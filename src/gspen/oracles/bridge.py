@@ -31,7 +31,7 @@ def array(tensor: Tensor) -> Array:
 
 def flat(values: Array) -> Array:
     """`[B, ...]` as `[B, M]`."""
-    return values.reshape(len(values), values[0].size if len(values) else 0)
+    return values.reshape(len(values), -1 if values.size else 0)
 
 
 def problem_arrays(polytope: Polytope, unary: Tensor, pairwise: Tensor) -> list[Array]:

@@ -49,7 +49,8 @@ def _layout(
 
 def _like(value: Array, scores: Tensor) -> Tensor:
     """Return a kernel's sums, which are in float64, in the type of the scores."""
-    return torch.from_numpy(value).to(scores.dtype)
+    sums = torch.from_numpy(value)
+    return sums if scores.dtype is torch.float64 else sums.float()  # `to` is slower.
 
 
 def _marginals(

@@ -53,11 +53,10 @@ class Oracle:
     budget: TimeBudget = field(default_factory=TimeBudget)
     # With counts, the first that were found. They may be hard to find again under other scores.
     legal_labels: list[Tensor] = field(default_factory=list)
+    has_cycles: bool = field(init=False)  # whether the graph is not a forest
 
-    @property
-    def has_cycles(self) -> bool:
-        """Whether the graph is not a forest."""
-        return not topology(self.polytope.graph).is_forest
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "has_cycles", not topology(self.polytope.graph).is_forest)
 
     @property
     def approximates(self) -> bool:
@@ -72,7 +71,7 @@ class Oracle:
     @property
     def is_mixed(self) -> bool:
         """Whether some examples' answers are approximate, and others' are not."""
-        return self.approximates and bool(topology(self.polytope.graph).forests.any())
+        return self.approximates and topology(self.polytope.graph).is_mixed
 
     @property
     def eliminates(self) -> bool:
@@ -258,7 +257,8 @@ class Oracle:
 
     def _check(self, value: Tensor, bound: Tensor) -> None:
         """Name the first example whose value is not finite, and the cause."""
-        if math.isfinite(value.detach().sum()) or value.isfinite().all():
+        total = (value.detach() if value.requires_grad else value).sum()
+        if math.isfinite(total) or value.isfinite().all():
             return
         (example,) = first_index(~value.isfinite())
         if value[example] != -math.inf or not self.polytope.forbids:

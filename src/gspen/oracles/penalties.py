@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gspen.matrices import Doubles
 from gspen.oracles import potts_edges
 from gspen.oracles.contract import Marginals, Problem, Vertex
 from gspen.oracles.topology import topology
@@ -73,14 +72,15 @@ def marginals(
     return kept
 
 
-def _threshold(problem: Problem, temperature: float) -> Doubles:
+def _threshold(problem: Problem, temperature: float) -> list[float]:
     """Return how far an entry must fall short of its table's best to be a penalty, `[B or 1]`."""
-    regions = topology(problem.polytope.graph).adjacency.sizes.sum(1)
-    return regions * (_THRESHOLD_PER_REGION * max(temperature, 1.0))
+    per_region = _THRESHOLD_PER_REGION * max(temperature, 1.0)
+    sizes = topology(problem.polytope.graph).adjacency.sizes.tolist()
+    return [(nodes + edges) * per_region for nodes, edges in sizes]
 
 
-def _has_penalties(scores: Scores, threshold: Doubles) -> bool:
-    lowest_threshold = min(threshold.tolist(), default=math.inf)
+def _has_penalties(scores: Scores, threshold: list[float]) -> bool:
+    lowest_threshold = min(threshold, default=math.inf)
     for table in (scores.unary, scores.edge_entries):
         if table is not None and table.numel():
             lowest, highest = table.detach().aminmax()
@@ -92,7 +92,7 @@ def _has_penalties(scores: Scores, threshold: Doubles) -> bool:
     return False
 
 
-def _attempts(problem: Problem, first_threshold: Doubles) -> Iterator[_Attempt]:
+def _attempts(problem: Problem, first_threshold: list[float]) -> Iterator[_Attempt]:
     """The problem with ever fewer penalties forbidden. The last has none.
 
     Tables stay shared, unless the examples' graphs, and so their thresholds, differ.
@@ -153,13 +153,13 @@ def _with_bonus(answer: Any, attempt: _Attempt) -> Any:
     return answer._replace(value=answer.value + attempt.bonus)
 
 
-def _reusable(answer: Any, attempt: _Attempt, threshold: Doubles) -> Any:
+def _reusable(answer: Any, attempt: _Attempt, threshold: list[float]) -> Any:
     """Make finite the messages of -inf, which would forbid their states in later calls too."""
     if answer.progress is None:
         return answer
     messages = answer.progress.messages
     stale = messages.isneginf() & per_example(attempt.min_value > -math.inf, messages)
-    floor = per_example(messages.new_tensor(-threshold), messages)
+    floor = per_example(-messages.new_tensor(threshold), messages)
     progress = answer.progress._replace(messages=torch.where(stale, floor, messages))
     return answer._replace(progress=progress)
 

@@ -30,6 +30,8 @@ class Topology:
     Edge e has the ends 2e and 2e + 1. Node i's are `ends[starts[i]:starts[i + 1]]`.
     """
 
+    is_mixed = False  # A single graph is a forest or it is not.
+
     def __init__(self, num_nodes: int, node_at: Indices) -> None:
         self.num_nodes = num_nodes
         self.node_at = node_at
@@ -164,6 +166,11 @@ class BatchTopology:
     @cached_property
     def is_forest(self) -> bool:
         return bool(self.forests.all())
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether some of the graphs are forests, and others have cycles."""
+        return not self.is_forest and bool(self.forests.any())
 
     @cached_property
     def forest_shares(self) -> Doubles:

@@ -248,4 +248,4 @@ def _version_of(tensor: Tensor) -> int:
 
 def _too_large_to_copy(pairwise: Tensor) -> bool:
     """Return whether a copy of these tables could take longer than inference does."""
-    return len(pairwise) > 1 and pairwise.numel() > 1 << 16 and not pairwise.is_inference()
+    return pairwise.numel() > 1 << 16 and pairwise.shape[0] > 1 and not pairwise.is_inference()

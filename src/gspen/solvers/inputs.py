@@ -20,7 +20,7 @@ def check_inputs(
     edge_mask: object = None,
 ) -> tuple[Scores, Polytope]:
     """Check the tensors that `infer` takes. Return finite scores, and what is masked or -inf."""
-    graph = check_graph(graph)
+    graph = graph if isinstance(graph, Graph) else check_graph(graph)
     check_scores("unary", unary)
     if isinstance(graph, GraphBatch):
         graph = _check_fit(graph, unary, pairwise)
@@ -29,7 +29,7 @@ def check_inputs(
             f"unary must have shape [batch, {graph.num_nodes}, states] for this graph; "
             f"got {list(unary.shape)}"
         )
-    batch = len(unary)
+    batch = unary.shape[0]
     if isinstance(pairwise, Tensor) and pairwise.ndim in (3, 4):  # An expanded view gets copied.
         examples = batch if pairwise.ndim == 4 else 1
         check_table_size(examples, graph.num_edges, unary.shape[2])
@@ -211,7 +211,7 @@ def _split(
         if not scores.requires_grad and math.isfinite(scores.sum()):
             return scores * present.to(scores.dtype), None  # `where` is several times as slow.
         scores = torch.where(present, scores, 0)
-    if math.isfinite(scores.detach().sum()):
+    if math.isfinite((scores.detach() if scores.requires_grad else scores).sum()):
         return scores, None
     if (invalid := scores.isnan() | scores.isposinf()).any():
         place = first_index(invalid)

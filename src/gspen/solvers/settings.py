@@ -42,7 +42,10 @@ class Settings:
         if self.tol is not None:
             check_non_negative("tol", self.tol)
         limit = self.time_limit
-        if isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0:
+        is_number = type(limit) is float or (
+            isinstance(limit, Real) and not isinstance(limit, bool)
+        )
+        if not is_number or not limit > 0:
             raise InputError(f"time_limit must be seconds above 0, or math.inf; got {limit!r}")
         if self.constraints and self.oracle == "exact":
             raise InputError(
