@@ -7,7 +7,6 @@ times. Each training step runs in a process of its own, so that its memory can b
 """
 
 import argparse
-import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +18,7 @@ import numpy as np
 import torch
 from maxflow import GraphFloat
 from maxflow.fastmin import aexpansion_grid
+from scaling import kilobytes
 from scipy.ndimage import gaussian_filter
 
 import gspen
@@ -102,9 +102,10 @@ def labellings() -> Iterator[list[str]]:
 def training_step(form: str, loss: str, sweeps: int | None) -> tuple[float, float, float]:
     """Return the loss, and the seconds and the further megabytes that it and its gradient take."""
     torch.set_num_threads(1)
+    problems = {side: blobs(side) for side in (8, SIDE)}
 
     def step(side: int) -> float:
-        scores, contrast, truth = blobs(side)
+        scores, contrast, truth = problems[side]
         unary = torch.tensor(scores, dtype=torch.float32).view(1, -1, STATES).requires_grad_()
         weights = torch.tensor(1.0 if form == "[K, K]" else contrast).float()
         weights.requires_grad_()
@@ -118,9 +119,8 @@ def training_step(form: str, loss: str, sweeps: int | None) -> tuple[float, floa
         return value.item()
 
     step(8)  # Load the kernels.
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    value, seconds = timed(partial(step, SIDE))
-    return value, seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    megabytes = kilobytes((), partial(step, SIDE)) / 1024
+    return *timed(partial(step, SIDE)), megabytes
 
 
 def training(sweeps: int) -> Iterator[list[str]]:
