@@ -7,12 +7,12 @@ import pytest
 from typer.testing import CliRunner
 
 import gspen
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.cli.app import app
 from gspen.errors import InputError
 from gspen.formats import DataFile, stream_for_model
 from gspen.formats.column_types import infer_types
 from gspen.formats.frames import read_frame
-from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.rows.recipes import LABEL_SET_RECIPES
 from gspen.rows.task import LabelSetTask
 from gspen.runtime import Runtime

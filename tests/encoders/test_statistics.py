@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.encoders.statistics import typical_values, without_outliers
 from gspen.encoders.tokens.attributes import Attributes
-from gspen.rows.preprocessor_choice import fit_preprocessor
 from tests.encoders.tokens.pretrained_helpers import RUNTIME, text_of
 
 stores = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])

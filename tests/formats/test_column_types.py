@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 import gspen
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.cli.app import app
 from gspen.errors import InputError
-from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.rows.recipes import LABEL_SET_RECIPES
 from gspen.runtime import Runtime
 from tests.toys import recipe

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gspen
-from gspen.rows.preprocessor_choice import fit_preprocessor
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.runtime import Runtime
 
 LABELS = ["billing", "hard rock", "naïve"]

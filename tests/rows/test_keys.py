@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 import gspen
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.cli.app import app
-from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.runtime import Runtime
 
 COUNT = 120

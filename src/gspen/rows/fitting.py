@@ -6,8 +6,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from gspen.base.comparison import compare, summarise
 from gspen.base.params import FitCache, FitData
 from gspen.base.pipeline import StageSummary
+from gspen.base.preprocessor_choice import fit_preprocessor
 from gspen.base.splitting import check_can_split, train_validation_split
 from gspen.encoders.features import Scaler
 from gspen.energies.base import full_precision
@@ -22,10 +24,9 @@ from gspen.rows.metrics import METRICS, POOLED_METRICS
 from gspen.rows.model import LabelSetModel, check_networks
 from gspen.rows.params import LabelSetParams
 from gspen.rows.pipeline import LabelSetPipeline
-from gspen.rows.preprocessor_choice import fit_preprocessor
 from gspen.rows.recipes import label_set_recipe
 from gspen.rows.tuning import HeldOut
-from gspen.rows.validation import RowValues, Validator, compare
+from gspen.rows.validation import Validator
 from gspen.runtime import Runtime
 from gspen.stacking import sklearn_base
 from gspen.stacking.duplicates import find_duplicates, merge_duplicates
@@ -190,7 +191,7 @@ def _train_on_stack(
         if candidate is result.model:
             kept_sample, kept_decoder, kept_figures = sample, decoder, figures_by_stage[-1]
     history = [
-        _summary(record, figures, figures_by_stage[0])
+        summarise(record, figures, figures_by_stage[0])
         for record, figures in zip(result.records, figures_by_stage, strict=True)
     ]
     model, decoder = result.model, kept_decoder
@@ -204,7 +205,7 @@ def _train_on_stack(
         _, least_harm, _ = compare(mixed_figures, kept_figures)["changes"]["log_loss"]
         is_kept = mixed.mixture is not None and not (least_harm > 0 and trainer.selective)
         record = StageRecord(history[-1]["model"], "whole sets", 0.0, 0, is_kept, [], [])
-        history.append(_summary(record, mixed_figures, figures_by_stage[0]))
+        history.append(summarise(record, mixed_figures, figures_by_stage[0]))
         decoder = mixed if is_kept else decoder
 
     if refit_on is not None:
@@ -257,11 +258,3 @@ def _with_few_steps(stage: Stage, num_examples: int, num_labels: int) -> Stage:
     most_rows = min(_MAX_STEPS_ON_STACK * stage.batch_size, _MAX_CELLS_ON_STACK / num_labels)
     epochs = min(stage.epochs, math.ceil(most_rows / num_examples))
     return replace(stage, epochs=epochs, batch_size=sizes.batch_size(stage.batch_size, num_labels))
-
-
-def _summary(
-    record: StageRecord, figures: dict[str, RowValues], first: dict[str, RowValues]
-) -> StageSummary:
-    """Return a stage's entry of the history, with the metric in place of the trainer's score."""
-    scored = replace(record, score=figures["score"].mean())
-    return cast(StageSummary, {**asdict(scored), **compare(figures, first)})

@@ -7,9 +7,11 @@ from typing import Self, cast
 import numpy as np
 import torch
 
+from gspen.base.comparison import comparison_table
 from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
 from gspen.base.pipeline import Pipeline, Record, StageSummary
+from gspen.base.preprocessor import RowPreprocessor
 from gspen.base.tuning import Goal, Tuned
 from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice
@@ -23,11 +25,9 @@ from gspen.rows.decoder import LabelSetDecoder, LabelSetPrediction
 from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score, pad_unseen, with_nan
 from gspen.rows.model import LabelSetModel
 from gspen.rows.params import LabelSetParams, RuleList
-from gspen.rows.preprocessor import RowPreprocessor
 from gspen.rows.records import Answers, as_records, ids_of
 from gspen.rows.rules import LabelRules
 from gspen.rows.sizes import check_size
-from gspen.rows.stage_table import comparison_table
 from gspen.rows.tuning import HeldOut, Tuning
 from gspen.runtime import Runtime
 from gspen.stacking.stack import Stack

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gspen.base.bootstrap import ratio_interval
-from gspen.base.pipeline import Comparison
+from gspen.base.comparison import RowValues
 from gspen.decisions.thresholds import best_threshold
 from gspen.matrices import Doubles, Flags, chunks
 from gspen.regions import UNKNOWN
@@ -27,16 +25,6 @@ from gspen.training.examples import RowExamples
 from gspen.training.trainer import ValidationScore
 
 _UNINFORMED_WEIGHT = 2 / 3  # Most predictions are made with no label known.
-
-
-class RowValues(NamedTuple):
-    """A figure is the weighted mean of these."""
-
-    values: Doubles
-    weights: Doubles
-
-    def mean(self) -> float:
-        return float(np.average(self.values, weights=self.weights))
 
 
 @dataclass(frozen=True)
@@ -125,19 +113,6 @@ class Validator:
     @cached_property
     def _shown(self) -> Flags:
         return np.random.default_rng(0).integers(2, size=self.examples.labels.shape, dtype=np.bool_)
-
-
-def compare(figures: dict[str, RowValues], reference: dict[str, RowValues]) -> Comparison:
-    """Return each figure, and its change from the reference's on the same rows."""
-    changes = {}
-    for name, (values, weights) in figures.items():
-        gains = (values - reference[name].values) * weights
-        changes[name] = [float(gains.sum() / weights.sum()), *ratio_interval(gains, weights)]
-    return Comparison(
-        log_loss=figures["log_loss"].mean(),
-        log_loss_half_known=figures["log_loss_half_known"].mean(),
-        changes=changes,
-    )
 
 
 def _log_losses(probabilities: Doubles, labels: NDArray[np.integer]) -> Doubles:

@@ -62,7 +62,7 @@ class RowPreprocessor(Saveable):
     def _check_num_columns(self, count: int, name: str) -> None:
         if count != self.num_columns:
             raise InputError(
-                f"{name} has {count} features, but MultiLabelClassifier is expecting "
+                f"{name} has {count} features, but gspen is expecting "
                 f"{self.num_columns} features as input"
             )
 

@@ -1,11 +1,48 @@
-"""The table that training on stacked scores prints, and what it says about structure."""
+"""What each stage gains over the first on validation data, and the table that training prints."""
+
+from dataclasses import asdict, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gspen.base.pipeline import StageSummary
+from gspen.base.bootstrap import ratio_interval
+from gspen.base.pipeline import Comparison, StageSummary
+from gspen.matrices import Doubles
 from gspen.tables import table
+from gspen.training.trainer import StageRecord
 
 _FIGURES = ("score", "log_loss", "log_loss_half_known")
+
+
+class RowValues(NamedTuple):
+    """A figure is the weighted mean of these."""
+
+    values: Doubles
+    weights: Doubles
+
+    def mean(self) -> float:
+        return float(np.average(self.values, weights=self.weights))
+
+
+def compare(figures: dict[str, RowValues], reference: dict[str, RowValues]) -> Comparison:
+    """Return each figure, and its change from the reference's on the same rows."""
+    changes = {}
+    for name, (values, weights) in figures.items():
+        gains = (values - reference[name].values) * weights
+        changes[name] = [float(gains.sum() / weights.sum()), *ratio_interval(gains, weights)]
+    return Comparison(
+        log_loss=figures["log_loss"].mean(),
+        log_loss_half_known=figures["log_loss_half_known"].mean(),
+        changes=changes,
+    )
+
+
+def summarise(
+    record: StageRecord, figures: dict[str, RowValues], first: dict[str, RowValues]
+) -> StageSummary:
+    """Return a stage's entry of the history, with the metric in place of the trainer's score."""
+    scored = replace(record, score=figures["score"].mean())
+    return cast(StageSummary, {**asdict(scored), **compare(figures, first)})
 
 
 def comparison_table(history: list[StageSummary], metric: str) -> str:

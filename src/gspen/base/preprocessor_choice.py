@@ -8,6 +8,16 @@ from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 
 from gspen.base.inputs import as_features, column_names, in_order
+from gspen.base.preprocessor import (
+    MatrixPreprocessor,
+    PassthroughPreprocessor,
+    PicturePreprocessor,
+    RowPreprocessor,
+    TablePreprocessor,
+    TextPreprocessor,
+    as_two_dimensional,
+    fill_missing_texts,
+)
 from gspen.encoders.columns import Columns
 from gspen.encoders.images import DEFAULT_ENCODER, Pictures, as_paths
 from gspen.encoders.statistics import typical_values
@@ -19,16 +29,6 @@ from gspen.formats.conversion import Converter
 from gspen.formats.frames import check_scalar_cells, is_frame, is_mixed, notation_of, read_frame
 from gspen.formats.roles.keys import find_keys
 from gspen.matrices import Matrix, is_sparse, take
-from gspen.rows.preprocessor import (
-    MatrixPreprocessor,
-    PassthroughPreprocessor,
-    PicturePreprocessor,
-    RowPreprocessor,
-    TablePreprocessor,
-    TextPreprocessor,
-    as_two_dimensional,
-    fill_missing_texts,
-)
 from gspen.runtime import Runtime
 from gspen.stacking.sklearn_base import reads_columns, reads_text
 

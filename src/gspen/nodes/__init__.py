@@ -1,0 +1,1 @@
+"""The nodes of graphs: each node has one label, which its neighbours bear on."""

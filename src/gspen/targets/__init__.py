@@ -1,0 +1,1 @@
+"""Several categorical targets: a row has one class of each."""
