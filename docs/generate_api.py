@@ -25,6 +25,7 @@ TOPICS = {
     "MultiLabelClassifier": "[Label sets](label-sets.md)",
     "SequenceTagger": "[Sequences](sequences.md)",
     "Document": "[Sequences](sequences.md#in-python)",
+    "GraphData": "[File formats](formats.md)",
     "load": "[Model files](model-files.md)",
     "read": "[File formats](formats.md)",
     "Recipe": "[Models and recipes](training.md#your-own-recipe)",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gspen.errors import InputError
     from gspen.formats import read
     from gspen.graph import Graph
+    from gspen.graph_data import GraphData
     from gspen.layers.crf import CRF
     from gspen.layers.gspen import GSPEN
     from gspen.regions import Potts
@@ -34,6 +35,7 @@ __all__ = [
     "Count",
     "Document",
     "Graph",
+    "GraphData",
     "InputError",
     "MultiLabelClassifier",
     "Potts",
@@ -52,6 +54,7 @@ _HOMES = {
     "Count": "counts",
     "Document": "documents",
     "Graph": "graph",
+    "GraphData": "graph_data",
     "InputError": "errors",
     "MultiLabelClassifier": "rows.estimator",
     "Potts": "regions",

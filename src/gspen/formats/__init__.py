@@ -22,12 +22,13 @@ from gspen.formats.reading import (
     stream_for_model,
 )
 from gspen.formats.rules import read_rules
-from gspen.formats.schema import Schema
+from gspen.formats.schema import GraphSchema, Schema
 from gspen.formats.sequence_dataset import SequenceDataset
 
 __all__ = [
     "DataFile",
     "Dataset",
+    "GraphSchema",
     "Schema",
     "SequenceDataset",
     "open_tokens",

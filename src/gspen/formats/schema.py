@@ -36,3 +36,11 @@ class Schema:
     def takes_list(self) -> bool:
         """Whether X is a list of texts or pictures."""
         return self.num_features is None
+
+
+@dataclass(frozen=True, eq=False)
+class GraphSchema:
+    """The features of a model's nodes and edges. None stands for no features."""
+
+    nodes: Schema | None
+    edges: Schema | None
