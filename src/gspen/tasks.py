@@ -1,7 +1,7 @@
 """The table of tasks, through which `load`, the command line and the report reach a pipeline."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gspen
@@ -9,8 +9,8 @@ from gspen.base.pipeline import Pipeline
 from gspen.base.task import Task
 from gspen.encoders.local_copy import LocalCopy
 from gspen.errors import InputError
-from gspen.formats import DataFile, Dataset, SequenceDataset
-from gspen.formats.reading import read_for_training
+from gspen.formats import DataFile
+from gspen.formats.reading import AnyDataset, read_for_training
 from gspen.rows.task import LabelSetTask
 from gspen.runtime import check_device
 from gspen.sequence import token_files
@@ -28,9 +28,21 @@ def task_of(item: object) -> Task[Any, Any]:
     return next(task for task in TASKS if isinstance(item, task.pipeline_type | task.dataset_type))
 
 
-def read_training_data(file: DataFile, options: Mapping[str, Any]) -> Dataset | SequenceDataset:
+def check_options(task: Task[Any, Any], given: Iterable[str]) -> None:
+    """Refuse the first of the given options that is only for other tasks."""
+    for name in given:
+        subjects = [other.subject for other in TASKS if name in other.options]
+        if subjects and name not in task.options:
+            raise InputError(
+                f"--{name.replace('_', '-')} is for {' or '.join(subjects)}, but this model is "
+                f"for {task.subject}"
+            )
+
+
+def read_training_data(file: DataFile, options: Mapping[str, Any]) -> AnyDataset:
     """Read the file that `gspen train` was given. What it holds decides the task."""
-    if file.input_format is not None:  # Each of those formats is one of tokens.
+    names_no_task = file.targets is None and file.edges is None
+    if names_no_task and file.input_format is not None:  # Each of those formats is one of tokens.
         return token_files.read_labelled(file, None)
     return read_for_training(file, pictures=options.get("encoder") != "tfidf")
 

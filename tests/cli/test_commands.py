@@ -258,7 +258,7 @@ def write_bad_files():
         ("predict absent.gspen test.arff --device meta", "device 'meta' cannot be used"),
         ("predict tags.gspen test.npz --format conll", "this model takes numeric features"),
         ("predict sets.gspen test.arff --format conll", "this model predicts label sets"),
-        ("predict sets.gspen test.arff --input-format text", "is for files of tokens"),
+        ("predict sets.gspen test.arff --input-format text", "is for sequences"),
         ("predict sets.gspen test.arff --out sets.gspen", "would overwrite the input"),
         ("predict test.arff sets.gspen", "test.arff: not a gspen model file"),
         ("predict cut.gspen test.arff", "cut.gspen: the model file is cut short"),

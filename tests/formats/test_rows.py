@@ -12,7 +12,7 @@ import pytest
 import gspen
 from gspen.formats import DataFile, Schema, read_for_model, stream_for_model
 from gspen.formats.detection import detect_training_format
-from gspen.formats.reading import open_sheet
+from gspen.formats.opening import open_sheet
 
 TEXTS = ["the lift is stuck again", "my parcel came late", "the lift was late", "no parcel so far"]
 LABELS = ["lift", "post", "late|lift", "post"]

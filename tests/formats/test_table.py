@@ -11,7 +11,7 @@ import pytest
 import gspen
 from gspen.errors import InputError
 from gspen.formats import DataFile, Schema, stream_for_model
-from gspen.formats.reading import open_sheet
+from gspen.formats.opening import open_sheet
 
 FRAME = pd.DataFrame({"x": [1.5], "on": [True], "code": ["007"], "day": [datetime(2024, 2, 3)]})
 WRITERS = {

@@ -1,14 +1,19 @@
 """What the command line asks of a task. `gspen.tasks` is the table of them."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from gspen.base.delimited import DELIMITERS
+from gspen.base.file_features import has_texts_or_pictures
 from gspen.base.pipeline import Pipeline
 from gspen.base.tuning import Goal, Tuned
 from gspen.errors import InputError
 from gspen.formats import DataFile
+from gspen.formats.rules import WrittenRule
 from gspen.runtime import Runtime
 
 PipelineT = TypeVar("PipelineT", bound=Pipeline)
@@ -22,11 +27,15 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         estimator: The public name of the estimator that wraps its pipeline.
         pipeline_type: What its model files hold.
         dataset_type: What `gspen.read` gives for its files.
+        subject: What messages say that it is for.
+        options: The options that it takes, of those that only some tasks do.
     """
 
     estimator: ClassVar[str]
     pipeline_type: ClassVar[type[Pipeline]]
     dataset_type: ClassVar[type]
+    subject: ClassVar[str]
+    options: ClassVar[frozenset[str]]
 
     @abstractmethod
     def describe(self, data: DatasetT) -> str:
@@ -41,7 +50,7 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         self,
         data: DatasetT,
         file: DataFile,
-        valid: Path | None,
+        valid: DataFile | None,
         options: Mapping[str, Any],
         runtime: Runtime,
     ) -> PipelineT:
@@ -49,15 +58,18 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
 
     @abstractmethod
     def predict(
-        self, pipeline: PipelineT, file: DataFile, output_format: str, top: int | None
+        self,
+        pipeline: PipelineT,
+        file: DataFile,
+        output_format: str,
+        top: int | None,
+        *,
+        known: bool,
     ) -> Iterator[str]:
-        """Return the lines of output, which are computed as they are read."""
+        """Return the lines of output, which are computed as they are read.
 
-    def predict_given(
-        self, pipeline: PipelineT, file: DataFile, output_format: str, top: int | None
-    ) -> Iterator[str]:
-        """Do what `predict` does, but keep to the labels that the file gives."""
-        raise InputError("--known is for label sets; this kind of model does not take it")
+        If `known`, they keep to the labels that the file gives.
+        """
 
     @abstractmethod
     def tune(self, pipeline: PipelineT, file: DataFile, goal: Goal) -> Tuned[PipelineT]:
@@ -68,12 +80,22 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         """Read a file with labels, on the terms of the pipeline's training data."""
 
     @abstractmethod
-    def evaluate(self, pipeline: PipelineT, data: DatasetT) -> dict[str, float]:
-        """Return the metrics."""
+    def evaluate(self, pipeline: PipelineT, data: DatasetT) -> Mapping[str, Any]:
+        """Return the metrics. Some may be tables, with an entry for each target or label."""
 
     @abstractmethod
     def report(self, pipeline: PipelineT, data: DatasetT, title: str) -> str:
         """Return an HTML page on the pipeline, and on how it does on the data."""
+
+    def check_output(self, output_format: str, top: int | None) -> None:
+        """Refuse an output of `predict` that cannot hold records with probabilities."""
+        if output_format not in ("jsonl", *DELIMITERS):
+            raise InputError(
+                f"CoNLL is for tokens, but this model predicts {self.subject}; use jsonl, "
+                "csv or tsv"
+            )
+        if output_format in DELIMITERS and top is not None:
+            raise InputError("--top goes with --format jsonl; a table has a column for every label")
 
 
 def check_labelled(path: Path, count: int, *, to_split: bool = False) -> None:
@@ -84,6 +106,14 @@ def check_labelled(path: Path, count: int, *, to_split: bool = False) -> None:
         raise InputError(f"{path}: its one labelled example cannot both train and validate")
 
 
-def check_no_input_format(file: DataFile) -> None:
-    if file.input_format is not None:
-        raise InputError("--input-format is for files of tokens, but this model does not take them")
+def check_encoder_applies(options: Mapping[str, Any], path: Path, *features: object) -> None:
+    """Refuse `--encoder` if none of the X of a file has anything to encode."""
+    if "encoder" in options and not any(map(has_texts_or_pictures, features)):
+        raise InputError(f"--encoder is for texts or pictures, but {path} holds neither")
+
+
+def print_rules(rules: Iterable[WrittenRule], source: str) -> None:
+    """Add to the summary of the training data how many rules of each kind a source gives."""
+    kinds = Counter(rule[0] for rule in dict.fromkeys(rules))
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    print(f"  rules, from {source}: {counts}", file=sys.stderr)

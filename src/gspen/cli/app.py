@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,13 +31,14 @@ DataPath = Annotated[
         metavar="DATA",
         parser=as_path,
         help="CSV, TSV, xlsx, Parquet, JSON, fastText, ARFF or LIBSVM for label sets; CoNLL, "
-        "CoNLL-U, a table or .npz for sequences. - is standard input.",
+        "CoNLL-U, a table or .npz for sequences; a table for targets, or of nodes. - is standard "
+        "input.",
     ),
 ]
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", parser=as_path, help="A file from `gspen train`.")
 ]
-Metric = Literal["f1", "macro_f1", "micro_f1", "exact_match", "hamming_loss"]
+Metric = Literal["f1", "macro_f1", "micro_f1", "exact_match", "hamming_loss", "accuracy"]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda or cuda:N.")]
 EncoderCopy = Annotated[
@@ -54,7 +56,29 @@ LabelColumns = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="A table's label columns, or the column of tags if not that of training.",
+        help="A table's label columns, or the column of tags if not that of training, or that "
+        "of nodes' labels if not label.",
+    ),
+]
+TargetColumns = Annotated[
+    str | None,
+    typer.Option(metavar="SPEC", help="The targets' columns, if not all those of training."),
+]
+Edges = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        parser=as_path,
+        help="A table of edges, with source and target. DATA has the nodes, with id and label.",
+    ),
+]
+Truth = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        parser=as_path,
+        help="Score the nodes that DATA leaves unlabelled by this table of id and label. DATA's "
+        "labels are given to the model.",
     ),
 ]
 Separator = Annotated[
@@ -127,7 +151,10 @@ def train(
     ] = "default",
     metric: Annotated[
         Metric | None,
-        typer.Option(help="What a model of label sets aims for.  [default: f1]"),
+        typer.Option(
+            help="What the model aims for. Targets take exact_match or accuracy, and nodes also "
+            "macro_f1.  [default: f1 for label sets, exact_match for targets, accuracy for nodes]"
+        ),
     ] = None,
     labels: Annotated[
         str | None,
@@ -136,8 +163,21 @@ def train(
             help="The label columns: names, numbers from 1, a pattern such as 'TAG_*', or a Mulan "
             "XML file. Not needed if an XML file beside DATA, MEKA's -C, or a CSV's column named "
             "labels or tags says which they are. For tokens, the one column of tags: a number, a "
-            "CoNLL-U column or MISC key, or a JSON key; by default the last column, or UPOS.",
+            "CoNLL-U column or MISC key, or a JSON key; by default the last column, or UPOS. "
+            "For nodes, the one column of labels; by default label.",
         ),
+    ] = None,
+    targets: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="Predict a class for each of these columns: names, numbers from 1 or a pattern.",
+        ),
+    ] = None,
+    edges: Edges = None,
+    valid_edges: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", parser=as_path, help="The edges of the nodes in --valid."),
     ] = None,
     separator: Separator = None,
     types: Annotated[
@@ -153,7 +193,7 @@ def train(
             metavar="FILE",
             parser=as_path,
             help="Rules that predictions never break: a CSV of rows such as implies,a,b or "
-            "one_of,a,b,c, or a Mulan XML hierarchy.",
+            "one_of,a,b,c, or a Mulan XML hierarchy. A target's class is column=value.",
         ),
     ] = None,
     encoder: Annotated[
@@ -191,7 +231,13 @@ def train(
     optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
     given = {name: value for name, value in optional.items() if value is not None}
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet, types)
-    train(file, out, valid, options | given, device, resume=resume)
+    file = replace(file, targets=targets, edges=edges)
+    if (valid_edges is not None) != (valid is not None and edges is not None):
+        raise InputError(
+            "validating on other graphs takes all of --edges, --valid and --valid-edges"
+        )
+    validation = None if valid is None else replace(file, path=valid, edges=valid_edges)
+    train(file, out, validation, options | given, device, resume=resume)
 
 
 @app.command()
@@ -224,6 +270,8 @@ def predict(
     labels: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --known: the label columns.")
     ] = None,
+    targets: TargetColumns = None,
+    edges: Edges = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
@@ -232,11 +280,12 @@ def predict(
     encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
-    """Write a line for each example or sentence. A tagger also takes plain text."""
+    """Write a line for each example, node or sentence. A tagger also takes plain text."""
     from gspen.cli.commands import predict
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    file = replace(file, targets=targets, edges=edges)
     predict(model, file, out, output_format, top, device, encoder, known=known)
 
 
@@ -246,6 +295,9 @@ def evaluate(
     data: DataPath,
     as_json: Json = False,
     labels: LabelColumns = None,
+    targets: TargetColumns = None,
+    edges: Edges = None,
+    truth: Truth = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
@@ -259,6 +311,7 @@ def evaluate(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    file = replace(file, targets=targets, edges=edges, truth=truth)
     evaluate(model, file, as_json, device, encoder)
 
 
@@ -271,8 +324,11 @@ def tune(
         typer.Option(metavar="MODEL", parser=as_path, help="The file to write; it may be MODEL."),
     ],
     metric: Annotated[
-        Literal[Metric, "accuracy"] | None,
-        typer.Option(help="What to aim for. A tagger takes f1, exact_match or accuracy."),
+        Metric | None,
+        typer.Option(
+            help="What to aim for: a metric that train takes. A tagger takes f1, "
+            "exact_match or accuracy."
+        ),
     ] = None,
     precision: Annotated[
         float | None,
@@ -283,6 +339,8 @@ def tune(
         typer.Option(metavar="FILE", parser=as_path, help="Rules to replace the model's."),
     ] = None,
     labels: LabelColumns = None,
+    targets: TargetColumns = None,
+    edges: Edges = None,
     separator: Separator = None,
     encoding: Encoding = None,
     no_header: NoHeader = False,
@@ -296,6 +354,7 @@ def tune(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, None, encoding, not no_header, sheet)
+    file = replace(file, targets=targets, edges=edges)
     tune(model, file, out, Goal(metric, precision, rules), device, encoder)
 
 
@@ -307,6 +366,8 @@ def report(
         Path, typer.Option(metavar="FILE.html", parser=as_path, help="The page to write.")
     ],
     labels: LabelColumns = None,
+    targets: TargetColumns = None,
+    edges: Edges = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
@@ -320,6 +381,7 @@ def report(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
+    file = replace(file, targets=targets, edges=edges)
     report(model, file, out, device, encoder)
 
 

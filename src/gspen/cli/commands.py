@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gspen.base.pipeline import Pipeline
+from gspen.base.task import Task
 from gspen.base.tuning import Goal
 from gspen.cli.files import (
     STANDARD_OUTPUT,
@@ -19,11 +21,12 @@ from gspen.cli.files import (
 from gspen.cli.runs import checkpointed, exclusive_output, join_quietly
 from gspen.errors import InputError
 from gspen.formats import DataFile
-from gspen.formats.labels import LabelSpec, xml_files_beside
+from gspen.formats.labels import xml_files_beside
 from gspen.runtime import Runtime, Workers, check_device
 from gspen.storage.atomic import check_writable, is_stream
 from gspen.storage.model_file import write_file
-from gspen.tasks import load_pipeline, read_training_data, task_of
+from gspen.tables import table
+from gspen.tasks import check_options, load_pipeline, read_training_data, task_of
 
 _PREDICTION_FORMATS = {
     ".csv": "csv",
@@ -39,7 +42,7 @@ _PREDICTION_FORMATS = {
 def train(
     file: DataFile,
     out: Path,
-    valid: Path | None,
+    valid: DataFile | None,
     options: Mapping[str, Any],
     device: str,
     *,
@@ -52,6 +55,7 @@ def train(
         with exclusive_output(out, workers):
             data = read_training_data(file, options)
             task = task_of(data)
+            check_options(task, [*file.given_options, *options])
             workers.on_first(lambda: check_not_an_input(out, *task.listed_files(data)))
             print(f"{file.path}: {task.describe(data)}{file.describe_encoding()}", file=sys.stderr)
 
@@ -77,31 +81,27 @@ def predict(
     known: bool = False,
 ) -> None:
     """Write a saved model's predictions for a file. If `known`, they keep to its labels."""
-    if not known and (file.labels is not None or file.separator is not None):
+    if not known and {"labels", "separator", "targets"}.intersection(file.given_options):
         raise InputError("predict reads labels only with --known, so add that option")
-    _check_files(out, model, file.path, *(_label_files(file.labels, file.path) if known else []))
+    _check_files(out, model, *(_inputs(file) if known else file.paths))
     output_format = output_format or format_by_name(out, _PREDICTION_FORMATS, "jsonl")
     pipeline = load_pipeline(model, device, encoder)
-    task = task_of(pipeline)
-    predict_lines = task.predict_given if known else task.predict
+    task = _checked_task(pipeline, file, known=known or None, top=top)
     with open_output(out) as output:
         if is_stream(out):  # Then a program may be waiting for each answer.
             file = replace(file, flush=output.flush)
-        lines = predict_lines(pipeline, file, output_format, top)
+        lines = task.predict(pipeline, file, output_format, top, known=known)
         output.writelines(line.encode() for line in lines)
 
 
 def evaluate(model: Path, file: DataFile, as_json: bool, device: str, encoder: Path | None) -> None:
     """Print a saved model's metrics on a labelled file."""
-    _check_files(STANDARD_OUTPUT, model, file.path, *_label_files(file.labels, file.path))
+    _check_files(STANDARD_OUTPUT, model, *_inputs(file))
     pipeline = load_pipeline(model, device, encoder)
-    task = task_of(pipeline)
+    task = _checked_task(pipeline, file)
     data = task.read_labelled(pipeline, file)
     metrics = task.evaluate(pipeline, data)
-    if as_json:
-        print(json.dumps(metrics))
-    else:
-        print("\n".join(f"{name:<14}{value:.4f}" for name, value in metrics.items()))
+    print(json.dumps(metrics) if as_json else _metrics_text(metrics))
 
 
 def tune(
@@ -109,12 +109,12 @@ def tune(
 ) -> None:
     """Save a model with other decisions, and print what they gain and give up."""
     rules = goal.rules if isinstance(goal.rules, Path) else None
-    check_one_standard_input(model, file.path, rules)
+    check_one_standard_input(model, *file.paths, rules)
     # The model is not among the inputs: it is read whole, and may then be replaced.
-    _check_files(out, file.path, rules, *_label_files(file.labels, file.path))
+    _check_files(out, rules, *_inputs(file))
     with exclusive_output(out, Workers()):
         pipeline = load_pipeline(model, device, encoder)
-        tuned = task_of(pipeline).tune(pipeline, file, goal)
+        tuned = _checked_task(pipeline, file, rules=rules).tune(pipeline, file, goal)
         write_file(out, tuned.pipeline)
     print(tuned.table(), file=sys.stderr if is_stream(out) else sys.stdout)
     print(f"saved {out}", file=sys.stderr)
@@ -122,10 +122,10 @@ def tune(
 
 def report(model: Path, file: DataFile, out: Path, device: str, encoder: Path | None) -> None:
     """Write the HTML page on a saved model and a labelled file."""
-    _check_files(out, model, file.path, *_label_files(file.labels, file.path))
+    _check_files(out, model, *_inputs(file))
     check_suffix(out, (".html", ".htm"))
     pipeline = load_pipeline(model, device, encoder)
-    task = task_of(pipeline)
+    task = _checked_task(pipeline, file)
     data = task.read_labelled(pipeline, file)
     check_not_an_input(out, *task.listed_files(data))
     page = task.report(pipeline, data, f"{model.name} on {file.path.name}")
@@ -134,11 +134,34 @@ def report(model: Path, file: DataFile, out: Path, device: str, encoder: Path | 
     print(f"saved {out}", file=sys.stderr)
 
 
+def _checked_task(pipeline: Pipeline, file: DataFile, **options: object) -> Task[Any, Any]:
+    """Return the pipeline's task, if it takes the file's options and those that are not None."""
+    task = task_of(pipeline)
+    given = [name for name, value in options.items() if value is not None]
+    check_options(task, [*file.given_options, *given])
+    return task
+
+
+def _metrics_text(metrics: Mapping[str, Any]) -> str:
+    """Return a line for each figure, and then a table of those of each target or label."""
+    breakdowns = {name: rows for name, rows in metrics.items() if isinstance(rows, Mapping)}
+    lines = [f"{name:<14}{value:.4f}" for name, value in metrics.items() if name not in breakdowns]
+    for name, rows in breakdowns.items():
+        headings = [name.removeprefix("per_"), *next(iter(rows.values()))]
+        cells = [[str(key), *map(_figure, figures.values())] for key, figures in rows.items()]
+        lines += ["", table(headings, cells)]
+    return "\n".join(lines)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
 def _training_inputs(
-    file: DataFile, valid: Path | None, options: Mapping[str, Any]
+    file: DataFile, valid: DataFile | None, options: Mapping[str, Any]
 ) -> list[Path | None]:
     """Return every file that the options of `train` may have it read."""
-    inputs = [file.path, valid, options.get("rules"), *_label_files(file.labels, file.path, valid)]
+    inputs = [*_inputs(file), *(_inputs(valid) if valid else []), options.get("rules")]
     _, _, vectors = options.get("encoder", "").partition(":")  # As in bilstm-cnn:VECTORS.
     if vectors:
         inputs.append(Path(vectors).absolute())
@@ -152,8 +175,9 @@ def _check_files(out: Path, *inputs: Path | None) -> None:
     check_not_an_input(out, *inputs)
 
 
-def _label_files(spec: LabelSpec | None, *tables: Path | None) -> list[Path]:
-    """Return the Mulan XML files from which the tables' labels may be read."""
-    if isinstance(spec, str):
-        return [Path(spec)] if spec.lower().endswith(".xml") else []
-    return [xml for table in tables if table is not None for xml in xml_files_beside(table)]
+def _inputs(file: DataFile) -> list[Path]:
+    """Return a data file, those that go with it, and the Mulan XML files that may name labels."""
+    spec = file.labels or file.targets
+    if not isinstance(spec, str):
+        return [*file.paths, *xml_files_beside(file.path)]
+    return [*file.paths, Path(spec)] if spec.lower().endswith(".xml") else file.paths

@@ -13,7 +13,7 @@ from gspen.encoders.images import DEFAULT_ENCODER, Pictures
 from gspen.errors import InputError
 from gspen.experiments.comparison import Split, compare_models
 from gspen.experiments.study import Figures, Findings, Study, checksum, mean_and_spread
-from gspen.formats import Dataset, SequenceDataset, read
+from gspen.formats import Dataset, read
 from gspen.formats.table import located_error
 from gspen.formats.text import read_text
 from gspen.rows.fitting import fit_pipeline
@@ -80,12 +80,19 @@ def read_photos(study: Study) -> PhotoSet:
     if study.data is not None and (study.data / ANNOTATIONS).is_dir():
         return _read_whole_set(study.data)
     sources = [study.find("mirflickr", name) for name in ("train.csv", "test.csv")]
-    training, test = map(read, sources)
+    training, test = map(_read_label_sets, sources)
     names = sorted({*training.label_names, *test.label_names})
     return PhotoSet(_with_tags(training, names), _with_tags(test, names), sources)
 
 
-def _with_tags(data: Dataset | SequenceDataset, names: list[str]) -> Photos:
+def _read_label_sets(path: Path) -> Dataset:
+    data = read(path)
+    if not isinstance(data, Dataset):
+        raise InputError(f"{path}: it must list photos with their tags")
+    return data
+
+
+def _with_tags(data: Dataset, names: list[str]) -> Photos:
     """Return a table's photos with a column for each of the sorted `names`."""
     tags = np.zeros((len(data.y), len(names)), np.int8)
     tags[:, np.searchsorted(names, data.label_names)] = data.y

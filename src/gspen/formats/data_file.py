@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class DataFile:
     Attributes:
         input_format: The format of a file of tokens, if its content misleads.
         flush: If given, standard input is read as it arrives, and this is called before each wait.
+        truth: A table with the labels of nodes, on which a model is to be scored.
     """
 
     path: Path
@@ -40,12 +41,21 @@ class DataFile:
     sheet: str | int | None = None
     types: Mapping[str, str] | str | None = None
     flush: Callable[[], None] | None = None
+    targets: LabelSpec | None = None
+    edges: Path | None = None
+    truth: Path | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.header, bool):
             raise InputError(f"header must be True or False; got {self.header!r}")
         if not isinstance(self.sheet, str | None):
             check_count("sheet, unless it is a name,", self.sheet)
+        if self.targets is not None and (self.labels is not None or self.edges is not None):
+            other = "labels" if self.edges is None else "edges"
+            raise InputError(
+                f"targets= and {other}= (--targets and --{other} on the command line) are for "
+                "different tasks; give only one"
+            )
         try:
             if self.encoding is not None:
                 "a".encode(self.encoding)
@@ -53,6 +63,19 @@ class DataFile:
             raise InputError(
                 f"encoding must be a name such as utf-8, cp1252 or shift_jis; got {self.encoding!r}"
             ) from None
+
+    @property
+    def paths(self) -> list[Path]:
+        """The file, and those that are read with it."""
+        return [path for path in (self.path, self.edges, self.truth) if path is not None]
+
+    @property
+    def given_options(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        options = fields(self)[1:]
+        return [
+            option.name for option in options if getattr(self, option.name) is not option.default
+        ]
 
     def open_text(self) -> TextFile:
         """Return the file's text. It is always the same object, as a pipe can be read only once."""
@@ -69,7 +92,7 @@ class DataFile:
     def check_options(self, content: str, *applicable: str) -> None:
         """Refuse any option that was given but is not `applicable` to the file's `content`."""
         for name, (flag, purpose) in _PURPOSES.items():
-            if name not in applicable and getattr(self, name) is not getattr(DataFile, name):
+            if name not in applicable and name in self.given_options:
                 raise InputError(
                     f"{self.path}: {name}= ({flag} on the command line) is for {purpose}, but "
                     f"this is {content}"

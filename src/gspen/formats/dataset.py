@@ -1,9 +1,19 @@
-"""What `read` gives for a file of label sets."""
+"""What `read` gives for a file of label sets, and the part that other tables share with it."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Features:
+    """A table's X, and the columns behind it, as in a `Dataset`. X is None if it has no column."""
+
+    X: Any
+    feature_names: list[str]
+    feature_columns: list[str]
+    ignored: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +46,10 @@ class Dataset:
     rules: list[tuple[str, str, str]] = field(default_factory=list)
     ids: list[str] | None = None
     num_merged_rows: int = 0
+
+    @property
+    def features(self) -> Features:
+        return Features(self.X, self.feature_names, self.feature_columns, self.ignored)
 
     def __repr__(self) -> str:
         if isinstance(self.X, list):

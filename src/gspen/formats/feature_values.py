@@ -10,6 +10,7 @@ from gspen.formats.arff import codes
 from gspen.formats.arff.dates import date_column
 from gspen.formats.column_types import infer_type, second_type
 from gspen.formats.conversion import Converter
+from gspen.formats.dataset import Features
 from gspen.formats.frames import as_categorical, as_frame, frame_columns, read_frame
 from gspen.formats.images import picture_paths
 from gspen.formats.notation import is_error_cell
@@ -24,6 +25,18 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FeatureValues: TypeAlias = "list[str] | list[Path] | codes.Numbers | DataFrame"
+
+
+def read_features(
+    table: Table, roles: Roles, converter: Converter, schema: Schema | None
+) -> Features:
+    """Return X, with the names of its columns and of the table's."""
+    return Features(
+        X=feature_values(table, roles, converter, schema) if roles.features else None,
+        feature_names=[feature.name for feature in roles.features],
+        feature_columns=list(dict.fromkeys(feature.field.name for feature in roles.features)),
+        ignored=roles.ignored,
+    )
 
 
 def feature_values(

@@ -41,14 +41,14 @@ class LabelColumns:
     is_guess: bool = False
 
 
-def requested_labels(table: Table, spec: LabelSpec) -> LabelColumns:
-    """Return the columns that the `labels` option names. There is at least one."""
+def requested_labels(table: Table, spec: LabelSpec, option: str = "labels") -> LabelColumns:
+    """Return the columns that the `labels` option, or `targets`, names. There is at least one."""
     if isinstance(spec, str) and spec in table.by_name:
         spec = [spec]
     if isinstance(spec, os.PathLike) or (isinstance(spec, str) and spec.lower().endswith(".xml")):
         labels = _from_xml(table, Path(spec))
     else:
-        labels = _from_items(table, spec)
+        labels = _from_items(table, spec, option)
     check_not_empty(table, labels)
     return labels
 
@@ -120,23 +120,23 @@ def _from_meka_option(table: Table) -> LabelColumns | None:
     return LabelColumns(chosen, f"-C {count} in the relation name")
 
 
-def _from_items(table: Table, spec: Iterable[str | int]) -> LabelColumns:
+def _from_items(table: Table, spec: Iterable[str | int], option: str) -> LabelColumns:
     if isinstance(spec, str):
         spec = [item.strip() for item in spec.split(",") if item.strip()]
     if not isinstance(spec, Iterable):
-        raise InputError(f"labels must be a list, a string or an XML file's path; got {spec!r}")
+        raise InputError(f"{option} must be a list, a string or an XML file's path; got {spec!r}")
     items = list(spec)
     # Where columns are named 1, 2 and so on, "1,2,3" must not mean two names and a position.
     digits_are_names = any(_is_digits(item) and item in table.by_name for item in items)
-    names = [name for item in items for name in _expand(table, item, digits_are_names)]
-    return LabelColumns(list(dict.fromkeys(names)), "the labels option")
+    names = [name for item in items for name in _expand(table, item, option, digits_are_names)]
+    return LabelColumns(list(dict.fromkeys(names)), f"the {option} option")
 
 
 def _is_digits(item: str | int) -> bool:
     return isinstance(item, str) and item.isdecimal()
 
 
-def _expand(table: Table, item: str | int, digits_are_names: bool) -> list[str]:
+def _expand(table: Table, item: str | int, option: str, digits_are_names: bool) -> list[str]:
     """Return the columns that a name, a number, a range or a pattern stands for."""
     if item in table.by_name:
         return [str(item)]
@@ -145,10 +145,10 @@ def _expand(table: Table, item: str | int, digits_are_names: bool) -> list[str]:
     if numbers and not (digits_are_names and _is_digits(item)):
         first, last = int(numbers[1]), int(numbers[2] or numbers[1])
         if not 1 <= first <= last <= len(names):
-            raise table.error(f"labels has {item}, but columns are numbered 1 to {len(names)}")
+            raise table.error(f"{option} has {item}, but columns are numbered 1 to {len(names)}")
         return names[first - 1 : last]
     if matches := [name for name in names if fnmatchcase(name, str(item))]:
         return matches
     if matches := [name for name in names if fnmatchcase(folded(name), folded(str(item)))]:
         return matches
-    raise table.error(f"labels has {item!r}, which matches no column's name")
+    raise table.error(f"{option} has {item!r}, which matches no column's name")

@@ -37,6 +37,11 @@ class Schema:
         """Whether X is a list of texts or pictures."""
         return self.num_features is None
 
+    @property
+    def takes_plain_texts(self) -> bool:
+        """Whether a file with a text per line can give X."""
+        return self.takes_list and not self.pictures and self.feature_names in (None, [], ["text"])
+
 
 @dataclass(frozen=True, eq=False)
 class GraphSchema:

@@ -7,7 +7,7 @@ from itertools import chain
 from gspen.formats.conversion import Converter
 from gspen.formats.data_file import DataFile
 from gspen.formats.dataset import Dataset
-from gspen.formats.feature_values import feature_values
+from gspen.formats.feature_values import read_features
 from gspen.formats.known_labels import known_columns, known_values
 from gspen.formats.label_values import label_values
 from gspen.formats.notation import Notation
@@ -33,7 +33,7 @@ def read_table(
 
 def stream_table(reader: TableReader, file: DataFile, schema: Schema) -> Iterator[Dataset]:
     """Yield a model's features, a batch of rows at a time."""
-    tables = _batches(reader, file)
+    tables = arriving_batches(reader, file)
     first = next(tables)
     roles = roles_for_model(first, schema, None, labelled=False)
     converter = Converter(first, roles.types, schema.notation, reader.batches)
@@ -48,7 +48,7 @@ def stream_table(reader: TableReader, file: DataFile, schema: Schema) -> Iterato
 
 def stream_with_known(reader: TableReader, file: DataFile, schema: Schema) -> Iterator[Dataset]:
     """Yield every row, in batches. y has the labels that the row gives, and NaN for the others."""
-    tables = _batches(reader, file)
+    tables = arriving_batches(reader, file)
     first = next(tables)
     roles = roles_for_model(first, schema, file.labels, labelled=False)
     converter = Converter(first, roles.types, schema.notation, reader.batches)
@@ -60,7 +60,7 @@ def stream_with_known(reader: TableReader, file: DataFile, schema: Schema) -> It
         yield replace(data, y=known, label_names=schema.label_names)
 
 
-def _batches(reader: TableReader, file: DataFile) -> Iterator[Table]:
+def arriving_batches(reader: TableReader, file: DataFile) -> Iterator[Table]:
     """Yield the batches of a file, or of each piece of standard input as it arrives."""
     for index, _ in enumerate(file.open_text().pieces()):
         if index > 0 and isinstance(reader, Sheet):
@@ -79,14 +79,11 @@ def _dataset(
         table, y = merge_rows(table, roles, y)
     ids = roles.example_id
     return Dataset(
-        X=feature_values(table, roles, converter, schema),
+        **vars(read_features(table, roles, converter, schema)),
         y=y,
         label_names=label_names,
-        feature_names=[feature.name for feature in roles.features],
         weights=table.weights,
         label_source=roles.labels.source,
-        feature_columns=list(dict.fromkeys(feature.field.name for feature in roles.features)),
-        ignored=roles.ignored,
         rules=list(roles.labels.rules),
         ids=None if ids is None else table.texts(ids),
         num_merged_rows=num_rows - table.num_rows,

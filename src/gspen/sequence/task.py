@@ -10,7 +10,7 @@ from typing import Any
 
 from gspen.base.delimited import DELIMITERS, tag_table
 from gspen.base.params import FitData
-from gspen.base.task import Task, check_labelled, check_no_input_format
+from gspen.base.task import Task, check_labelled
 from gspen.base.tuning import Goal, Tuned
 from gspen.errors import InputError
 from gspen.formats import DataFile, SequenceDataset, read_for_tagger
@@ -32,6 +32,8 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
     estimator = "SequenceTagger"
     pipeline_type = SequencePipeline
     dataset_type = SequenceDataset
+    subject = "sequences"
+    options = frozenset({"input_format", "labels", "scheme"})
 
     def describe(self, data: SequenceDataset) -> str:
         if data.roles:  # Only files of tokens have them.
@@ -45,7 +47,7 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         self,
         data: SequenceDataset,
         file: DataFile,
-        valid: Path | None,
+        valid: DataFile | None,
         options: Mapping[str, Any],
         runtime: Runtime,
     ) -> SequencePipeline:
@@ -55,21 +57,24 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
         check_labelled(file.path, _count_labelled(data), to_split=valid is None)
         X_val = y_val = None
         if valid is not None:
-            validation = self._read_validation(valid, data, file)
+            validation = self._read_validation(valid.path, data, file)
             X_val, y_val = validation.X, validation.y
         pipeline = fit_pipeline(params, FitData(data.X, data.y, None, X_val, y_val), runtime)
         return replace(pipeline, tag_column=data.tag_column)
 
     def predict(
-        self, pipeline: SequencePipeline, file: DataFile, output_format: str, top: int | None
+        self,
+        pipeline: SequencePipeline,
+        file: DataFile,
+        output_format: str,
+        top: int | None,
+        *,
+        known: bool,
     ) -> Iterator[str]:
-        if top is not None:
-            raise InputError("--top is for label sets, but this model tags sequences")
         schema = _schema_for_files(pipeline)
         if schema.num_features is None:
             return token_files.predict(pipeline, file, output_format)
-        check_no_input_format(file)
-        file.check_options("read as an .npz file")
+        _check_npz_options(file)
         if output_format in token_files.CONLL_FORMATS:
             raise InputError("CoNLL is for tokens, but this model takes numeric features")
         data = read_for_tagger(file.path, num_features=schema.num_features, labelled=False)
@@ -96,10 +101,7 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
                 data = replace(data, y=_as_numbers(data.y), label_names=names)
             _check_shares_tags(file.path, data, schema.tags)
         else:
-            token_files.check_not_given("labels", file.labels)
-            token_files.check_not_given("separator", file.separator)
-            check_no_input_format(file)
-            file.check_options("read as an .npz file")
+            _check_npz_options(file)
             data = read_for_tagger(file.path, num_features=schema.num_features, labelled=True)
         check_labelled(file.path, _count_labelled(data))
         return data
@@ -129,16 +131,16 @@ class SequenceTask(Task[SequencePipeline, SequenceDataset]):
 
 def _params(options: Mapping[str, Any], path: Path) -> SequenceParams:
     """Return the parameters that the options give, for training on this file."""
-    if "metric" in options:
-        raise InputError(
-            "--metric is for label sets; a model of sequences aims for accuracy, or for entity F1"
-        )
-    if "rules" in options:
-        raise InputError(f"--rules is for label sets, but {path} holds sequences")
     if "encoder" in options and holds_sequences(path):
         raise InputError(f"--encoder is for texts and tokens, but {path} holds numeric features")
     params = SequenceParams(**options)
     return replace(params, scheme=None) if params.scheme == "none" else params
+
+
+def _check_npz_options(file: DataFile) -> None:
+    if file.input_format is not None:
+        raise InputError("--input-format is for files of tokens, but this model does not take them")
+    file.check_options("read as an .npz file")
 
 
 def _schema_for_files(pipeline: SequencePipeline) -> SequenceSchema:

@@ -46,7 +46,6 @@ def describe(data: SequenceDataset) -> str:
 
 def read_labelled(file: DataFile, tag_column: TagColumn) -> SequenceDataset:
     """Read tokens and tags. Unless the file's options name a column, it is `tag_column`."""
-    check_not_given("separator", file.separator)
     reader = open_tokens(file)
     return read_tokens(reader, file.labels, tag_column)
 
@@ -73,12 +72,6 @@ def predict(pipeline: SequencePipeline, file: DataFile, output_format: str) -> I
             reader.as_conll(piece, pipeline.tag_column, model_tags) for piece in tags
         )
     return map(_json_line, chain.from_iterable(pieces))
-
-
-def check_not_given(option: str, value: object) -> None:
-    """Refuse an option that only tables of label sets have."""
-    if value is not None:
-        raise InputError(f"--{option} is for tables of label sets, but this model tags sequences")
 
 
 def _predictions(

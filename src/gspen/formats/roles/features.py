@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from gspen.errors import warn
+from gspen.errors import InputError, warn
 from gspen.formats.arff.codes import category_code, check_coded, is_coded
 from gspen.formats.arff.dates import python_pattern
 from gspen.formats.column_types import infer_type, is_blank
@@ -46,13 +46,16 @@ def training_features(table: Table, labels: Collection[str], types: GivenTypes) 
             features += [] if _is_numeric_id(table, field) else _coded_features(field)
         elif field.name in free and _is_readable(field) and not is_blank(table, field):
             features.append(Feature(field.name, field, infer_type(table, field)))
-    if features:
-        _check_distinct(table, features)
-        return features
-    candidates = [field for field in table.fields if field.name in free - types.keys()]
+    _check_distinct(table, features)
+    return features
+
+
+def no_features_error(table: Table, taken: Collection[str]) -> InputError:
+    """Return the error for a table whose columns, other than those `taken`, give no feature."""
+    candidates = [field for field in free_fields(table, ()) if field.name not in taken]
     if candidates and _is_readable(candidates[0]) and is_blank(table, candidates[0]):
-        raise table.error(f"every text in column {candidates[0].name!r} is empty")
-    raise table.error("there is no column of texts or other features beside the labels")
+        return table.error(f"every text in column {candidates[0].name!r} is empty")
+    return table.error("there is no column of texts or other features beside the labels")
 
 
 def model_features(table: Table, schema: Schema, reserved: Collection[str]) -> list[Feature]:

@@ -17,7 +17,7 @@ _PAIR = re.compile(r"[\s,]*(.*?)\s*=([^,=]*)(?:,|$)")
 def given_types(table: Table, spec: TypesSpec | None, labels: Collection[str]) -> GivenTypes:
     """Return the type that the option gives each column it names, by the table's own names."""
     types: dict[str, str] = {}
-    for name, written in _pairs(spec):
+    for name, written in type_pairs(spec):
         field = table.find(str(name))
         if field is None:
             raise table.error(
@@ -35,7 +35,7 @@ def given_types(table: Table, spec: TypesSpec | None, labels: Collection[str]) -
     return cast(GivenTypes, types)
 
 
-def _pairs(spec: TypesSpec | None) -> list[tuple[str, str]]:
+def type_pairs(spec: TypesSpec | None) -> list[tuple[str, str]]:
     """Return each name with its type. In a string, a name may hold commas and `=`."""
     if spec is None or isinstance(spec, Mapping):
         return list((spec or {}).items())

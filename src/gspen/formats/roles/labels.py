@@ -103,15 +103,21 @@ def no_labels_error(table: Table) -> InputError:
         return table.error(
             f"cannot tell which columns are labels. Give them with {LABELS_OPTION} as names, "
             "numbers such as 1-6, a pattern such as 'TAG_*' or a Mulan XML file, or put MEKA's "
-            "'-C n' in the relation name"
+            "'-C n' in the relation name. For attributes that each hold a class, give --targets"
         )
     candidates = [field.name for field in table.fields if _holds_flags(table, field)]
     hint = f", perhaps {excerpts(candidates)}" if len(candidates) > 1 else ""
     return table.error(
         f"the header has no column named labels or tags, only {excerpts(table.names)}; name the "
         f"labels' columns with {LABELS_OPTION}{hint}. If that row is no header, also give "
-        "--no-header"
+        f"--no-header. {_hint_of_other_tasks(table)}"
     )
+
+
+def _hint_of_other_tasks(table: Table) -> str:
+    if table.find("source") and table.find("target"):
+        return "If these are a graph's edges, give its nodes first, and this file with --edges"
+    return "For columns that each hold a class, give --targets instead"
 
 
 def _named_labels(

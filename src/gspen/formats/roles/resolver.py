@@ -7,7 +7,12 @@ from gspen.formats.arff.codes import is_coded
 from gspen.formats.column_types import is_blank, is_text_when_alone
 from gspen.formats.images import are_image_names
 from gspen.formats.labels import LabelColumns, LabelSpec
-from gspen.formats.roles.features import Feature, model_features, training_features
+from gspen.formats.roles.features import (
+    Feature,
+    model_features,
+    no_features_error,
+    training_features,
+)
 from gspen.formats.roles.given_types import TypesSpec, given_types
 from gspen.formats.roles.keys import find_id, is_row_numbers
 from gspen.formats.roles.labels import model_labels, reserved_for_labels, training_labels
@@ -60,6 +65,16 @@ def roles_for_training(
         types: The `types` option.
     """
     labels = training_labels(table, spec)
+    roles = roles_beside(table, labels, pictures=pictures, types=types)
+    if not roles.features:
+        raise no_features_error(table, {*labels.names, *given_types(table, types, ())})
+    return roles
+
+
+def roles_beside(
+    table: Table, labels: LabelColumns, *, pictures: bool, types: TypesSpec | None
+) -> Roles:
+    """Return the roles in a training file whose labels are chosen. There may be no feature."""
     given = given_types(table, types, labels.names)
     features = training_features(table, set(labels.names), given)
     content = _content(table, features, pictures)

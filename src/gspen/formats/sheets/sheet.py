@@ -37,6 +37,7 @@ class Sheet:
         header_line: Where the header of a CSV file or a worksheet is, or 0 if it has none.
         delimiter: That of a CSV file.
         column_noun: What the format calls a column.
+        keeps_empty_rows: Whether `batches` takes a row of empty cells for an example.
     """
 
     path: Path
@@ -45,6 +46,7 @@ class Sheet:
     header_line: int | None = None
     delimiter: str | None = None
     column_noun: str = "column"
+    keeps_empty_rows: bool = False
 
     def __post_init__(self) -> None:
         check_size(self.path, len(self.fields), MAX_COLUMNS, "columns", self.header_line)
@@ -53,9 +55,10 @@ class Sheet:
                 cause = f"{count} columns are named {name!r}"
                 raise located_error(self.path, self.header_line, cause)
 
-    def read(self) -> Table:
+    def read(self, *, may_be_empty: bool = False) -> Table:
         """Return all the examples."""
-        return self._table(self._examples(lambda record: record.is_empty))
+        examples = self._examples(lambda record: record.is_empty)
+        return self._table(examples, may_be_empty=may_be_empty)
 
     def batches(self, *, may_be_empty: bool = False) -> Iterator[Table]:
         """Yield the examples, in tables of a bounded size."""
@@ -66,6 +69,8 @@ class Sheet:
 
     def _is_blank(self, record: Record) -> bool:
         """Return whether a row is no example. Every record of Parquet or JSON is one."""
+        if self.keeps_empty_rows:
+            return False
         is_quoted_text = self.delimiter is not None and record.cells == [""]
         return self.header_line is not None and not is_quoted_text and record.is_empty
 
@@ -81,7 +86,7 @@ class Sheet:
         if num_blank:
             warn(f"{self.path}: skipped {num_blank} empty row(s), the first on line {first_blank}")
 
-    def _table(self, records: Iterable[Record]) -> Table:
+    def _table(self, records: Iterable[Record], *, may_be_empty: bool = False) -> Table:
         lines: list[int] = []
         columns: list[list[Cell]] = [[] for _ in self.fields]
         for batch in batches(records):  # So that the cells are never held as rows too.
@@ -89,7 +94,7 @@ class Sheet:
             transposed = zip(*(record.cells for record in batch), strict=True)
             for column, cells in zip(columns, transposed, strict=True):
                 column.extend(cells)
-        if not lines:
+        if not lines and not may_be_empty:
             raise located_error(self.path, self.header_line, "no row follows the header")
         return Table(
             self.path, self.fields, lines, lambda field: columns[field.position], self.delimiter

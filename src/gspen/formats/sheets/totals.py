@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
+from heapq import merge
 from typing import TypeAlias
 
 from gspen.formats.notation import is_numeral, number_readings
@@ -25,7 +26,7 @@ _ROUNDING = 1e-4  # A spreadsheet adds up digits that it does not export.
 
 
 def without_totals(rows: Callable[[], Iterator[Record]], skip: Skip) -> Iterator[Record]:
-    """Yield the rows that are no totals. Empty rows may come early."""
+    """Yield the rows that are no totals."""
 
     @cache
     def values() -> set[str]:
@@ -40,9 +41,10 @@ def without_totals(rows: Callable[[], Iterator[Record]], skip: Skip) -> Iterator
 
     above = None
     tail: list[Record] = []  # The latest row, or a run of rows such as Total and Average.
+    empty_rows: list[Record] = []  # Those since the tail began, which must not overtake it.
     for row in rows():
         if row.is_empty:
-            yield row
+            empty_rows.append(row)
             continue
         may_be_total = bool(tail) and _has_name(row, _FOOTER)
         if may_be_total and is_named(row, tail[-1], _TOTAL):
@@ -50,16 +52,16 @@ def without_totals(rows: Callable[[], Iterator[Record]], skip: Skip) -> Iterator
         elif may_be_total and _continues(tail, row):
             tail.append(row)
         else:
-            yield from tail
+            yield from merge(tail, empty_rows) if empty_rows else tail
             above = tail[-1] if tail else None
-            tail = [row]
+            tail, empty_rows = [row], []
     if above and any(
         is_named(row, above, _FOOTER) or _holds_sums(row, above, tail[0].line, rows) for row in tail
     ):
         for row in tail:
             skip(row.line, "a row of totals")
-    else:
-        yield from tail
+        tail = []
+    yield from merge(tail, empty_rows)
 
 
 def _has_name(row: Record, word: re.Pattern[str]) -> bool:
