@@ -11,6 +11,8 @@ MAX_COMPARED_LABELS = 1 << 32  # examples × labels, which are then held densely
 MAX_LABELS = 100_000
 MAX_LABEL_CELLS = 1_000_000_000  # rows × labels, of y and of one call's predictions
 MAX_PAIRED_LABELS = 1000  # Of a recipe that has parameters of its own for every pair of labels.
+MAX_CLASSES = 2048  # Of one categorical target.
+MAX_CLASS_PAIRS = 1 << 26  # targets or edges × classes², in the padded tables of their model
 
 MAX_SAVED_STAGES = 1000
 MAX_SAVED_STEPS = 1_000_000  # Of a model file's solver, if it cannot stop early.

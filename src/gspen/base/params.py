@@ -93,7 +93,8 @@ class FitData:
     y_val: object = None
 
     def __post_init__(self) -> None:
-        if (self.X_val is None) != (self.y_val is None):
+        lacks_features = self.X is None and self.X_val is None
+        if (self.X_val is None) != (self.y_val is None) and not lacks_features:
             raise InputError("X_val and y_val go together; only one was given")
 
 

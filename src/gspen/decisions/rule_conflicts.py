@@ -122,7 +122,7 @@ def _minimal(items: list[Item], conflicts: Callable[[list[Item]], bool]) -> list
 
 
 def _subset(rules: Rules, some: list[Rule]) -> Rules:
-    return Rules(some, rules.num_nodes, rules.num_states)
+    return Rules(some, rules.num_nodes, rules.sizes)
 
 
 def _row(rules: Rules, facts: Sequence[Literal]) -> States:

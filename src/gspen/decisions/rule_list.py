@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gspen.errors import InputError
 from gspen.formats.rules import AT_MOST, EXCLUDES, IMPLIES, KINDS, ONE_OF
+
+Name = TypeVar("Name")
 
 _FORMS = (
     'a rule is ("implies", a, b, ...), ("excludes", a, b), ("any_of", a, b, ...), '
@@ -50,7 +52,7 @@ class Rule(NamedTuple):
             literals = list(dict.fromkeys([*failures, *rest]))
         return literals, 1, len(literals)
 
-    def written(self, name_of: Callable[[Literal], str | int]) -> list[str | int]:
+    def written(self, name_of: Callable[[Literal], Name]) -> list[str | int | Name]:
         """Return the rule as `parse_rules` takes it."""
         limit = [] if self.limit is None else [self.limit]
         return [self.kind, *limit, *map(name_of, self.literals)]

@@ -31,17 +31,24 @@ class Rules:
     Scores and beliefs are `[n, nodes, states]`. Only the rows that break a rule reach the solver,
     and only with the nodes that the rules name.
 
+    Args:
+        listed: The rules.
+        num_nodes: How many nodes there are.
+        sizes: The number of states, or each node's own. The arrays are padded to the largest.
+
     Attributes:
         listed: The rules.
         are_pairs: Whether each is "a implies b" or "a excludes b".
         nodes: The nodes that they name, in order.
     """
 
-    def __init__(self, listed: Sequence[Rule], num_nodes: int, num_states: int) -> None:
+    def __init__(self, listed: Sequence[Rule], num_nodes: int, sizes: int | Indices) -> None:
         self.listed = list(listed)
         self.are_pairs = all(rule.is_pair for rule in listed)
         self.num_nodes = num_nodes
-        self.num_states = num_states
+        self.sizes = sizes
+        self.num_states = num_states = int(np.max(sizes))
+        self._exist = np.arange(num_states) < np.broadcast_to(sizes, num_nodes)[:, None]
         counts = [rule.as_count(num_states) for rule in listed]
         literals = [literal for literals, _, _ in counts for literal in literals]
         nodes, states = np.array(literals, np.intp).reshape(-1, 2).T
@@ -81,6 +88,7 @@ class Rules:
         closed, is_refuted = known.copy(), np.zeros(len(known), bool)
         for rows in chunks(known, max(self._members.shape)):
             possible = self._one_hot(known[rows]) | (known[rows, self.nodes].T == UNKNOWN)
+            possible &= self._exist[self.nodes].T[..., None]
             is_refuted[rows] = self._narrow(possible)
             states = np.where(possible.sum(0) == 1, possible.argmax(0), UNKNOWN)
             closed[rows, self.nodes] = states.T
@@ -221,7 +229,9 @@ class Rules:
         return is_refuted
 
     def _given(self, scores: Doubles, known: States | None) -> Doubles:
-        """Return the scores, with -inf for the states that are not the known ones."""
+        """Return the scores, with -inf for the states that are padding or not the known ones."""
+        if not self._exist.all():
+            scores = np.where(self._exist, scores, -np.inf)
         if known is None:
             return scores
         is_possible = (known[..., None] == np.arange(self.num_states)) | (

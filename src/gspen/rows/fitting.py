@@ -10,10 +10,11 @@ from gspen.base.comparison import compare, summarise
 from gspen.base.params import FitCache, FitData
 from gspen.base.pipeline import StageSummary
 from gspen.base.preprocessor_choice import fit_preprocessor
+from gspen.base.row_examples import labelled_examples
 from gspen.base.splitting import check_can_split, train_validation_split
 from gspen.encoders.features import Scaler
 from gspen.energies.base import full_precision
-from gspen.errors import InputError, check_choice, warn
+from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
 from gspen.rows import labels as label_inputs
 from gspen.rows import sizes
@@ -75,16 +76,16 @@ def fit_pipeline(
     sizes.check_pairs(stages, is_complete, num_labels)
     rules = label_inputs.as_rules(params.rules, names)
     label_inputs.warn_of_broken(rules, labels, "training")
-    examples = label_inputs.labelled_examples(features, labels, data.sample_weight, "X", "y")
+    examples = labelled_examples(features, labels, data.sample_weight, "X", "y")
     examples = label_inputs.fill_never_known(examples, names, rules)
-    _warn_if_weights_are_ignored(params, examples)
+    sklearn_base.warn_if_weights_are_ignored(params.base, examples.weights)
     validation = None
     if data.X_val is not None:
         are_named = bool(names_in_y)
         labels, given = label_inputs.as_labels_like(data.y_val, "y_val", rules, are_named=are_named)
         labels = labels.compress(np.isin(given, rules.derived_names, invert=True), axis=1)
         features = preprocessor.transform(data.X_val, "X_val", runtime)
-        validation = label_inputs.labelled_examples(features, labels, None, "X_val", "y_val")
+        validation = labelled_examples(features, labels, None, "X_val", "y_val")
     runtime.begin(lambda: (examples, validation, names, rules.listed))
 
     with full_precision(runtime.device):
@@ -230,15 +231,7 @@ def _check_params(
         check_choice("graph, unless it is a gspen.Graph,", params.graph, ("auto",))
     check_networks(recipe.stages)
     if params.base is not None:
-        sklearn_base.check_base(params.base)
-        if not is_stacked:
-            raise InputError("base needs a recipe whose scores are a 'blend', as the default's")
-
-
-def _warn_if_weights_are_ignored(params: LabelSetParams, examples: RowExamples) -> None:
-    is_weighted = np.ptp(examples.weights) > 0
-    if params.base is not None and is_weighted and not sklearn_base.takes_weights(params.base):
-        warn("base takes no sample_weight, so only what is put on top of it is weighted")
+        sklearn_base.check_base(params.base, is_stacked=is_stacked)
 
 
 def _choose_graph(

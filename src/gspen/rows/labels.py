@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gspen.base.inputs import as_weights, column_names, in_order, unmasked
+from gspen.base.inputs import column_names, in_order, unmasked
 from gspen.errors import InputError, warn
 from gspen.formats import read_rules
 from gspen.formats.label_cells import RowLabels
 from gspen.formats.label_syntax import stored_labels
 from gspen.formats.label_values import label_matrix
 from gspen.formats.table import excerpts
-from gspen.matrices import Floats, Matrix, chunks, count_rows, take
+from gspen.matrices import Floats, chunks
 from gspen.regions import UNKNOWN
 from gspen.rows.params import RuleList
 from gspen.rows.rules import LabelRules
@@ -123,28 +123,6 @@ def warn_of_broken(rules: LabelRules, labels: NDArray[np.int8], use: str) -> Non
     """Warn if some of the rows for this `use` break the rules."""
     if broken := rules.find_broken(labels).sum():
         warn(f"{broken:,} of {len(labels):,} {use} rows break a rule; predictions never will")
-
-
-def check_same_rows(features: Matrix, labels: NDArray[np.int8], x_name: str, y_name: str) -> None:
-    """Raise unless the features and the labels have the same number of rows."""
-    if count_rows(features) != len(labels):
-        raise InputError(
-            f"{x_name} has {count_rows(features)} rows, but {y_name} has {len(labels)}"
-        )
-
-
-def labelled_examples(
-    features: Matrix, labels: NDArray[np.int8], sample_weight: object, x_name: str, y_name: str
-) -> RowExamples:
-    """Return the rows that have at least one known label and a positive weight."""
-    check_same_rows(features, labels, x_name, y_name)
-    weights = as_weights(sample_weight, len(labels))
-    kept = (weights > 0) & (labels != UNKNOWN).any(1)
-    if not kept.any():
-        raise InputError(f"{y_name} has no known label, in {len(labels)} sample(s)")
-    if kept.all():
-        return RowExamples(labels, weights, features)
-    return RowExamples(labels[kept], weights[kept], take(features, np.flatnonzero(kept)))
 
 
 def fill_never_known(examples: RowExamples, names: list[str], rules: LabelRules) -> RowExamples:

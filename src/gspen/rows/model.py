@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gspen.encoders.features import Inputs, Scaler
-from gspen.energies.base import built_in_energies
 from gspen.energies.labels import Cooccurrence, LowRankCooccurrence
 from gspen.errors import InputError
 from gspen.graph import Graph
@@ -24,7 +23,7 @@ from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch, RowExamples
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
-from gspen.training.recipes import Stage
+from gspen.training.recipes import Stage, built_in_energy
 
 
 class LabelSetModel(StructuredModel[RowExamples], Saveable):
@@ -128,7 +127,7 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
 def check_networks(stages: Iterable[Stage]) -> None:
     """Refuse a recipe's networks that label sets cannot use."""
     for stage in stages:
-        if stage.part == "energy" and built_in_energies()[stage.network].needs == "mentions":
+        if stage.part == "energy" and built_in_energy(stage.network).needs == "mentions":
             raise InputError(
                 f"the recipe's network {stage.network!r} is for sequences of tokens only"
             )

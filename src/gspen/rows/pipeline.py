@@ -12,6 +12,7 @@ from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
 from gspen.base.pipeline import Pipeline, Record, StageSummary
 from gspen.base.preprocessor import RowPreprocessor
+from gspen.base.row_examples import check_same_rows, ids_of
 from gspen.base.tuning import Goal, Tuned
 from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice
@@ -25,7 +26,7 @@ from gspen.rows.decoder import LabelSetDecoder, LabelSetPrediction
 from gspen.rows.metrics import METRICS, label_set_metrics, label_set_score, pad_unseen, with_nan
 from gspen.rows.model import LabelSetModel
 from gspen.rows.params import LabelSetParams, RuleList
-from gspen.rows.records import Answers, as_records, ids_of
+from gspen.rows.records import Answers, as_records
 from gspen.rows.rules import LabelRules
 from gspen.rows.sizes import check_size
 from gspen.rows.tuning import HeldOut, Tuning
@@ -121,7 +122,7 @@ class LabelSetPipeline(Pipeline):
         if goal.rules is not None:
             label_inputs.warn_of_broken(rules, own_labels, "tuning")
         examples = self.examples(X, runtime)
-        label_inputs.check_same_rows(examples.features, truth, "X", "y")
+        check_same_rows(examples.features, truth, "X", "y")
         labelled = np.flatnonzero((own_labels != UNKNOWN).any(1))
         if not len(labelled):
             raise InputError("y has no known label to tune on")
@@ -300,5 +301,5 @@ class LabelSetPipeline(Pipeline):
         predicted = self.predict(X, runtime=runtime).labels
         given = label_inputs.as_labels_like(y, "y", self.rules, are_named=self.labels_are_named)
         truth, _ = self.rules.arrange(*given)
-        label_inputs.check_same_rows(predicted, truth, "X", "y")
+        check_same_rows(predicted, truth, "X", "y")
         return with_nan(truth), pad_unseen(predicted, truth)

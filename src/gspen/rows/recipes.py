@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from gspen.stacking.recipe import BLEND
 from gspen.training.recipes import Recipe, Stage, find_recipe
 
 # The entropy and the sweeps matter only with cycles, where "tree" may take thousands of sweeps.
@@ -14,18 +15,7 @@ _nlstruct_stage = partial(
 
 _DEFAULT = Recipe(
     stages=(
-        Stage(
-            part="scores",
-            network="blend",
-            hidden=(512,),
-            dropout=0.5,
-            input_dropout=0.2,
-            learning_rate=2e-3,
-            weight_decay=0.01,
-            averaging=0.9,
-            batch_size=32,
-            patience=4,
-        ),
+        BLEND,
         _structure_stage(
             part="edges",
             network="association",

@@ -1,7 +1,6 @@
 """The records of `predict_records` and of `gspen predict`, and the same as lines of a table."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,8 +9,6 @@ from numpy.typing import NDArray
 
 from gspen.base.delimited import table_line
 from gspen.base.pipeline import Record
-from gspen.formats.frames import is_frame, read_frame
-from gspen.formats.roles.keys import find_id
 from gspen.matrices import Doubles
 
 _DECIMALS = 6
@@ -39,17 +36,6 @@ def as_records(
             "probabilities": dict(zip(names[shown], rounded, strict=True)),
             "confidence": round(float(confidence), _DECIMALS),
         }
-
-
-def ids_of(X: object) -> list[str] | None:
-    """Return what names each row, as in a file: a data frame's `id`, or a picture's path."""
-    if is_frame(X):
-        table = read_frame(X, "X")
-        field = find_id(table, taken=())
-        return None if field is None else table.texts(field)
-    if isinstance(X, list) and all(isinstance(item, os.PathLike) for item in X):
-        return list(map(os.fspath, X))
-    return None
 
 
 def table_header(label_names: list[str], output_format: str, *, has_ids: bool) -> str:

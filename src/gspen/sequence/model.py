@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens.attributes import Attributes
 from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenEncoder
-from gspen.energies.base import built_in_energies
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.kernels.hashing import first_alike
@@ -25,7 +24,7 @@ from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
-from gspen.training.recipes import Stage
+from gspen.training.recipes import Stage, built_in_energy
 
 _DEFAULT_HIDDEN = 128
 _LENGTH_STEP = 32  # Long chains are padded to a multiple of this, as each length needs its graph.
@@ -210,7 +209,7 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
     """Refuse a recipe's networks that sequences of this kind cannot use."""
     for stage in stages:
         name = stage.network
-        energy = built_in_energies()[name] if stage.part == "energy" else None
+        energy = built_in_energy(name) if stage.part == "energy" else None
         if name in ("blend", "association") or (energy and energy.needs == "log-odds"):
             raise InputError(f"the recipe's network {name!r} is for label sets only")
         if energy and energy.needs == "mentions" and input_kind != "tokens":

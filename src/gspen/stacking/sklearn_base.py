@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.matrices import Floats, Indices, Matrix, count_rows, take
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
@@ -55,10 +55,12 @@ class SklearnBase(BaseModel):
         require(False, "it claims to hold a base classifier of your own")
 
 
-def check_base(base: object) -> None:
-    """Raise unless `base` is an instance of a scikit-learn classifier."""
+def check_base(base: object, *, is_stacked: bool = True) -> None:
+    """Raise unless `base` is an instance of a scikit-learn classifier, in a recipe that stacks."""
     if isinstance(base, type) or not hasattr(base, "get_params") or not is_classifier(base):
         raise InputError(f"base must be an instance of a scikit-learn classifier; got {base!r}")
+    if not is_stacked:
+        raise InputError("base needs a recipe whose scores are a 'blend', as the default's")
 
 
 def reads_text(base: BaseEstimator) -> bool:
@@ -74,9 +76,10 @@ def reads_columns(base: BaseEstimator) -> bool:
     )
 
 
-def takes_weights(base: BaseEstimator) -> bool:
-    """Return whether `base`, or its last step, can be fitted with `sample_weight`."""
-    return _weight_parameter(base) is not None
+def warn_if_weights_are_ignored(base: BaseEstimator | None, weights: Floats) -> None:
+    """Warn if the weights differ, and neither `base` nor its last step takes `sample_weight`."""
+    if base is not None and np.ptp(weights) > 0 and _weight_parameter(base) is None:
+        warn("base takes no sample_weight, so only what is put on top of it is weighted")
 
 
 def submit(data: FoldedData, runtime: Runtime, base: BaseEstimator) -> PendingFit:

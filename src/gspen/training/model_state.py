@@ -88,7 +88,7 @@ def check_parts(model: StructuredModel[ExamplesT]) -> None:
 
 
 def _weights(model: StructuredModel[ExamplesT], *, with_energy: bool) -> dict[str, torch.Tensor]:
-    parts = ("scores.", "edges.", "energy.") if with_energy else ("scores.", "edges.")
+    parts = ("scores.", "edges.", "mixture.", *(["energy."] if with_energy else []))
     return {name: tensor for name, tensor in model.state_dict().items() if name.startswith(parts)}
 
 

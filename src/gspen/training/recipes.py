@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from gspen.energies.base import built_in_energies
+from gspen.energies.base import BuiltInEnergy, built_in_energies
 from gspen.errors import InputError, check_choice, check_count, check_non_negative
 from gspen.losses import Loss
 from gspen.solvers.settings import GRADIENT_ASCENT, SADDLE_POINT, Settings, StageSettings
@@ -24,6 +24,9 @@ BASELINES = {"nlstruct": SADDLE_POINT, "dvn": GRADIENT_ASCENT}
 """The models that use their energy in another way, each with its solver. That implies its loss."""
 
 ABLATIONS = tuple(model for model in MODELS if model not in BASELINES)
+
+COMBINATIONS = "combinations"
+"""The default energy of categorical targets. Their model sums it out, so no solver meets it."""
 
 _NETWORKS = {
     "scores": ("mlp", "blend"),
@@ -45,11 +48,12 @@ class Stage(Saveable):
         network: What computes the part. For scores, "mlp" or, for label sets, "blend". For edges,
             an "mlp" of the input, a "table" per edge, one "shared" table or, for label sets,
             "association". For the energy, "mlp", "quadratic", "convolutional", "pooled",
-            "cooccurrence" for label sets, or "document" for tokens.
+            "cooccurrence" for label sets, "combinations" for targets, or "document" for tokens.
         hidden: The hidden layers' sizes. An energy and a blend have one, which a blend narrows
             where features or labels are many.
         width: A convolutional energy's window.
-        dropout: The rate of dropout after each hidden layer.
+        dropout: The rate of dropout after each hidden layer. For "combinations", the highest share
+            of rows that train as if their combination were new.
         input_dropout: The rate of dropout on the features.
         flip: The chance that a 0/1 feature flips. It needs the recipe's `scaling="none"`.
         with_edges: Whether an energy reads the edge beliefs too.
@@ -125,7 +129,7 @@ class Stage(Saveable):
     def __post_init__(self) -> None:
         _make_plain(self)
         check_choice("part", self.part, _PARTS)
-        networks = built_in_energies() if self.part == "energy" else _NETWORKS[self.part]
+        networks = _NETWORKS.get(self.part) or [*built_in_energies(), COMBINATIONS]
         check_choice(f"the network for part {self.part!r}", self.network, networks)
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
         check_choice("schedule", self.schedule, ("constant", "linear"))
@@ -216,6 +220,13 @@ def find_recipe(recipe: str | Recipe, named: dict[str, Recipe]) -> Recipe:
         return recipe
     check_choice("recipe, unless it is a gspen.Recipe,", recipe, named)
     return named[recipe]
+
+
+def built_in_energy(name: str) -> type[BuiltInEnergy]:
+    """Return the energy that a stage names, in a task that has no mixture of combinations."""
+    if name == COMBINATIONS:
+        raise InputError(f"the recipe's network {name!r} is for categorical targets only")
+    return built_in_energies()[name]
 
 
 def _public_fields(settings: Stage | Recipe) -> State:
