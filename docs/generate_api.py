@@ -23,9 +23,10 @@ END = "<!-- The generated part ends here. -->"
 
 TOPICS = {
     "MultiLabelClassifier": "[Label sets](label-sets.md)",
+    "MultiTargetClassifier": "[File formats](formats.md#categorical-targets)",
     "SequenceTagger": "[Sequences](sequences.md)",
     "Document": "[Sequences](sequences.md#in-python)",
-    "GraphData": "[File formats](formats.md)",
+    "GraphData": "[File formats](formats.md#graphs)",
     "load": "[Model files](model-files.md)",
     "read": "[File formats](formats.md)",
     "Recipe": "[Models and recipes](training.md#your-own-recipe)",

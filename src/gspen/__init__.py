@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gspen.rows.estimator import MultiLabelClassifier
     from gspen.sequence.estimator import SequenceTagger
     from gspen.solvers.infer import infer
+    from gspen.targets.estimator import MultiTargetClassifier
     from gspen.tasks import load
     from gspen.training.recipes import Recipe, Stage
 
@@ -38,6 +39,7 @@ __all__ = [
     "GraphData",
     "InputError",
     "MultiLabelClassifier",
+    "MultiTargetClassifier",
     "Potts",
     "Recipe",
     "SequenceTagger",
@@ -57,6 +59,7 @@ _HOMES = {
     "GraphData": "graph_data",
     "InputError": "errors",
     "MultiLabelClassifier": "rows.estimator",
+    "MultiTargetClassifier": "targets.estimator",
     "Potts": "regions",
     "Recipe": "training.recipes",
     "SequenceTagger": "sequence.estimator",

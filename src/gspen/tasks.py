@@ -1,12 +1,12 @@
 """The table of tasks, through which `load`, the command line and the report reach a pipeline."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gspen
 from gspen.base.pipeline import Pipeline
-from gspen.base.task import Task
+from gspen.base.task import OPTIONS_OF_SOME_TASKS, Task
 from gspen.encoders.local_copy import LocalCopy
 from gspen.errors import InputError
 from gspen.formats import DataFile
@@ -18,21 +18,31 @@ from gspen.sequence.task import SequenceTask
 from gspen.storage.model_file import read_file
 
 if TYPE_CHECKING:
-    from gspen import MultiLabelClassifier, SequenceTagger
+    from gspen import MultiLabelClassifier, MultiTargetClassifier, SequenceTagger
 
-TASKS: tuple[Task[Any, Any], ...] = (LabelSetTask(), SequenceTask())
+
+def all_tasks() -> Iterator[Task[Any, Any]]:
+    """Yield the tasks. The later ones import pandas, which a search that ends early is spared."""
+    yield LabelSetTask()
+    yield SequenceTask()
+
+    from gspen.targets.task import TargetTask
+
+    yield TargetTask()
 
 
 def task_of(item: object) -> Task[Any, Any]:
     """Return the task of a pipeline, or of a data set."""
-    return next(task for task in TASKS if isinstance(item, task.pipeline_type | task.dataset_type))
+    return next(
+        task for task in all_tasks() if isinstance(item, task.pipeline_type | task.dataset_type)
+    )
 
 
 def check_options(task: Task[Any, Any], given: Iterable[str]) -> None:
     """Refuse the first of the given options that is only for other tasks."""
     for name in given:
-        subjects = [other.subject for other in TASKS if name in other.options]
-        if subjects and name not in task.options:
+        if name in OPTIONS_OF_SOME_TASKS - task.options:
+            subjects = [other.subject for other in all_tasks() if name in other.options]
             raise InputError(
                 f"--{name.replace('_', '-')} is for {' or '.join(subjects)}, but this model is "
                 f"for {task.subject}"
@@ -53,7 +63,7 @@ def load_pipeline(
     """Return the pipeline that a model file holds. It does not import scikit-learn."""
     torch_device = check_device(device)
     copy = None if encoder is None else LocalCopy(encoder)
-    pipeline = read_file(path, None if copy is None else copy.attach)
+    pipeline = read_file(path, None if copy is None else copy.attach, _task_of_kind)
     if not isinstance(pipeline, Pipeline):
         raise InputError(f"{path}: the file holds no model; it may be a part of a checkpoint")
     if copy is not None and not copy.is_used:
@@ -66,7 +76,7 @@ def load(
     *,
     device: str = "cpu",
     encoder: str | os.PathLike[str] | None = None,
-) -> "MultiLabelClassifier | SequenceTagger":
+) -> "MultiLabelClassifier | MultiTargetClassifier | SequenceTagger":
     """Read a model file, which `save` or `gspen train` wrote. Nothing is unpickled.
 
     Args:
@@ -90,3 +100,7 @@ def load(
     estimator = estimator_type(**vars(pipeline.params), device=device)
     estimator.pipeline_ = pipeline
     return estimator
+
+
+def _task_of_kind(kind: object) -> Task[Any, Any] | None:
+    return next((task for task in all_tasks() if task.pipeline_type.kind == kind), None)

@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,6 +20,11 @@ from gspen.runtime import Runtime
 PipelineT = TypeVar("PipelineT", bound=Pipeline)
 DatasetT = TypeVar("DatasetT")
 
+OPTIONS_OF_SOME_TASKS = frozenset(
+    {"labels", "separator", "input_format", "targets", "edges", "truth"}  # of reading
+    | {"metric", "rules", "scheme", "known", "top"}
+)
+
 
 class Task(ABC, Generic[PipelineT, DatasetT]):
     """From files to a pipeline, and from a pipeline and files to output.
@@ -28,7 +34,7 @@ class Task(ABC, Generic[PipelineT, DatasetT]):
         pipeline_type: What its model files hold.
         dataset_type: What `gspen.read` gives for its files.
         subject: What messages say that it is for.
-        options: The options that it takes, of those that only some tasks do.
+        options: Those of `OPTIONS_OF_SOME_TASKS` that it takes.
     """
 
     estimator: ClassVar[str]
@@ -110,6 +116,15 @@ def check_encoder_applies(options: Mapping[str, Any], path: Path, *features: obj
     """Refuse `--encoder` if none of the X of a file has anything to encode."""
     if "encoder" in options and not any(map(has_texts_or_pictures, features)):
         raise InputError(f"--encoder is for texts or pictures, but {path} holds neither")
+
+
+@contextmanager
+def faults_of(source: object) -> Iterator[None]:
+    """Start the message of an `InputError` with the file that is at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def print_rules(rules: Iterable[WrittenRule], source: str) -> None:

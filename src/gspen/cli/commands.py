@@ -146,7 +146,12 @@ def _metrics_text(metrics: Mapping[str, Any]) -> str:
     """Return a line for each figure, and then a table of those of each target or label."""
     breakdowns = {name: rows for name, rows in metrics.items() if isinstance(rows, Mapping)}
     lines = [f"{name:<14}{value:.4f}" for name, value in metrics.items() if name not in breakdowns]
-    for name, rows in breakdowns.items():
+    for name, breakdown in breakdowns.items():
+        # A target has its accuracy alone, and a label several figures.
+        rows = {
+            key: row if isinstance(row, Mapping) else {"accuracy": row}
+            for key, row in breakdown.items()
+        }
         headings = [name.removeprefix("per_"), *next(iter(rows.values()))]
         cells = [[str(key), *map(_figure, figures.values())] for key, figures in rows.items()]
         lines += ["", table(headings, cells)]

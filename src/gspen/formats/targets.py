@@ -47,11 +47,13 @@ class TargetDataset(Features):
         y: A column of the dtype object for each target, with None where the class is unknown.
         ids: The cells of the `id` column, or None.
         weights: [n], or None if no row has a weight.
+        lines: Each row's line in the file.
     """
 
     y: "DataFrame"
     ids: list[str] | None = None
     weights: np.ndarray | None = None
+    lines: Sequence[int] = ()
 
     @property
     def target_names(self) -> list[str]:
@@ -180,6 +182,7 @@ def _dataset(
         y=_object_frame(columns),
         ids=None if roles.example_id is None else table.texts(roles.example_id),
         weights=table.weights,
+        lines=table.lines,
     )
 
 

@@ -17,7 +17,7 @@ from gspen.base.file_features import (
     without_lone_categories,
 )
 from gspen.base.params import FitData
-from gspen.base.task import Task, check_encoder_applies, check_labelled, print_rules
+from gspen.base.task import Task, check_encoder_applies, check_labelled, faults_of, print_rules
 from gspen.base.tuning import Goal, Tuned
 from gspen.errors import InputError, warn
 from gspen.formats import DataFile, Dataset, read_for_model, read_rules, stream_for_model
@@ -200,10 +200,8 @@ def _collect_rules(data: Dataset, file: Path | None) -> LabelRules | None:
 
 
 def _check_rules(rules: list[WrittenRule], label_names: list[str], source: str) -> LabelRules:
-    try:
+    with faults_of(source):
         return as_rules(rules, label_names)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _print_derived(rules: LabelRules) -> None:

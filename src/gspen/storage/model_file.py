@@ -33,11 +33,14 @@ def write_file(path: str | os.PathLike[str], value: object) -> None:
 
 
 def read_file(
-    path: str | os.PathLike[str], on_part: Callable[[Saveable], None] | None = None
+    path: str | os.PathLike[str],
+    on_part: Callable[[Saveable], None] | None = None,
+    import_kind: Callable[[object], object] | None = None,
 ) -> object:
     """Build and check what a file of any format version holds. Nothing is unpickled.
 
-    `on_part` gets each part as soon as it is built.
+    `on_part` gets each part as soon as it is built. `import_kind` first gets the kind of the
+    whole, so that it can import the classes of the parts.
     """
     version, description, arrays = read_container(path)
     try:
@@ -45,6 +48,8 @@ def read_file(
             tree = upgrade_file(description, arrays)
         else:
             tree = _put_arrays(description, arrays)
+        if import_kind is not None and isinstance(tree, dict):
+            import_kind(tree.get(KIND))
         return from_tree(tree, check=True, on_part=on_part)
     except InconsistentError as error:
         raise InputError(

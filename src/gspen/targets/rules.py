@@ -1,7 +1,7 @@
 """Rules between the classes of different targets."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
@@ -48,8 +48,8 @@ class TargetRules:
         if self and (broken := self.solver.close(without_unseen(codes))[1].sum()):
             warn(f"{broken:,} of {len(codes):,} {use} rows break a rule; predictions never will")
 
-    def close(self, known: Codes) -> Codes:
-        """Return the known classes, with those that the rules then decide."""
+    def close(self, known: Codes, place: Callable[[int], str] = "known, row {}".format) -> Codes:
+        """Return the known classes, with those that the rules then decide. `place` names a row."""
         if not self:
             return known
         closed, is_impossible = self.solver.close(known)
@@ -57,7 +57,7 @@ class TargetRules:
             row = int(is_impossible.argmax())
             facts, rules = find_conflict(self.solver, known[row])
             raise InputError(
-                f"known, row {row}: it gives {' and '.join(map(self._describe, facts))}, but "
+                f"{place(row)}: it gives {' and '.join(map(self._describe, facts))}, but "
                 f"{describe_rules(rules, self._describe)}"
             )
         return closed
