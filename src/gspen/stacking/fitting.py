@@ -44,6 +44,7 @@ def fit_stack(
     seed: int,
     runtime: Runtime,
     groups: Indices | None = None,
+    clusters: Indices | None = None,
 ) -> tuple[Stack, Floats]:
     """Return the stack, and the examples' out-of-fold logits.
 
@@ -53,16 +54,19 @@ def fit_stack(
         stage: It describes the network among the base models.
         base: The user's scikit-learn classifier, which takes the place of all base models.
         groups: Each example's group of copies, which is held out as a whole.
+        clusters: Each example's cluster, such as its graph, if new examples will come from new
+            ones. They are numbered from 0, and held out as a whole too.
     """
     groups = np.arange(len(examples)) if groups is None else groups
-    order = np.random.default_rng([seed, NUM_FOLDS]).permutation(groups.max() + 1)
-    folds = order[groups] % NUM_FOLDS
+    units = groups if clusters is None else clusters
+    order = np.random.default_rng([seed, NUM_FOLDS]).permutation(units.max() + 1)
+    folds = order[units] % NUM_FOLDS
     labels = to_indicators(examples.labels, num_classes)
     data = FoldedData(examples.features, labels, examples.weights, folds, groups, seed)
     if base is None:
         scaler = fit_scaler(data.features)
         data = replace(data, features=scaler.transform(data.features))
-        candidates = _default_base_models(data, stage)
+        candidates = _default_base_models(data, stage, needs_folds=clusters is not None)
         taught = data.without_lone_labels()
     else:
         scaler, taught = None, data
@@ -84,19 +88,20 @@ def fit_stack(
     return stack, stack.blend(log_odds)
 
 
-def _default_base_models(data: FoldedData, stage: Stage) -> dict[str, _Submit]:
+def _default_base_models(data: FoldedData, stage: Stage, needs_folds: bool) -> dict[str, _Submit]:
+    """With `needs_folds`, those are left out that hold out single rows, whatever their folds."""
     (num_rows, num_features), num_labels = data.features.shape, data.labels.shape[1]
     is_dense = not is_sparse(data.features)
     candidates: dict[str, _Submit] = {}
     if not is_dense or data.features.size <= _MAX_DENSE_FOR_LINEAR:
         candidates["linear"] = linear.submit
-    if is_dense:
+    if is_dense and not needs_folds:
         candidates["extra trees"] = trees.submit
     has_few_labels = num_labels <= _MAX_LABELS_FOR_BOOSTING
     if is_dense and has_few_labels and data.features.size * num_labels <= _MAX_FOR_BOOSTING:
         candidates["boosted trees"] = boosting.submit
     if max(num_rows, num_features) * num_labels <= _MAX_FOR_RIDGE:
         is_narrow = is_dense and num_features <= fourier.MAX_INPUTS
-        candidates["ridge"] = fourier.submit if is_narrow else ridge.submit
+        candidates["ridge"] = fourier.submit if is_narrow and not needs_folds else ridge.submit
     candidates["network"] = partial(network.submit, stage=stage)
     return candidates
