@@ -61,7 +61,8 @@ def views(kind, options):
     def view(unary, pairwise, context):
         unary = (unary * nodes[..., None]).requires_grad_()
         pairwise = (pairwise * edges[..., None, None]).requires_grad_()
-        return View(unary, lambda: pairwise, MASK, context)
+        links = GRAPH.edges.expand(len(MASK), -1, -1), edges
+        return View(unary, lambda: pairwise, MASK, context, lambda: links)
 
     joint = noise_like(case.pairwise, 1).flatten(2).softmax(2).view_as(case.pairwise)
     beliefs = view(noise_like(case.unary, 1).softmax(2), joint, None)

@@ -1,0 +1,99 @@
+"""Which nodes validate, and how a model does on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gspen.base.comparison import RowValues
+from gspen.base.splitting import train_validation_split
+from gspen.nodes.decoder import NodeDecoder, outcomes_of
+from gspen.nodes.examples import GraphExamples
+from gspen.nodes.model import NodeModel
+from gspen.regions import UNKNOWN
+from gspen.runtime import Workers
+from gspen.training.recipes import Recipe
+from gspen.training.trainer import ValidationScore
+
+MIN_GRAPHS = 10  # With fewer, nodes are held out, and not whole graphs.
+_USUAL_WEIGHT = 2 / 3  # of the usual case, beside that in which half the labels are known
+
+
+def split_graphs(
+    examples: GraphExamples, groups: np.ndarray, recipe: Recipe, seed: int
+) -> tuple[GraphExamples, GraphExamples]:
+    """Return the graphs that train and those that validate. A group of copies stays together."""
+    training, validation = train_validation_split(len(examples), recipe, seed, groups)
+    return examples.subset(training), examples.subset(validation)
+
+
+def split_nodes(
+    examples: GraphExamples, recipe: Recipe, seed: int
+) -> tuple[GraphExamples, GraphExamples]:
+    """Return the graphs twice: with the labels that train, and with those that validate.
+
+    If some nodes have no label, they are what will be predicted, with the others' labels given. So
+    validation is then given training's labels.
+    """
+    labelled = np.flatnonzero(examples.is_scored)
+    validates = np.zeros_like(examples.is_scored)
+    validates[labelled[train_validation_split(len(labelled), recipe, seed)[1]]] = True
+    labels = np.where(validates, UNKNOWN, examples.labels)
+    training = replace(examples, labels=labels, is_scored=labels != UNKNOWN)
+    known = examples.known if examples.is_scored.all() else labels
+    return training, replace(examples, is_scored=validates, known=known)
+
+
+@dataclass(frozen=True)
+class Validator:
+    """`examples` may have classes that training never saw, which count in the metric alone."""
+
+    examples: GraphExamples
+    metric: str
+    workers: Workers
+
+    def by_log_loss(self, model: NodeModel) -> ValidationScore:
+        """Score a model by both log losses, which are far less noisy than a metric."""
+        usual = NodeDecoder().predict(model, self.examples, self.workers).log_losses(self.examples)
+        informed = self._log_loss_half_known(model)
+        score = -(_USUAL_WEIGHT * usual.mean() + (1 - _USUAL_WEIGHT) * informed.mean())
+        return ValidationScore(score, score)
+
+    def figures(self, model: NodeModel) -> dict[str, RowValues]:
+        """Return each graph's or node's share in the figures of a `Comparison`."""
+        decoder = NodeDecoder().fit(self.metric, model, self.examples, self.workers)
+        prediction = decoder.predict(model, self.examples, self.workers)
+        terms = outcomes_of(prediction.classes, self.examples).terms(self.metric)
+        return {
+            "score": terms if self.metric == "exact_match" else pooled(terms, self.examples),
+            "log_loss": pooled(prediction.log_losses(self.examples), self.examples),
+            "log_loss_half_known": pooled(self._log_loss_half_known(model), self.examples),
+        }
+
+    def _log_loss_half_known(self, model: NodeModel) -> RowValues:
+        """Give the model half of the scored labels and all others, and score it on the rest."""
+        examples = self.examples
+        is_given = self._is_given & np.isin(examples.labels, range(model.num_states))
+        informed = replace(examples, known=np.where(is_given, examples.labels, examples.known))
+        losses, weights = NodeDecoder().predict(model, informed, self.workers).log_losses(examples)
+        return RowValues(losses, weights * ~self._is_given[examples.is_scored])
+
+    @cached_property
+    def _is_given(self) -> np.ndarray:
+        scored = np.random.default_rng(0).permutation(np.flatnonzero(self.examples.is_scored))
+        is_given = np.ones_like(self.examples.is_scored)
+        is_given[scored[len(scored) // 2 :]] = False
+        return is_given
+
+
+def pooled(terms: RowValues, examples: GraphExamples) -> RowValues:
+    """Return the scored nodes' terms by graph, if there are enough graphs for a bootstrap.
+
+    The nodes of one graph go right and wrong together, so resampling them would be too sure.
+    """
+    graphs = np.unique(examples.graph_of[examples.is_scored], return_inverse=True)[1]
+    if graphs.max() + 1 < MIN_GRAPHS:
+        return terms
+    weights = np.bincount(graphs, terms.weights)
+    totals = np.bincount(graphs, terms.values * terms.weights)
+    return RowValues(totals / weights.clip(min=1e-30), weights)
