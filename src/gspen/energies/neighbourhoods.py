@@ -26,7 +26,7 @@ class GraphContext(NamedTuple):
 
 
 class Neighbourhood(BuiltInEnergy):
-    """T = Σᵢ pᵢ · U softplus(W·(i's neighbours' beliefs, and each state's share of the graph) + bᵢ).
+    """T = Σᵢ pᵢ · U softplus(W·(i's neighbours' beliefs, and the graph's mean belief) + bᵢ).
 
     Edge scores add up, one neighbour at a time. This can learn that one neighbour in some state is
     enough, that two are too many, or that a graph has few nodes of some state. The neighbours'

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gspen.graph import Graph
 from gspen.matrices import Flags, Floats, Indices
@@ -59,8 +58,9 @@ class GraphExamples(Examples):
         degrees: Each node's links, and at least 1. In a piece of a graph, those in the whole.
     """
 
+    labels: Indices
     links: list[Links]
-    known: NDArray[np.integer]
+    known: Indices
     is_scored: Flags
     log_probabilities: Floats
     inputs: Floats

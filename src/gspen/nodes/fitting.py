@@ -206,7 +206,7 @@ def _with_what_training_knows(
     training: GraphExamples,
     training_keys: list[str],
 ) -> GraphExamples:
-    """Give a validation graph that is also one of training's its labels there, as prediction will."""
+    """Where a graph of training also validates, give it training's labels, as prediction will."""
     graph_by_key = {key: graph for graph, key in enumerate(training_keys)}
     pairs = [(own, graph_by_key[key]) for own, key in enumerate(keys) if key in graph_by_key]
     own_graphs, training_graphs = np.array(pairs, np.int64).reshape(-1, 2).T
@@ -228,11 +228,11 @@ def _empty_model(preprocessor: GraphPreprocessor, examples: GraphExamples) -> No
 
 
 def _for_epochs(examples: GraphExamples, rng: np.random.Generator) -> GraphExamples:
-    """Return what an epoch goes over. A few graphs are repeated, to reveal other labels each time."""
+    """Return an epoch's graphs. If they are few they repeat, to reveal other labels each time."""
     examples = affordable(examples, _MAX_TRAINED_SIZE, rng)
     repeats = math.ceil(_MIN_STEPS_PER_EPOCH / len(examples))
     repeated = examples.subset(np.tile(np.arange(len(examples)), repeats))
-    return replace(repeated, weights=repeated.weights / repeats)
+    return replace(repeated, weights=repeated.weights / np.float32(repeats))
 
 
 def _train(

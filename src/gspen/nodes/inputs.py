@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gspen.errors import InputError
 from gspen.formats.table import excerpts
 from gspen.graph_data import GraphData, as_graph_data, is_graph
+from gspen.matrices import Indices
 from gspen.regions import UNKNOWN
 from gspen.targets.coding import UNSEEN, Target
-
-Codes = NDArray[np.integer]
-"""A class by its number, or UNKNOWN, for each node of all graphs in turn."""
 
 
 def as_graphs(X: object, name: str) -> list[GraphData]:
@@ -29,7 +26,7 @@ def as_graphs(X: object, name: str) -> list[GraphData]:
 
 
 def as_labels(y: Any, graphs: Sequence[GraphData], name: str) -> pd.Series:
-    """Return the labels of all nodes in turn. None in place of a graph's says that none is known."""
+    """Return the labels of all nodes in turn. A graph's may be None, if none is known."""
     if isinstance(y, str | Mapping) or not hasattr(y, "__len__"):
         raise InputError(f"{name} must have a list of labels per graph; got a {type(y).__name__}")
     if len(y) != len(graphs):
@@ -50,7 +47,7 @@ def fit_classes(labels: pd.Series) -> Target:
     return Target.fit(labels, np.array(known).dtype if is_uniform else np.dtype(object))
 
 
-def encode_known(known: object, graphs: Sequence[GraphData], classes: Target) -> Codes:
+def encode_known(known: object, graphs: Sequence[GraphData], classes: Target) -> Indices:
     """Return the codes of the labels that are given, of which there may be none."""
     if known is None:
         return np.full(sum(map(len, graphs)), UNKNOWN)

@@ -26,7 +26,7 @@ class Outcomes:
     graphs: Indices
     weights: Doubles
 
-    def counts(self, num_classes: int = 0) -> tuple[Doubles, Doubles, Doubles]:
+    def counts(self, num_classes: int = 0) -> tuple[np.ndarray, ...]:
         """Return how often each class is predicted rightly, is true, and is predicted."""
         size = max(num_classes, self.truth.max() + 1, self.predicted.max() + 1)
         return (

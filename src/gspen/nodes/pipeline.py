@@ -250,7 +250,7 @@ def as_log_probabilities(logits: Floats, num_classes: int) -> Floats:
 
 
 def with_truth(examples: GraphExamples, labels: pd.Series, target: Target) -> GraphExamples:
-    """Return the examples with these labels. Those that the model lacks are numbered after its own."""
+    """Return the examples with these labels. Any that the model lacks follow its own."""
     codes = target.encode(labels, "y")
     is_unseen = codes == UNSEEN
     codes[is_unseen] = len(target.classes) + pd.factorize(labels[is_unseen])[0]

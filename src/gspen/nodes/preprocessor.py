@@ -180,7 +180,8 @@ class GraphPreprocessor(Saveable):
         if self.edges is not None or self.edge_inputs is not None:
             check_kind("the edges' preprocessor", self.edges, RowPreprocessor)
             check_kind("the edges' inputs", self.edge_inputs, NetworkInputs)
-            assert self.edges is not None and self.edge_inputs is not None
+            assert self.edges is not None
+            assert self.edge_inputs is not None
             width = self.edges.num_features or 0
             check_indices("the edges' inputs", self.edge_inputs.columns, width)
 
@@ -266,7 +267,7 @@ def _links(graphs: Sequence[GraphData], inputs: Floats | None) -> list[Links]:
 
 
 def _with_degrees(features: Matrix | None, links: list[Links]) -> tuple[Matrix, Floats]:
-    """Return the nodes' features with their degrees' logarithms added, and their numbers of links."""
+    """Return the features with the degrees' logarithms added, and each node's number of links."""
     counts = [
         np.column_stack([np.bincount(ends, minlength=one.graph.num_nodes) for ends in one.ends.T])
         for one in links

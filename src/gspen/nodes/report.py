@@ -130,7 +130,8 @@ class NodeReport(Report):
         )
         objective = self.model.objective(replace(self.sample, examples=examples))
         is_node, energy = objective.polytope.mask, objective.energy
-        assert is_node is not None and energy is not None
+        assert is_node is not None
+        assert energy is not None
         start = objective.scores.unary.softmax(2)
 
         def mean_scores(unary: Tensor) -> Tensor:

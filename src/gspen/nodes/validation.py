@@ -94,6 +94,6 @@ def pooled(terms: RowValues, examples: GraphExamples) -> RowValues:
     graphs = np.unique(examples.graph_of[examples.is_scored], return_inverse=True)[1]
     if graphs.max() + 1 < MIN_GRAPHS:
         return terms
-    weights = np.bincount(graphs, terms.weights)
+    weights = np.bincount(graphs, terms.weights).astype(float)
     totals = np.bincount(graphs, terms.values * terms.weights)
     return RowValues(totals / weights.clip(min=1e-30), weights)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from gspen.encoders.features import Perceptron
 from gspen.energies.base import full_precision
 from gspen.errors import DivergenceError, InputError
-from gspen.graph import Graph
+from gspen.graph import Graph, GraphBatch
 from gspen.losses import Loss
-from gspen.regions import Energy
+from gspen.regions import Energy, Potts
 from gspen.solvers.inputs import check_inputs
 from gspen.solvers.objective import Objective, Solution
 from gspen.solvers.solve import solve
@@ -72,9 +72,9 @@ class StagedModel(nn.Module, ABC, Generic[ExamplesT]):
 class BatchScores(NamedTuple):
     """The arguments of `infer` that a batch determines."""
 
-    graph: Graph
+    graph: Graph | GraphBatch
     unary: Tensor
-    pairwise: Tensor | None
+    pairwise: Tensor | Potts | None
     mask: Tensor | None = None
     edge_mask: Tensor | None = None
     context: Tensor | None = None
