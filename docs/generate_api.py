@@ -26,6 +26,7 @@ TOPICS = {
     "MultiTargetClassifier": "[File formats](formats.md#categorical-targets)",
     "SequenceTagger": "[Sequences](sequences.md)",
     "Document": "[Sequences](sequences.md#in-python)",
+    "NodeClassifier": "[File formats](formats.md#graphs)",
     "GraphData": "[File formats](formats.md#graphs)",
     "load": "[Model files](model-files.md)",
     "read": "[File formats](formats.md)",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gspen.graph_data import GraphData
     from gspen.layers.crf import CRF
     from gspen.layers.gspen import GSPEN
+    from gspen.nodes.estimator import NodeClassifier
     from gspen.regions import Potts
     from gspen.rows.estimator import MultiLabelClassifier
     from gspen.sequence.estimator import SequenceTagger
@@ -40,6 +41,7 @@ __all__ = [
     "InputError",
     "MultiLabelClassifier",
     "MultiTargetClassifier",
+    "NodeClassifier",
     "Potts",
     "Recipe",
     "SequenceTagger",
@@ -60,6 +62,7 @@ _HOMES = {
     "InputError": "errors",
     "MultiLabelClassifier": "rows.estimator",
     "MultiTargetClassifier": "targets.estimator",
+    "NodeClassifier": "nodes.estimator",
     "Potts": "regions",
     "Recipe": "training.recipes",
     "SequenceTagger": "sequence.estimator",

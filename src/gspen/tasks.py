@@ -18,7 +18,7 @@ from gspen.sequence.task import SequenceTask
 from gspen.storage.model_file import read_file
 
 if TYPE_CHECKING:
-    from gspen import MultiLabelClassifier, MultiTargetClassifier, SequenceTagger
+    from gspen import MultiLabelClassifier, MultiTargetClassifier, NodeClassifier, SequenceTagger
 
 
 def all_tasks() -> Iterator[Task[Any, Any]]:
@@ -26,9 +26,11 @@ def all_tasks() -> Iterator[Task[Any, Any]]:
     yield LabelSetTask()
     yield SequenceTask()
 
+    from gspen.nodes.task import NodeTask
     from gspen.targets.task import TargetTask
 
     yield TargetTask()
+    yield NodeTask()
 
 
 def task_of(item: object) -> Task[Any, Any]:
@@ -76,7 +78,7 @@ def load(
     *,
     device: str = "cpu",
     encoder: str | os.PathLike[str] | None = None,
-) -> "MultiLabelClassifier | MultiTargetClassifier | SequenceTagger":
+) -> "MultiLabelClassifier | MultiTargetClassifier | NodeClassifier | SequenceTagger":
     """Read a model file, which `save` or `gspen train` wrote. Nothing is unpickled.
 
     Args:

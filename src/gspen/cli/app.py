@@ -341,6 +341,7 @@ def tune(
     labels: LabelColumns = None,
     targets: TargetColumns = None,
     edges: Edges = None,
+    truth: Truth = None,
     separator: Separator = None,
     encoding: Encoding = None,
     no_header: NoHeader = False,
@@ -354,7 +355,7 @@ def tune(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, None, encoding, not no_header, sheet)
-    file = replace(file, targets=targets, edges=edges)
+    file = replace(file, targets=targets, edges=edges, truth=truth)
     tune(model, file, out, Goal(metric, precision, rules), device, encoder)
 
 
@@ -368,6 +369,7 @@ def report(
     labels: LabelColumns = None,
     targets: TargetColumns = None,
     edges: Edges = None,
+    truth: Truth = None,
     separator: Separator = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
@@ -381,7 +383,7 @@ def report(
     from gspen.formats import DataFile
 
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
-    file = replace(file, targets=targets, edges=edges)
+    file = replace(file, targets=targets, edges=edges, truth=truth)
     report(model, file, out, device, encoder)
 
 
