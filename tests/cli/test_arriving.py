@@ -37,7 +37,7 @@ def models():
 
 def predicted(model, file, output_format):
     pipeline = model.pipeline_
-    return task_of(pipeline).predict(pipeline, file, output_format, None)
+    return task_of(pipeline).predict(pipeline, file, output_format, None, known=False)
 
 
 @pytest.fixture

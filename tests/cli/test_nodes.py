@@ -78,6 +78,7 @@ def test_graphs_without_edges_are_predicted_and_reported(run):
     [
         ("predict m.gspen nodes.csv", "give their edges with --edges"),
         ("predict m.gspen new-nodes.csv --edges new-edges.csv --known", "line 3: column 'label'"),
+        ("predict m.gspen plain.csv --edges edges.csv", "'colour'; the header has 'graph', 'id'"),
         (f"predict m.gspen {FILES} --out edges.csv", "would overwrite the input edges.csv"),
         (f"train {FILES} --valid a --valid-edges m.gspen --out m.gspen", "would overwrite"),
         (f"train {FILES} --valid nodes.csv --out m", "--valid-edges"),
@@ -89,5 +90,6 @@ def test_graphs_without_edges_are_predicted_and_reported(run):
 )
 def test_a_fault_is_named(run, command, message):
     write_pairs("new-", ["red", "grey"], ["hot", "warm"])
+    pd.read_csv("nodes.csv")[["graph", "id"]].to_csv("plain.csv", index=False)
     Path("m").touch()
     assert message in run(command, 2).err

@@ -112,6 +112,7 @@ def test_a_stopped_training_goes_on(run, monkeypatch):
         ("predict bare.gspen bare.csv --format conll", "predicts categorical targets"),
         ("evaluate bare.gspen new.csv", "no column for the model's target 'level'"),
         ("evaluate bare.gspen bare.csv --labels team", "--labels is for label sets"),
+        ("evaluate bare.gspen bare.csv --edges new.csv", "--edges is for nodes' labels"),
         ("train bare.csv --targets * --out m --scheme BIO", "--scheme is for sequences"),
         ("train bare.csv --targets * --out m --encoder tfidf", "holds neither"),
         ("train bare.csv --targets team --out m --rules rules.csv", "rules.csv: rule"),

@@ -103,7 +103,8 @@ def read_graphs_for_model(
     feature_names = [] if schema.nodes is None else schema.nodes.feature_names or []
     label = _label_field(tables.nodes, file, feature_names)
     nodes, edges = _feature_tables(tables, label)
-    features = _model_features(nodes, schema.nodes), _model_features(edges, schema.edges)
+    node_features = _model_features(tables.nodes, nodes, schema.nodes)
+    edge_features = _model_features(tables.edges, edges, schema.edges)
 
     y = np.full(nodes.num_rows, None)
     if label is not None and labels != "unread":
@@ -111,10 +112,11 @@ def read_graphs_for_model(
         y = match_classes(tables.nodes, label, classes, are_given=are_given)
     elif labels != "unread" and file.truth is None:
         raise _no_label_error(tables.nodes)
-    data = _dataset(tables, *features, y)
+    data = _dataset(tables, node_features, edge_features, y)
     if file.truth is None:
         return data
-    truth = _read_truth(file, file.truth, tables.keys, classes)
+    label_name = LABEL_ATTRIBUTE if label is None else label.name
+    truth = _read_truth(file, file.truth, label_name, tables.keys, classes)
     return replace(data, y=[truth[rows] for rows in data.rows], known=data.y)
 
 
@@ -169,12 +171,11 @@ def _read_edges(file: DataFile) -> Table:
 
 
 def _read_truth(
-    file: DataFile, path: Path, keys: NodeKeys, classes: Collection[object]
+    file: DataFile, path: Path, label_name: str, keys: NodeKeys, classes: Collection[object]
 ) -> np.ndarray:
-    """Return the label that a table of truth gives each node, or None."""
-    truth_file = replace(_file_beside(file, path, "truth"), labels=file.labels)
-    table = _read_table(truth_file, [GRAPH, ID, LABEL_ATTRIBUTE])
-    label = _label_field(table, truth_file, ())
+    """Return the label that a table of truth gives each node, under either heading, or None."""
+    table = _read_table(_file_beside(file, path, "truth"), [GRAPH, ID, LABEL_ATTRIBUTE, label_name])
+    label = table.find(label_name) or table.find(LABEL_ATTRIBUTE)
     if label is None:
         raise _no_label_error(table)
     rows = keys.find_rows(table, ID).ravel()
@@ -247,9 +248,11 @@ def _training_features(table: Table, types: TypesSpec, *, pictures: bool) -> Fea
     return read_features(table, roles, Converter(table, roles.types, Notation()), None)
 
 
-def _model_features(table: Table, schema: Schema | None) -> Features:
-    if schema is None or not table.num_rows:
+def _model_features(whole: Table, candidates: Table, schema: Schema | None) -> Features:
+    """Return a model's features: by name from the `whole` table, or else the `candidates`."""
+    if schema is None or not whole.num_rows:
         return Features(None, [], [], {})
+    table = candidates if schema.feature_names is None else whole
     roles = roles_for_model(table, replace(schema, label_names=[]), None, labelled=False)
     return read_features(table, roles, Converter(table, roles.types, schema.notation), schema)
 
