@@ -10,6 +10,7 @@ from gspen.energies.base import Bound, BuiltInEnergy, ValueAndGrad
 from gspen.regions import Scores, View
 
 _NUM_RELATIONS = 4
+_ABSENCE_SCALE = 3.0
 
 
 class GraphContext(NamedTuple):
@@ -26,11 +27,12 @@ class GraphContext(NamedTuple):
 
 
 class Neighbourhood(BuiltInEnergy):
-    """T = Σᵢ pᵢ · U softplus(W·(i's neighbours' beliefs, and the graph's mean belief) + bᵢ).
+    """T = Σᵢ pᵢ · U softplus(W·(i's neighbours' beliefs, and the whole graph's) + bᵢ).
 
     Edge scores add up, one neighbour at a time. This can learn that one neighbour in some state is
-    enough, that two are too many, or that a graph has few nodes of some state. The neighbours'
-    beliefs are summed under several relations, to which each edge belongs by a learned degree.
+    enough, that two are too many, or that a graph has one node in some state. The neighbours'
+    beliefs are summed under several relations, to which each edge belongs by a learned degree. Of
+    the graph it reads each state's share, and the chance that no other node is in that state.
 
     With a `GraphContext`, bᵢ and the relations depend on the features.
     """
@@ -43,7 +45,7 @@ class Neighbourhood(BuiltInEnergy):
         super().__init__()
         self.num_states, self.hidden = num_states, hidden
         self.node_inputs, self.edge_inputs = node_inputs, edge_inputs
-        self.weight = nn.Parameter(torch.randn(_NUM_RELATIONS + 1, num_states, hidden) / 2)
+        self.weight = nn.Parameter(torch.randn(_NUM_RELATIONS + 2, num_states, hidden) / 2)
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.node_weight = nn.Parameter(torch.randn(node_inputs, hidden) / (2 + node_inputs) ** 0.5)
         self.edge_weight = nn.Parameter(torch.randn(2 * edge_inputs, _NUM_RELATIONS))
@@ -52,7 +54,7 @@ class Neighbourhood(BuiltInEnergy):
     def bind(self, scores: View) -> Bound:
         batch, nodes, _ = scores.unary.shape
         weight, output = self.weight.to(scores.unary), self.output.to(scores.unary)
-        by_relation, by_share = weight[:-1], weight[-1]
+        by_relation, by_share, by_absence = weight[:-2].flatten(0, 1), weight[-2], weight[-1]
         receivers, senders, relations = self._relations(scores)
         offset = self.bias.to(weight)
         if self.node_inputs:
@@ -67,17 +69,21 @@ class Neighbourhood(BuiltInEnergy):
         def value_and_grad(beliefs: View) -> ValueAndGrad:
             own = beliefs.unary
             around = gather(own.flatten(0, 1)[:, None], receivers, senders).view(batch, nodes, -1)
-            shares = own.sum(1, keepdim=True) / sizes
-            hidden = around @ by_relation.flatten(0, 1) + shares @ by_share + offset
+            counts = own.sum(1, keepdim=True)
+            absence = _ABSENCE_SCALE * (own - counts).exp()  # That no other node has the state.
+            hidden = around @ by_relation + absence @ by_absence + offset
+            hidden = hidden + (counts / sizes) @ by_share
             node_scores = functional.softplus(hidden) @ output
 
             def gradient() -> Scores:
                 slopes = hidden.sigmoid() * (own @ output.T)
-                by_around = slopes.flatten(0, 1) @ by_relation.flatten(0, 1).T
+                by_around = slopes.flatten(0, 1) @ by_relation.T
                 by_around = by_around.view(-1, _NUM_RELATIONS, self.num_states)
                 as_neighbour = gather(by_around, senders, receivers).sum(1).view_as(own)
                 as_share = slopes.sum(1, keepdim=True) @ by_share.T / sizes
-                return Scores(node_scores + as_neighbour + as_share)
+                by_others = absence * (slopes @ by_absence.T)
+                as_other = by_others - by_others.sum(1, keepdim=True)
+                return Scores(node_scores + as_neighbour + as_share + as_other)
 
             return (own * node_scores).sum((1, 2)), gradient
 

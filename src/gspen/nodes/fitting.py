@@ -240,27 +240,34 @@ def _train(
 ) -> _Trained:
     """Train the stages, and measure what each gains on the validation nodes."""
     assert isinstance(trainer.examples, GraphExamples)
+    model = empty
     chosen: list[Stage] = []
+    best_stages: list[Stage] = []
+    history: list[StageSummary] = []
     for stage in stages:
-        candidates = [_sized(stage, trainer.examples)]
+        stage = _sized(stage, trainer.examples)
         # Where neighbours simply agree, or labels are few, a network only adds noise.
         if trainer.selective and (stage.part, stage.network) == ("edges", "mlp"):
-            candidates.insert(0, replace(candidates[0], network="shared"))
-        scores = [trainer.train(empty, [*chosen, x]).validation_score for x in candidates]
-        chosen.append(candidates[scores.index(max(scores))])
+            shared = replace(stage, network="shared")
+            models = [trainer.train(empty, [*chosen, edges]).model for edges in (stage, shared)]
+            stage = stage if validator.is_clearly_better(*models) else shared
+        result = trainer.train(empty, [*chosen, stage])
+        record = result.records[-1]
 
-    result = trainer.train(empty, chosen)
-    figures = [validator.figures(candidate) for candidate in result.candidates]
-    history = [summarise(*pair, figures[0]) for pair in zip(result.records, figures, strict=True)]
-    kept = [
-        replace(stage, epochs=min(stage.epochs, record.best_epoch))
-        for stage, record in zip(chosen, result.records, strict=True)
-        if record.kept
-    ]
-    decoder = NodeDecoder().fit(
-        validator.metric, result.model, validator.examples, validator.workers
-    )
-    return _Trained(result.model, decoder, history, kept)
+        # An energy can tip a whole graph over, so a gain that may be chance is not worth the risk.
+        if record.kept and trainer.selective and stage.part == "energy" and trainer.energy is None:
+            record = replace(record, kept=validator.is_clearly_better(result.model, model))
+        if record.kept:
+            model = result.model
+            chosen.append(stage)
+            best_stages.append(replace(stage, epochs=min(stage.epochs, record.best_epoch)))
+        figures = validator.figures(result.candidates[-1])
+        if not history:
+            first_figures = figures
+        history.append(summarise(record, figures, first_figures))
+
+    decoder = NodeDecoder().fit(validator.metric, model, validator.examples, validator.workers)
+    return _Trained(model, decoder, history, best_stages)
 
 
 def _sized(stage: Stage, examples: GraphExamples) -> Stage:

@@ -39,8 +39,9 @@ _DEFAULT = Recipe(
             network="neighbourhood",
             hidden=(64,),
             max_iter=2,
+            sweeps=6,  # Each of the solver's steps goes on from the last one's messages.
             tol=0.0,  # Prediction takes the same steps as training, and so needs no gaps.
-            ridge=3.0,
+            ridge=1.0,
             epochs=50,
             patience=4,
         ),

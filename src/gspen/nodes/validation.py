@@ -16,6 +16,7 @@ from gspen.training.recipes import Recipe
 from gspen.training.trainer import ValidationScore
 
 MIN_GRAPHS = 10  # With fewer, nodes are held out, and not whole graphs.
+_MIN_COMPARED = 10  # graphs or nodes, without which a standard error says nothing
 _USUAL_WEIGHT = 2 / 3  # of the usual case, beside that in which half the labels are known
 
 
@@ -54,10 +55,15 @@ class Validator:
 
     def by_log_loss(self, model: NodeModel) -> ValidationScore:
         """Score a model by both log losses, which are far less noisy than a metric."""
-        usual = NodeDecoder().predict(model, self.examples, self.workers).log_losses(self.examples)
-        informed = self._log_loss_half_known(model)
-        score = -(_USUAL_WEIGHT * usual.mean() + (1 - _USUAL_WEIGHT) * informed.mean())
+        score = -self._both_log_losses(model).mean()
         return ValidationScore(score, score)
+
+    def is_clearly_better(self, model: NodeModel, simpler: NodeModel) -> bool:
+        """Return whether a model beats a simpler one by a standard error (Breiman et al. 1984)."""
+        losses, weights = self._both_log_losses(model)
+        gains = RowValues(self._both_log_losses(simpler).values - losses, weights)
+        error = np.linalg.norm((gains.values - gains.mean()) * weights) / weights.sum()
+        return len(weights) >= _MIN_COMPARED and bool(gains.mean() > error)
 
     def figures(self, model: NodeModel) -> dict[str, RowValues]:
         """Return each graph's or node's share in the figures of a `Comparison`."""
@@ -69,6 +75,16 @@ class Validator:
             "log_loss": pooled(prediction.log_losses(self.examples), self.examples),
             "log_loss_half_known": pooled(self._log_loss_half_known(model), self.examples),
         }
+
+    def _both_log_losses(self, model: NodeModel) -> RowValues:
+        usual = NodeDecoder().predict(model, self.examples, self.workers).log_losses(self.examples)
+        informed = self._log_loss_half_known(model)
+        # Only the nodes that were not given have the second loss, so they stand for all.
+        scaled = (
+            informed.values * (informed.weights > 0) * usual.weights.sum() / informed.weights.sum()
+        )
+        losses = _USUAL_WEIGHT * usual.values + (1 - _USUAL_WEIGHT) * scaled
+        return pooled(RowValues(losses, usual.weights), self.examples)
 
     def _log_loss_half_known(self, model: NodeModel) -> RowValues:
         """Give the model half of the scored labels and all others, and score it on the rest."""
