@@ -20,7 +20,7 @@ from gspen.stacking import (
     trees,
 )
 from gspen.stacking.classes import to_indicators
-from gspen.stacking.folds import FoldedData, PendingFit
+from gspen.stacking.folds import FittedBase, FoldedData, PendingFit
 from gspen.stacking.scaling import fit_scaler
 from gspen.stacking.stack import Stack
 from gspen.training.examples import RowExamples
@@ -32,6 +32,7 @@ _MAX_DENSE_FOR_LINEAR = 1 << 23  # rows × features
 _MAX_FOR_BOOSTING = 1 << 27  # rows × features × labels
 _MAX_LABELS_FOR_BOOSTING = 256
 _MAX_FOR_RIDGE = 1 << 25  # features × labels, and rows × labels
+_COSTLY_BOOSTING = 1 << 25  # rows × features × labels
 
 _Submit = Callable[[FoldedData, Runtime], PendingFit]
 
@@ -68,6 +69,9 @@ def fit_stack(
         data = replace(data, features=scaler.transform(data.features))
         candidates = _default_base_models(data, stage, needs_folds=clusters is not None)
         taught = data.without_lone_labels()
+        if (num_classes > 2).any() and _has_costly_choice(data, candidates):
+            with runtime.status("base models: trees or a kernel"):
+                candidates = _with_trees_or_kernel(taught, candidates, runtime)
     else:
         scaler, taught = None, data
         candidates = {"base": partial(sklearn_base.submit, base=base)}
@@ -105,3 +109,31 @@ def _default_base_models(data: FoldedData, stage: Stage, needs_folds: bool) -> d
         candidates["ridge"] = fourier.submit if is_narrow and not needs_folds else ridge.submit
     candidates["network"] = partial(network.submit, stage=stage)
     return candidates
+
+
+def _has_costly_choice(data: FoldedData, candidates: dict[str, _Submit]) -> bool:
+    """Return whether there is time for boosting or for a wide kernel, but not for both."""
+    is_costly = data.features.size * data.labels.shape[1] > _COSTLY_BOOSTING
+    can_widen = candidates.get("ridge") is fourier.submit and len(data.labels) in fourier.WIDE_ROWS
+    return is_costly and can_widen
+
+
+def _with_trees_or_kernel(
+    data: FoldedData, candidates: dict[str, _Submit], runtime: Runtime
+) -> dict[str, _Submit]:
+    """Fit the quick trees and the quick kernel. If the kernel wins, it takes all trees' time."""
+    pending = [candidates[name](data, runtime) for name in ("extra trees", "ridge")]
+    forest, kernel = (wait() for wait in pending)
+    if _calibrated_loss(data, forest) <= _calibrated_loss(data, kernel):
+        return candidates | {"extra trees": _already(forest), "ridge": _already(kernel)}
+    smooth = {name: submit for name, submit in candidates.items() if "trees" not in name}
+    return smooth | {"ridge": partial(fourier.submit, wide=True)}
+
+
+def _already(fitted: FittedBase) -> _Submit:
+    return lambda data, runtime: lambda: fitted
+
+
+def _calibrated_loss(data: FoldedData, fitted: FittedBase) -> float:
+    weights, bias = calibration.fit_blend(data, [fitted.out_of_fold])
+    return data.log_loss(calibration.weighted_sum([fitted.out_of_fold], weights, bias), slice(None))

@@ -22,6 +22,9 @@ from gspen.storage.checks import check_array, check_kind, check_number, require
 from gspen.storage.state import Saveable, State
 
 MAX_INPUTS = 1024  # With more, the frequencies take long to draw, and the kernel is all but linear.
+WIDE_ROWS = range(
+    4097, 12_289
+)  # Where `wide` adds features, and a matrix over the rows still fits.
 
 _GAMMAS = (0.5, 1.0, 2.0, 4.0)  # over the median squared distance
 _MIN_FREQUENCIES, _MAX_FREQUENCIES = 512, 8192
@@ -29,6 +32,8 @@ _MAX_SYSTEM = 4096  # The unknowns are one per row, or else one per feature.
 _MAX_ENTRIES = 1 << 24  # rows × frequencies, where there is an unknown per row
 _MAX_WEIGHTS = 1 << 21  # frequencies × labels
 _MAX_ROWS = 25_000  # Other rows are not trained on, and so need not be left out.
+_ROWS_PER_BLOCK = 1024
+_MIN_WIDE_PENALTY = 0.125  # Random features are noisier than the exact kernel that chose it.
 
 
 @dataclass(frozen=True)
@@ -100,15 +105,19 @@ class FourierRidge(BaseModel):
         require(fits, "the kernel's weights are not one for each of its features")
 
 
-def submit(data: FoldedData, runtime: Runtime) -> PendingFit:
-    wait = runtime.submit("kernel ridge", lambda _: _fit(data.pooled()), [None])
+def submit(data: FoldedData, runtime: Runtime, *, wide: bool = False) -> PendingFit:
+    """If `wide`, it takes as many features as a model may hold, and several times as long."""
+    name = "wide kernel ridge" if wide else "kernel ridge"
+    wait = runtime.submit(name, lambda _: _fit(data.pooled(), wide), [None])
     return lambda: FittedBase(*wait()[0])
 
 
-def _fit(data: PooledData) -> FittedBase:
+def _fit(data: PooledData, wide: bool) -> FittedBase:
     (num_rows, num_inputs), num_labels = data.features.shape, len(data.prior)
     gamma, penalty = _tune(data)
     affordable = _MAX_ENTRIES // num_rows if num_rows <= _MAX_SYSTEM else _MAX_SYSTEM // 2
+    if wide:
+        affordable, penalty = _MAX_FREQUENCIES, max(penalty, _MIN_WIDE_PENALTY)
     count = np.clip(min(affordable, _MAX_WEIGHTS // num_labels), _MIN_FREQUENCIES, _MAX_FREQUENCIES)
     fourier = FourierFeatures(num_inputs, int(count), gamma, data.seed)
 
@@ -144,7 +153,7 @@ def _tune(data: PooledData) -> tuple[float, float]:
 
 def _regress_in_dual(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     """Return the weights, and each row's residual when it is left out."""
-    inverse = torch.cholesky_inverse(_factor(features @ features.T, penalty))
+    inverse = torch.cholesky_inverse(_factor(_lower_gram(features), penalty))
     dual = inverse @ targets
     return features.T @ dual, dual / inverse.diagonal()[:, None]
 
@@ -159,6 +168,15 @@ def _regress_in_primal(features: Tensor, targets: Tensor, penalty: float) -> tup
     )
     leverages = torch.cat([chunk.square().sum(0) for chunk in whitened]).clamp_max(0.999)
     return weights, (targets - features @ weights) / (1 - leverages[:, None])
+
+
+def _lower_gram(features: Tensor) -> Tensor:
+    """Return the rows' products on and below the diagonal, which are all that `_factor` reads."""
+    gram = features.new_zeros(len(features), len(features))
+    for start in range(0, len(features), _ROWS_PER_BLOCK):
+        stop = start + _ROWS_PER_BLOCK
+        gram[start:stop, :stop] = features[start:stop] @ features[:stop].T
+    return gram
 
 
 def _factor(gram: Tensor, penalty: float) -> Tensor:

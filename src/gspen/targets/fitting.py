@@ -42,7 +42,9 @@ def fit_pipeline(
     params: TargetParams, data: FitData, runtime: Runtime, *, feature_names: list[str] | None = None
 ) -> TargetPipeline:
     """Train a pipeline. `feature_names` serve where X has none, as when it comes from a file."""
-    recipe = target_recipe(params.recipe, has_own_energy=params.energy is not None)
+    recipe = target_recipe(
+        params.recipe, has_features=has_features(data.X), has_own_energy=params.energy is not None
+    )
     stages = _checked_stages(params, recipe, data.X)
     seed = params.draw_seed()
 
@@ -173,14 +175,12 @@ def _choose_graph(
     params: TargetParams, recipe: Recipe, stages: list[Stage], labels: Codes
 ) -> Graph:
     count = labels.shape[1]
-    if isinstance(params.graph, Graph):
-        if params.graph.num_nodes != count:
-            raise InputError(
-                f"the graph has {params.graph.num_nodes} nodes, but y has {count} targets"
-            )
-        return params.graph
+    if isinstance(params.graph, Graph) and params.graph.num_nodes != count:
+        raise InputError(f"the graph has {params.graph.num_nodes} nodes, but y has {count} targets")
     if all(stage.part != "edges" for stage in stages):
         return Graph(count)
+    if isinstance(params.graph, Graph):
+        return params.graph
     if recipe.graph == "complete":
         return Graph.complete(count)
     if recipe.graph == "star":  # Around the target with the most classes.

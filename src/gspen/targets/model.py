@@ -20,7 +20,7 @@ from gspen.storage.checks import check_array, check_kind, check_within, require
 from gspen.storage.state import Saveable, State
 from gspen.targets.coding import Codes
 from gspen.targets.combinations import Combinations
-from gspen.targets.edges import TargetEdges
+from gspen.targets.edges import TargetEdges, count_pairs, measure_associations
 from gspen.targets.mixture import CombinationMixture, MixturePosterior, NodeScores
 from gspen.targets.posterior import GraphPosterior, Posterior
 from gspen.targets.recipes import check_networks, check_size
@@ -40,6 +40,7 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
 
     Attributes:
         log_frequencies: Of all classes, and then of the combinations that the stack scores.
+        associations: Of the pairs of classes on the graph's edges.
         mixture: The default energy. It is summed out exactly, so it is not the solver's `energy`.
     """
 
@@ -52,12 +53,14 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
         graph: Graph,
         num_classes: Indices,
         log_frequencies: Floats,
+        associations: Floats,
         combinations: Combinations,
         scaler: Scaler | None,
     ) -> None:
         super().__init__(graph, int(num_classes.max()))
         self.num_classes = num_classes
         self.log_frequencies = log_frequencies
+        self.associations = associations
         self.combinations = combinations
         self.scaler = scaler
         self.mixture: CombinationMixture | None = None
@@ -82,7 +85,9 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
             counts = np.bincount(column[is_known], examples.weights[is_known], size) + _PSEUDO_COUNT
             log_frequencies.append(np.log(counts / counts.sum(), dtype=np.float32))
         combinations = combinations.counted_in(examples.labels, examples.weights)
-        return cls(graph, num_classes, np.concatenate(log_frequencies), combinations, scaler)
+        associations = measure_associations(graph, num_classes, examples)
+        counted = np.concatenate(log_frequencies), associations, combinations
+        return cls(graph, num_classes, *counted, scaler)
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -189,6 +194,7 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
         return {
             "num_classes": self.num_classes,
             "log_frequencies": self.log_frequencies,
+            "associations": self.associations,
             "combinations": self.combinations,
             "scaler": self.scaler,
             **get_parts(self),
@@ -204,9 +210,10 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
         state["combinations"].check_fits(num_classes)
         check_networks(state["stages"])
         check_size(state["stages"], num_classes, graph.num_edges)
-        model = cls(
-            graph, num_classes, state["log_frequencies"], state["combinations"], state["scaler"]
-        )
+        num_pairs = count_pairs(graph, num_classes)
+        check_array("the pairs' associations", state["associations"], np.float32, num_pairs)
+        counted = state["log_frequencies"], state["associations"], state["combinations"]
+        model = cls(graph, num_classes, *counted, state["scaler"])
         restore_parts(model, state)
         return model
 
@@ -248,4 +255,4 @@ class TargetModel(StructuredModel[RowExamples], Saveable):
         return new_perceptron(stage, self.scaler.num_features, num_logits)
 
     def _new_edges(self, stage: Stage) -> nn.Module:
-        return TargetEdges(self.graph, self.num_classes)
+        return TargetEdges(self.graph, self.num_classes, self.associations)

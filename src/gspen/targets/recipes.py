@@ -22,23 +22,15 @@ _structure_stage = partial(
     Stage, entropy="bethe", sweeps=30, reveal=0.5, averaging=0.9, batch_size=128, epochs=30
 )
 
-_EDGES = _structure_stage(part="edges", network="table", learning_rate=0.1, ridge=0.1, patience=3)
+_EDGES = _structure_stage(part="edges", network="table", learning_rate=0.05, ridge=0.3, patience=3)
 
-_DEFAULT = Recipe(
-    stages=(
-        BLEND,
-        _EDGES,
-        _structure_stage(
-            part="energy",
-            network=COMBINATIONS,
-            dropout=0.5,
-            learning_rate=0.05,
-            ridge=0.1,
-            patience=3,
-        ),
-    ),
-    validation_share=0.2,
+_MIXTURE = _structure_stage(
+    part="energy", network=COMBINATIONS, learning_rate=0.05, ridge=0.1, patience=3
 )
+
+# Records that are to be completed are often newer than those of training. A mixture that has always
+# found its row's own combination would then force an old one on them.
+_COMPLETING_MIXTURE = replace(_MIXTURE, dropout=0.5)
 
 # The user's own energy goes through the solver, and prediction takes the same steps as training.
 _OWN_ENERGY = _structure_stage(
@@ -46,9 +38,11 @@ _OWN_ENERGY = _structure_stage(
 )
 
 
-def target_recipe(recipe: str | Recipe, *, has_own_energy: bool) -> Recipe:
+def target_recipe(recipe: str | Recipe, *, has_features: bool, has_own_energy: bool) -> Recipe:
     """Return the recipe of this name, or the one that is given."""
-    default = replace(_DEFAULT, stages=(BLEND, _EDGES, _OWN_ENERGY)) if has_own_energy else _DEFAULT
+    mixture = _MIXTURE if has_features else _COMPLETING_MIXTURE
+    stages = BLEND, _EDGES, _OWN_ENERGY if has_own_energy else mixture
+    default = Recipe(stages=stages, validation_share=0.2)
     return find_recipe(recipe, {"default": default})
 
 
