@@ -10,6 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_union
 from torch import nn
 from torch.nn import functional
 
@@ -52,7 +53,12 @@ def union(graphs: list, labels: np.ndarray) -> Union:
     words = sparse.csr_array((len(nodes), 0))
     if "text" in nodes:
         texts = nodes.pop("text").fillna("")
-        vectorizer = TfidfVectorizer(min_df=2, token_pattern=r"\w+|\S", lowercase=False)
+        vectorizer = TfidfVectorizer(min_df=2, token_pattern=r"\w+|\S")
+        if len(graphs) > 1:  # These texts are prose, and not a bag of words' numbers.
+            letters = TfidfVectorizer(min_df=2, analyzer="char_wb", ngram_range=(1, 4))
+            vectorizer = make_union(vectorizer, letters)
+            for pattern in (".", "[A-Z]", "[a-z]", r"\d", " ", ":$"):
+                nodes[pattern] = np.log1p(texts.str.count(pattern))
         words = sparse.csr_array(vectorizer.fit(texts[labels >= 0]).transform(texts))
     sizes = np.array([len(graph) for graph in graphs])
     edges = np.vstack([x.edges + at for x, at in zip(graphs, sizes.cumsum() - sizes, strict=True)])
@@ -83,19 +89,31 @@ def logistic(data: Union, hops: list[sparse.csr_array]) -> np.ndarray:
     return model.predict_proba(features)
 
 
+def without_words(data: Union) -> Union:
+    """Put a linear model's out-of-fold probabilities in the place of the words."""
+    if not data.words.shape[1]:
+        return data
+    is_known = data.labels >= 0
+    linear = LogisticRegression(C=3, max_iter=300)
+    words, labels = data.words[is_known], data.labels[is_known]
+    from_words = linear.fit(words, labels).predict_proba(data.words)
+    from_words[is_known] = cross_val_predict(linear, words, labels, method="predict_proba")
+    return data._replace(words=data.words[:, :0], numbers=np.hstack([data.numbers, from_words]))
+
+
+def with_edge_means(data: Union) -> Union:
+    """Add the mean features of the edges that leave each node, and of those that reach it."""
+    shape, columns = (len(data.labels), len(data.edges)), np.arange(len(data.edges))
+    incidences = [sparse.csr_array((np.ones(shape[1]), (x, columns)), shape) for x in data.edges.T]
+    means = [row_means(incidence) @ data.edge_numbers for incidence in incidences]
+    return data._replace(numbers=np.hstack([data.numbers, *means]))
+
+
 def boosting(data: Union, hops: list[sparse.csr_array]) -> np.ndarray:
-    """Boost on the numbers, and on a linear model's out-of-fold probabilities from the words."""
-    is_known, dense = data.labels >= 0, data.numbers
-    labels = data.labels[is_known]
-    if data.words.shape[1]:
-        linear = LogisticRegression(C=10, max_iter=300)
-        words = data.words[is_known]
-        from_words = linear.fit(words, labels).predict_proba(data.words)
-        from_words[is_known] = cross_val_predict(linear, words, labels, method="predict_proba")
-        dense = np.hstack([dense, from_words])
-    dense = np.hstack([dense, *(hop @ dense for hop in hops)])
-    model = HistGradientBoostingClassifier(early_stopping=True, random_state=0)
-    return model.fit(dense[is_known], labels).predict_proba(dense)
+    is_known = data.labels >= 0
+    features = np.hstack([data.numbers, *(hop @ data.numbers for hop in hops)])
+    model = HistGradientBoostingClassifier(learning_rate=0.05, early_stopping=True, random_state=0)
+    return model.fit(features[is_known], data.labels[is_known]).predict_proba(features)
 
 
 def correct_and_smooth(data: Union, probabilities: np.ndarray) -> np.ndarray:
@@ -176,15 +194,16 @@ def train_network(data: Union, operators: list, depth: int, dropout: float) -> n
 def run_peers(data: Union) -> dict[str, np.ndarray]:
     """Return each peer's class for every node."""
     hops, identity = neighbour_means(data), sparse.eye_array(len(data.labels), format="csr")
+    dense = without_words(data)
     scores = {
         "logistic, the node alone": logistic(data, []),
-        "boosting, the node alone": boosting(data, []),
-        "logistic, with neighbours": logistic(data, hops),
-        "boosting, with neighbours": boosting(data, hops),
+        "boosting, the node alone": boosting(dense, []),
+        "logistic, with neighbours": logistic(with_edge_means(data), hops),
+        "boosting, with neighbours": boosting(with_edge_means(dense), hops),
     }
     if data.graph_of.max():
         for depth in (3, 10):
-            network = train_network(data, [identity, *hops], depth, dropout=0.2)
+            network = train_network(with_edge_means(dense), [identity, *hops], depth, dropout=0.2)
             scores[f"typed message passing, {depth} layers"] = network
     else:
         looped = data.adjacency() + data.adjacency().T + identity
