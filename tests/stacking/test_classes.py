@@ -13,6 +13,7 @@ from gspen.errors import InputError
 from gspen.regions import UNKNOWN
 from gspen.rows.recipes import LABEL_SET_RECIPES
 from gspen.runtime import Runtime
+from gspen.stacking import fitting, fourier
 from gspen.stacking.classes import to_indicators
 from gspen.stacking.fitting import fit_stack
 from gspen.storage.model_file import read_file, write_file
@@ -130,3 +131,16 @@ def test_binary_targets_may_have_any_type_of_integer():
         for dtype in (np.int64, np.int8)
     )
     np.testing.assert_array_equal(wide, narrow)
+
+
+@pytest.mark.parametrize("is_smooth", [True, False])
+def test_where_boosting_is_costly_trees_stay_only_if_they_beat_the_kernel(is_smooth, monkeypatch):
+    monkeypatch.setattr(fitting, "_COSTLY_BOOSTING", 0)
+    monkeypatch.setattr(fourier, "WIDE_ROWS", range(1000))
+    # Classes by dense directions suit a kernel, and stripes along one feature suit trees.
+    directions = np.random.default_rng(0).normal(size=(X.shape[1], 3))
+    classes = (X @ directions).argmax(1) if is_smooth else np.digitize(X[:, 0], [-0.4, 0.4])
+    examples = RowExamples(classes[:, None], np.ones(len(X), np.float32), X)
+    stack, scores = fit_stack(examples, np.array([3]), replace(STAGE, epochs=1), None, 0, Runtime())
+    assert any("trees" in model.kind for model in stack.base_models) != is_smooth
+    assert (scores.argmax(1) == classes).mean() > 0.85

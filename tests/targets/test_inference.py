@@ -20,7 +20,7 @@ from gspen.training.recipes import ABLATIONS, stages_for
 SIZES = np.array([3, 2, 1, 4])
 ROWS = np.array(list(product(*map(range, SIZES))))
 KEPT = ROWS[[0, 5, 10, 15, 22]]
-BATCH_SIZE = 12
+BATCH_SIZE = 32
 
 every_model = pytest.mark.parametrize("name", ABLATIONS)
 
@@ -39,7 +39,7 @@ def random_model(name):
     torch.manual_seed(0)
     for parameter in model.requires_grad_(False).parameters():
         parameter.normal_(std=0.5)
-    logits = torch.randn(BATCH_SIZE, 3 + 1 + 1 + 4 + 4).numpy()
+    logits = 3 * torch.randn(BATCH_SIZE, 3 + 1 + 1 + 4 + 4).numpy()
     return model.eval(), RowExamples.unlabelled(logits, 4)
 
 
@@ -96,8 +96,10 @@ def test_probabilities_and_the_likeliest_row_are_those_of_enumeration(name, has_
 
     prediction = TargetDecoder(model, "exact_match").predict(examples, known)
     np.testing.assert_allclose(prediction.probabilities, marginals(joint), atol=1e-5)
-    np.testing.assert_array_equal(prediction.classes, ROWS[joint.argmax(1)])
-    np.testing.assert_allclose(np.exp(prediction.log_probability), joint.max(1), atol=1e-5)
+    of_answers = joint[agree(prediction.classes)]
+    np.testing.assert_allclose(np.exp(prediction.log_probability), of_answers, atol=1e-5)
+    # A mixture's likeliest row is sought among candidates, which may miss it.
+    assert (of_answers == joint.max(1)).mean() >= (1 if model.mixture is None else 0.85)
 
 
 @every_model
