@@ -74,6 +74,10 @@ class GraphData:
         return f"GraphData({name}{self.num_nodes} nodes, {len(self.edges)} edges)"
 
 
+class AttributeGraph(GraphData):
+    """One that was a networkx graph. An attribute that it lacks is missing, and no error."""
+
+
 def is_graph(example: object) -> bool:
     """Return whether this is a `GraphData` or a networkx graph, without importing networkx."""
     marks = ("nodes", "edges", "is_directed", "is_multigraph")
@@ -100,7 +104,7 @@ def as_graph_data(example: Any, name: str) -> GraphData:
     edges = list(example.edges(data=True))
     edge_attributes = [attributes for _, _, attributes in edges]
     try:
-        return GraphData(
+        return AttributeGraph(
             _attribute_frame(node_attributes, "node"),
             [(rows[source], rows[target]) for source, target, _ in edges],
             _attribute_frame(edge_attributes, "edge") if any(edge_attributes) else None,

@@ -118,6 +118,8 @@ def test_one_partly_labelled_graph_needs_no_features():
     fitted = NodeClassifier(model="struct", recipe=recipe(4), random_state=0).fit([graph], known)
     assert fitted.predict([graph], known=known)[0].dtype == np.int64
     assert fitted.score([graph], [blocks], known=known) > 0.85
+    # With no label given it can only guess, and says so.
+    assert np.mean([record["confidence"] for record in fitted.predict_records([graph])]) < 0.7
 
 
 def test_a_graph_of_training_may_validate_on_its_other_nodes():
@@ -126,7 +128,26 @@ def test_a_graph_of_training_may_validate_on_its_other_nodes():
     validates = np.arange(90) >= 60
     y, y_val = [np.where(validates, None, labels)], [np.where(validates, labels, None)]
     fitted = NodeClassifier(model="struct", recipe=recipe(4), random_state=0)
-    assert fitted.fit([graph], y, X_val=[graph], y_val=y_val).history_[1]["score"] > 0.9
+    reordered = GraphData(graph.nodes, graph.edges[::-1])
+    assert fitted.fit([graph], y, X_val=[reordered], y_val=y_val).history_[1]["score"] > 0.9
+
+
+def test_graphs_that_only_look_alike_are_not_given_each_other_s_labels():
+    X = [GraphData(np.empty((6, 0)), [(node, node + 1) for node in range(5)])] * 24
+    y = [[graph % 2] * 6 for graph in range(24)]
+    y_val = [[label, None] * 3 for label in (0, 1) * 3]
+    fitted = NodeClassifier(model="struct", recipe=recipe(2), random_state=0)
+    first, edges = fitted.fit(X, y, X_val=X[:6], y_val=y_val).history_
+    assert edges["log_loss_half_known"] < first["log_loss_half_known"]
+
+
+def test_an_attribute_that_a_networkx_graph_lacks_is_missing():
+    plain, marked = nx.path_graph(4), nx.path_graph(4)
+    marked.nodes[0]["bold"], marked.edges[0, 1]["weight"] = 1.0, 2.0
+    fitted = quick(model="unary").fit([plain, marked], [list("abab")] * 2)
+    np.testing.assert_allclose(
+        fitted.predict_proba([plain])[0], fitted.predict_proba([plain, marked])[0], atol=1e-6
+    )
 
 
 def test_a_feature_that_only_names_its_graph_does_not_flatter_validation():
@@ -179,6 +200,12 @@ PAIR = GraphData([[0.0], [1.0]], [(0, 1)])
         ([PAIR, PAIR], [["a", "b"], ["a"]], r"y\[1\] has 1 label\(s\), but its graph has 2"),
         ([PAIR], [[["a"], ["b"]]], r"y\[0\]\[0\] is \['a'\], but a node has one label"),
         ([PAIR], [{2: "a"}], r"y\[0\] labels the node '2', which its graph lacks"),
+        (
+            [PAIR],
+            [pd.Series(["a", "b"], [1, 0])],
+            r"index of y\[0\] has its graph's nodes in another",
+        ),
+        ([GraphData(pd.DataFrame({"label": ["a", "b"]}), [])], [["a", "b"]], "is what y holds"),
         ([PAIR], [[None, None]], "y has no known label"),
         ([PAIR], [["a", None]], "needs 2 labelled nodes"),
         ([PAIR, np.eye(2)], [["a", "b"]] * 2, r"X\[1\] must be a gspen.GraphData"),
@@ -206,5 +233,5 @@ def test_settings_of_other_tasks_are_refused(params, message):
 
 
 def test_a_known_label_that_training_never_saw_is_refused_with_its_place(lamps):
-    with pytest.raises(InputError, match=r"known\[1\]\[1\] is 'new', a label that training never"):
+    with pytest.raises(InputError, match=r"known\[1\] gives the node '1' the label 'new', which"):
         lamps[0].predict([PAIR, PAIR], known=[None, ["lit", "new"]])

@@ -47,6 +47,8 @@ class NodeDecoder(Saveable):
 
     Attributes:
         class_weights: For "macro_f1", what each class's probability is multiplied by.
+        calibrator: That of the confidence, in a graph none of whose labels is known.
+        informed_calibrator: And in any other.
     """
 
     kind = "node-decoder"
@@ -54,6 +56,7 @@ class NodeDecoder(Saveable):
     metric: str = "accuracy"
     class_weights: Doubles | None = None
     calibrator: ConfidenceCalibrator = field(default_factory=ConfidenceCalibrator)
+    informed_calibrator: ConfidenceCalibrator = field(default_factory=ConfidenceCalibrator)
 
     def predict(
         self, model: NodeModel, examples: GraphExamples, workers: Workers | None = None
@@ -81,35 +84,51 @@ class NodeDecoder(Saveable):
 
     def confidence(self, prediction: NodePrediction, examples: GraphExamples) -> Doubles:
         """Return the probability that each node's label is right."""
-        calibrated = self.calibrator.predict(_log_estimates(prediction))
-        return np.where(examples.known == UNKNOWN, calibrated, 1.0)
+        estimates, is_known = _log_estimates(prediction), examples.known != UNKNOWN
+        is_informed = (np.bincount(examples.graph_of, is_known) > 0)[examples.graph_of]
+        informed = self.informed_calibrator.predict(estimates)
+        return np.select([is_known, is_informed], [1, informed], self.calibrator.predict(estimates))
 
-    def fit(self, metric: str, model: NodeModel, held_out: GraphExamples, workers: Workers) -> Self:
+    def aim_for(
+        self, metric: str, model: NodeModel, held_out: GraphExamples, workers: Workers
+    ) -> Self:
         """Return the decoder for a metric, from nodes that the model was not trained on."""
-        decoder = replace(self, metric=metric, class_weights=None)
-        prediction = decoder.predict(model, held_out, workers)
+        class_weights = None
         if metric == "macro_f1":
-            class_weights = _best_class_weights(prediction.probabilities, held_out)
-            decoder = replace(decoder, class_weights=class_weights)
-            classes = (prediction.probabilities * class_weights).argmax(1)
-            prediction = prediction._replace(classes=classes)
-        outcomes = outcomes_of(prediction.classes, held_out)
-        estimates = _log_estimates(prediction)[held_out.is_scored]
-        calibrator = self.calibrator.fit(estimates, outcomes.is_right, outcomes.weights)
-        return replace(decoder, calibrator=calibrator)
+            probabilities = NodeDecoder().predict(model, held_out, workers).probabilities
+            class_weights = _best_class_weights(probabilities, held_out)
+        return replace(self, metric=metric, class_weights=class_weights)
+
+    def calibrate(self, model: NodeModel, held_out: GraphExamples, workers: Workers) -> Self:
+        """Return the decoder with its confidence calibrated on such nodes."""
+
+        def fit(calibrator: ConfidenceCalibrator, examples: GraphExamples) -> ConfidenceCalibrator:
+            prediction = self.predict(model, examples, workers)
+            outcomes = outcomes_of(prediction.classes, examples)
+            estimates = _log_estimates(prediction)[examples.is_scored]
+            return calibrator.fit(estimates, outcomes.is_right, outcomes.weights)
+
+        informed = held_out if (held_out.known != UNKNOWN).any() else held_out.with_half_known()
+        return replace(
+            self,
+            calibrator=fit(self.calibrator, held_out.with_none_known()),
+            informed_calibrator=fit(self.informed_calibrator, informed),
+        )
 
     def get_state(self) -> State:
         return {
             "metric": self.metric,
             "class_weights": self.class_weights,
             "calibrator": self.calibrator,
+            "informed_calibrator": self.informed_calibrator,
         }
 
     def check_fits(self, num_classes: int) -> None:
         """Check a file's decoder against its model."""
         require(self.metric in METRICS, f"the metric is {self.metric!r:.40}")
-        check_kind("the calibrator", self.calibrator, ConfidenceCalibrator)
-        self.calibrator.check_fits()
+        for calibrator in (self.calibrator, self.informed_calibrator):
+            check_kind("a calibrator", calibrator, ConfidenceCalibrator)
+            calibrator.check_fits()
         if self.class_weights is not None:
             check_array("the classes' weights", self.class_weights, np.float64, num_classes)
             check_positive("the classes' weights", self.class_weights)

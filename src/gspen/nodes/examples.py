@@ -9,6 +9,7 @@ import torch
 
 from gspen.graph import Graph
 from gspen.matrices import Flags, Floats, Indices
+from gspen.regions import UNKNOWN
 from gspen.training.examples import Examples
 
 _MAX_BATCH_SIZE = 1 << 15  # nodes and edges, unless one graph has more
@@ -107,6 +108,17 @@ class GraphExamples(Examples):
             inputs=self.inputs[rows],
             degrees=self.degrees[rows],
         )
+
+    def with_none_known(self) -> Self:
+        return replace(self, known=np.full_like(self.known, UNKNOWN))
+
+    def with_half_known(self) -> Self:
+        """Give a seeded half of the scored labels and all the others, and score the rest."""
+        scored = np.random.default_rng(0).permutation(np.flatnonzero(self.is_scored))
+        is_scored = self.is_scored.copy()
+        is_scored[scored[: len(scored) // 2]] = False
+        is_given = ~is_scored & np.isin(self.labels, range(self.log_probabilities.shape[1]))
+        return replace(self, known=np.where(is_given, self.labels, self.known), is_scored=is_scored)
 
     def batch_indices(self, size: int, *, shuffle: bool = False) -> list[Indices]:
         """Return batches of graphs of similar sizes, so that little of each is padding."""

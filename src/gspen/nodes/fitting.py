@@ -1,6 +1,7 @@
 """From graphs and their nodes' labels to a fitted pipeline."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,6 +66,7 @@ def fit_pipeline(params: NodeParams, data: FitData, runtime: Runtime) -> NodePip
     weights = as_weights(data.sample_weight, len(graphs))
     labels = inputs.as_labels(data.y, graphs, "y")
     graphs, labels, weights = _drop_unlabelled(graphs, labels, weights)
+    inputs.check_no_leak(graphs, labels)
     classes = inputs.fit_classes(labels)
     codes = classes.encode(labels, "y")
     if np.count_nonzero(codes != UNKNOWN) < 2:
@@ -130,11 +132,14 @@ def fit_pipeline(params: NodeParams, data: FitData, runtime: Runtime) -> NodePip
         trained = _train(trainer, empty, stages, validator)
         model = trained.model
         if data.X_val is None and training.sizes.sum() <= _MAX_TRAINED_SIZE:
-            all_labels = _for_epochs(examples, rng)
-            trainer = replace(
-                trainer, examples=all_labels, validate=None, selective=False, cache={}
+            trainer = Trainer(
+                examples=_for_epochs(examples, rng),
+                seed=seed,
+                runtime=runtime.quiet(),
+                energy=params.energy,
             )
-            model = trainer.train(empty, trained.stages).model
+            with runtime.status("again, with the validation labels"):
+                model = trainer.train(empty, trained.stages).model
 
     return NodePipeline(
         params=params,
@@ -163,12 +168,13 @@ def _drop_unlabelled(
 
 
 def _fingerprints(features: GraphFeatures) -> list[str]:
-    """Return a key for each graph, which its copies share."""
+    """Return a key for each graph, which its copies share, in whatever order their edges are."""
     keys, start = [], 0
     for links in features.links:
         rows = features.nodes[start : start + links.graph.num_nodes]
         arrays = (rows.data, rows.indices, rows.indptr) if is_sparse(rows) else (rows,)
-        keys.append(joblib.hash([x.tobytes() for x in (*arrays, links.ends, links.inputs)]))
+        listed = np.hstack([links.ends, links.inputs])
+        keys.append(joblib.hash([x.tobytes() for x in (*arrays, listed[np.lexsort(listed.T)])]))
         start += links.graph.num_nodes
     return keys
 
@@ -207,8 +213,11 @@ def _with_what_training_knows(
     training_keys: list[str],
 ) -> GraphExamples:
     """Where a graph of training also validates, give it training's labels, as prediction will."""
-    graph_by_key = {key: graph for graph, key in enumerate(training_keys)}
+    # Graphs that merely look alike, as those without features do, recur within training too.
+    counts = Counter(training_keys)
+    graph_by_key = {key: graph for graph, key in enumerate(training_keys) if counts[key] == 1}
     pairs = [(own, graph_by_key[key]) for own, key in enumerate(keys) if key in graph_by_key]
+    pairs = [pair for pair in pairs if _labels_agree(validation, training, *pair)]
     own_graphs, training_graphs = np.array(pairs, np.int64).reshape(-1, 2).T
     own_rows, training_rows = validation.rows(own_graphs), training.rows(training_graphs)
     known, log_probabilities = validation.known.copy(), validation.log_probabilities.copy()
@@ -216,6 +225,12 @@ def _with_what_training_knows(
     known[validation.is_scored] = UNKNOWN
     log_probabilities[own_rows] = training.log_probabilities[training_rows]
     return replace(validation, known=known, log_probabilities=log_probabilities)
+
+
+def _labels_agree(first: GraphExamples, second: GraphExamples, graph: int, other: int) -> bool:
+    labels = first.subset(np.array([graph])).labels
+    others = second.subset(np.array([other])).labels
+    return bool(((labels == others) | (labels == UNKNOWN) | (others == UNKNOWN)).all())
 
 
 def _empty_model(preprocessor: GraphPreprocessor, examples: GraphExamples) -> NodeModel:
@@ -266,8 +281,9 @@ def _train(
             first_figures = figures
         history.append(summarise(record, figures, first_figures))
 
-    decoder = NodeDecoder().fit(validator.metric, model, validator.examples, validator.workers)
-    return _Trained(model, decoder, history, best_stages)
+    held_out, workers = validator.examples, validator.workers
+    decoder = NodeDecoder().aim_for(validator.metric, model, held_out, workers)
+    return _Trained(model, decoder.calibrate(model, held_out, workers), history, best_stages)
 
 
 def _sized(stage: Stage, examples: GraphExamples) -> Stage:

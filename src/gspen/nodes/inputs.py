@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gspen.base.classes import UNSEEN, Target, check_not_a_feature, check_same_order
 from gspen.errors import InputError
-from gspen.formats.table import excerpts
-from gspen.graph_data import GraphData, as_graph_data, is_graph
+from gspen.formats.frames import is_frame
+from gspen.graph_data import LABEL_ATTRIBUTE, GraphData, as_graph_data, is_graph
 from gspen.matrices import Indices
 from gspen.regions import UNKNOWN
-from gspen.targets.coding import UNSEEN, Target
 
 
 def as_graphs(X: object, name: str) -> list[GraphData]:
@@ -59,10 +59,23 @@ def encode_known(known: object, graphs: Sequence[GraphData], classes: Target) ->
         graph = int(np.searchsorted(ends, row, side="right"))
         node = row - ends[graph] + len(graphs[graph])
         raise InputError(
-            f"known[{graph}][{node}] is {labels[row]!r:.60}, a label that training never saw; the "
-            f"model has {excerpts(list(map(str, classes.classes)))}"
+            f"known[{graph}] gives the node {node_ids(graphs[graph])[node]!r:.60} the label "
+            f"{labels[row]!r:.60}, which training never saw; the model has {classes.describe()}"
         )
     return codes
+
+
+def check_no_leak(graphs: Sequence[GraphData], labels: pd.Series) -> None:
+    """Refuse a data frame of nodes that still has the column `label` that y was taken from."""
+    columns = [
+        graph.nodes.get(LABEL_ATTRIBUTE) for graph in graphs if is_frame(graph.nodes) and len(graph)
+    ]
+    if columns and all(column is not None for column in columns):
+        check_not_a_feature(pd.concat(columns), labels, "X's nodes")
+
+
+def node_ids(graph: GraphData) -> list[str]:
+    return graph.ids or list(map(str, range(len(graph))))
 
 
 def split_by_graph(rows: np.ndarray, graphs: Sequence[GraphData]) -> list[np.ndarray]:
@@ -81,6 +94,9 @@ def _labels_of(graph: GraphData, given: Any, name: str) -> list[object]:
         raise InputError(
             f"{name} has {len(given)} label(s), but its graph has {len(graph)} node(s)"
         )
+    if isinstance(given, pd.Series):
+        own_index = graph.nodes.index if is_frame(graph.nodes) else node_ids(graph)
+        check_same_order(given.index, graph.ids or own_index, name, "its graph's nodes")
     has_plain_list = hasattr(given, "tolist") and getattr(given.dtype, "kind", "") not in ("m", "M")
     labels = given.tolist() if has_plain_list else list(given)
     for node, label in enumerate(labels):
@@ -92,7 +108,7 @@ def _labels_of(graph: GraphData, given: Any, name: str) -> list[object]:
 def _labels_by_id(graph: GraphData, given: Mapping[object, object], name: str) -> list[object]:
     """Return the labels of a dict such as `networkx.get_node_attributes` gives."""
     by_id = {str(node): label for node, label in given.items()}
-    ids = graph.ids or list(map(str, range(len(graph))))
+    ids = node_ids(graph)
     if missing := by_id.keys() - set(ids):
         raise InputError(f"{name} labels the node {min(missing)!r:.60}, which its graph lacks")
     return _labels_of(graph, [by_id.get(node) for node in ids], name)

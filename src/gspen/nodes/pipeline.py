@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 from scipy import special
 
+from gspen.base.class_values import JSON_TYPES
+from gspen.base.classes import UNSEEN, Target
 from gspen.base.comparison import comparison_table
 from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
@@ -30,8 +32,6 @@ from gspen.runtime import Runtime
 from gspen.stacking.stack import Stack
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import State
-from gspen.targets.coding import UNSEEN, Target
-from gspen.targets.values import JSON_TYPES
 
 _MIN_LOG_PROBABILITY = -12.0  # Neighbours must be able to overrule a node's own features.
 _DECIMALS = 6
@@ -115,7 +115,8 @@ class NodePipeline(Pipeline):
             )
         check_choice("metric", goal.metric, METRICS)
         held_out = self.labelled(X, y, known, runtime).examples
-        decoder = self.decoder.fit(goal.metric, self.model, held_out, runtime.workers)
+        decoder = self.decoder.aim_for(goal.metric, self.model, held_out, runtime.workers)
+        decoder = decoder.calibrate(self.model, held_out, runtime.workers)
 
         def figures(decoder: NodeDecoder) -> dict[str, float]:
             outcomes = outcomes_of(decoder.predict(self.model, held_out).classes, held_out)
@@ -259,10 +260,12 @@ def with_truth(examples: GraphExamples, labels: pd.Series, target: Target) -> Gr
 
 
 def node_places(graphs: list[GraphData]) -> list[dict[str, str]]:
-    """Return each node's `id` and, if its graph has a name or is one of several, its `graph`."""
+    """Return each node's `id` and `graph`: its name or, unless all names differ, its number."""
+    names = [graph.name for graph in graphs]
+    if len(graphs) > 1 and (None in names or len(set(names)) < len(names)):
+        names = list(map(str, range(len(graphs))))
     places = []
-    for index, graph in enumerate(graphs):
-        name = graph.name if graph.name is not None or len(graphs) == 1 else str(index)
+    for name, graph in zip(names, graphs, strict=True):
         prefix = {} if name is None else {"graph": name}
-        places += [{**prefix, "id": node} for node in graph.ids or map(str, range(len(graph)))]
+        places += [{**prefix, "id": node} for node in inputs.node_ids(graph)]
     return places

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from gspen.encoders.features import Scaler
 from gspen.errors import InputError
 from gspen.formats import GraphSchema
 from gspen.formats.frames import is_frame
-from gspen.graph_data import GraphData
+from gspen.graph_data import AttributeGraph, GraphData
 from gspen.matrices import Floats, Indices, Matrix, is_sparse
 from gspen.nodes.examples import GraphExamples, Links
 from gspen.regions import UNKNOWN
@@ -113,11 +114,11 @@ class GraphPreprocessor(Saveable):
         from gspen.base.preprocessor_choice import fit_preprocessor  # It imports scikit-learn.
 
         nodes = edges = own_features = edge_features = edge_inputs = None
-        if (table := _joined(graphs, "X", "nodes")) is not None:
+        if (table := _joined(_tables(graphs, "X", "nodes"))) is not None:
             nodes, own_features = fit_preprocessor(table, encoder, None, runtime)
         elif encoder is not None:
             raise InputError(f"encoder={encoder!r} is for texts or pictures, but no node has any")
-        if (table := _joined(graphs, "X", "edge_features")) is not None:
+        if (table := _joined(_tables(graphs, "X", "edge_features"))) is not None:
             edges, edge_features = fit_preprocessor(table, None, None, runtime)
             edge_inputs = NetworkInputs.fit(edge_features, keeps_words=True)
         links = _links(
@@ -186,23 +187,31 @@ class GraphPreprocessor(Saveable):
             check_indices("the edges' inputs", self.edge_inputs.columns, width)
 
 
-def _tables(graphs: Sequence[GraphData], name: str, part: str) -> dict[str, Any]:
+def _tables(
+    graphs: Sequence[GraphData], name: str, part: str, columns: Sequence[str] | None = None
+) -> dict[str, Any]:
     """Return the graphs' `nodes` or `edge_features` by their places, or None for no features.
 
-    A graph that has no rows of them has no say.
+    A graph that has no rows of them has no say. Those from networkx get all the `columns`, which by
+    default are all that any of them has.
     """
-    tables = {}
+    tables, attributes = {}, {}
     for index, graph in enumerate(graphs):
-        if len(graph) if part == "nodes" else len(graph.edges):
-            table = getattr(graph, part)
-            has_none = tuple(getattr(table, "shape", ()))[1:] == (0,)
-            tables[f"{name}[{index}].{part}"] = None if has_none else table
-    return tables
+        count, place = len(graph if part == "nodes" else graph.edges), f"{name}[{index}].{part}"
+        if count:
+            tables[place] = getattr(graph, part)
+        if count and isinstance(graph, AttributeGraph):
+            attributes[place] = pd.DataFrame(tables[place], index=range(count))
+    columns = columns or list(dict.fromkeys(chain(*attributes.values())))
+    tables |= {place: frame.reindex(columns=columns) for place, frame in attributes.items()}
+    return {
+        place: None if tuple(getattr(table, "shape", ()))[1:] == (0,) else table
+        for place, table in tables.items()
+    }
 
 
-def _joined(graphs: Sequence[GraphData], name: str, part: str) -> Any:
+def _joined(tables: dict[str, Any]) -> Any:
     """Return the rows of all graphs as one X, or None if they have no features."""
-    tables = _tables(graphs, name, part)
     forms = {place: _form(table) for place, table in tables.items()}
     first_place, form = next(iter(forms.items()), ("", "no features"))
     for place, other in forms.items():
@@ -229,7 +238,7 @@ def _form(table: Any) -> str:
     shape = getattr(table, "shape", None) or (len(table), *np.shape(table[0]))
     if len(shape) > 1:
         return f"{shape[1]} numbers per row"
-    is_listed = any(isinstance(item, str | os.PathLike) for item in table)
+    is_listed = any(isinstance(item, str | os.PathLike | None) for item in table)
     return "texts or pictures" if is_listed else "a vector in place of a row each"
 
 
@@ -241,14 +250,14 @@ def _transformed(
     runtime: Runtime,
 ) -> Matrix | None:
     """Return the features of all graphs, or None if the model reads none or there are no rows."""
-    tables = _tables(graphs, name, part)
+    tables = {} if preprocessor is None else _tables(graphs, name, part, preprocessor.names)
     if preprocessor is None or not tables:
         return None
     for place, table in tables.items():
         if table is None:
             raise InputError(f"{place} has no features, but those of training had")
     place = next(iter(tables)) if len(tables) == 1 else f"{name}[:].{part}"
-    return preprocessor.transform(_joined(graphs, name, part), place, runtime)
+    return preprocessor.transform(_joined(tables), place, runtime)
 
 
 def _links(graphs: Sequence[GraphData], inputs: Floats | None) -> list[Links]:

@@ -125,9 +125,7 @@ class NodeReport(Report):
     @torch.no_grad()
     def energy_ties(self) -> structure.EnergyTies:
         """Move all nodes a little towards each class, and see how the energy's scores respond."""
-        examples = replace(
-            self.sample.examples, known=np.full_like(self.sample.examples.known, UNKNOWN)
-        )
+        examples = self.sample.examples.with_none_known()
         objective = self.model.objective(replace(self.sample, examples=examples))
         is_node, energy = objective.polytope.mask, objective.energy
         assert is_node is not None

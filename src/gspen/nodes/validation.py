@@ -67,7 +67,7 @@ class Validator:
 
     def figures(self, model: NodeModel) -> dict[str, RowValues]:
         """Return each graph's or node's share in the figures of a `Comparison`."""
-        decoder = NodeDecoder().fit(self.metric, model, self.examples, self.workers)
+        decoder = NodeDecoder().aim_for(self.metric, model, self.examples, self.workers)
         prediction = decoder.predict(model, self.examples, self.workers)
         terms = outcomes_of(prediction.classes, self.examples).terms(self.metric)
         return {
@@ -87,19 +87,14 @@ class Validator:
         return pooled(RowValues(losses, usual.weights), self.examples)
 
     def _log_loss_half_known(self, model: NodeModel) -> RowValues:
-        """Give the model half of the scored labels and all others, and score it on the rest."""
-        examples = self.examples
-        is_given = self._is_given & np.isin(examples.labels, range(model.num_states))
-        informed = replace(examples, known=np.where(is_given, examples.labels, examples.known))
+        """Return the loss of each scored node, with no weight for those that were given."""
+        examples, informed = self.examples, self._informed
         losses, weights = NodeDecoder().predict(model, informed, self.workers).log_losses(examples)
-        return RowValues(losses, weights * ~self._is_given[examples.is_scored])
+        return RowValues(losses, weights * informed.is_scored[examples.is_scored])
 
     @cached_property
-    def _is_given(self) -> np.ndarray:
-        scored = np.random.default_rng(0).permutation(np.flatnonzero(self.examples.is_scored))
-        is_given = np.ones_like(self.examples.is_scored)
-        is_given[scored[len(scored) // 2 :]] = False
-        return is_given
+    def _informed(self) -> GraphExamples:
+        return self.examples.with_half_known()
 
 
 def pooled(terms: RowValues, examples: GraphExamples) -> RowValues:

@@ -1,6 +1,5 @@
 """From the values that users hold to the numbers of classes, and back."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,106 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gspen.base.class_values import plain
+from gspen.base.classes import UNSEEN, Target, distinct_values
 from gspen.base.inputs import column_names, in_order
 from gspen.errors import InputError
 from gspen.formats.table import excerpts
-from gspen.limits import MAX_CLASSES
 from gspen.matrices import Indices
 from gspen.regions import UNKNOWN
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable, State
-from gspen.targets.values import plain, value_from_state, value_state
 
 Codes = NDArray[np.integer]
 """`[n, targets]`: each cell's class by its number, or UNKNOWN."""
 
-UNSEEN = -1
-"""The code of a true class that training never saw. No prediction equals it."""
-
 _CONTAINERS = ("frame", "series", "matrix", "vector")
-
-
-@dataclass(frozen=True)
-class Target(Saveable):
-    """A column of y.
-
-    Attributes:
-        label: The column's label, or its position if y has none.
-        classes: The values that training saw, sorted.
-        dtype: The name of the column's type.
-        categories: All those of a column of the type "category", in their own order.
-        is_ordered: Whether those are ordered.
-    """
-
-    kind = "target"
-
-    label: object
-    classes: list[Any]
-    dtype: str
-    categories: list[Any] | None = None
-    is_ordered: bool = False
-
-    @classmethod
-    def fit(cls, column: pd.Series, dtype: Any) -> Self:
-        label, classes = plain(column.name), _sorted(_distinct(column, "y")[1])
-        if not classes:
-            raise InputError(f"y's column {label!r} has no known value, in {len(column)} sample(s)")
-        if len(classes) > MAX_CLASSES:
-            raise InputError(
-                f"y's column {label!r} has {len(classes):,} classes, and the limit is "
-                f"{MAX_CLASSES:,}; leave out an identifier, and cut a continuous target into bins"
-            )
-        if isinstance(dtype, pd.CategoricalDtype):
-            return cls(label, classes, "category", dtype.categories.tolist(), bool(dtype.ordered))
-        return cls(label, classes, _dtype_name(dtype))
-
-    @property
-    def name(self) -> str:
-        return str(self.label)
-
-    @cached_property
-    def code_of(self) -> dict[Any, int]:
-        return {value: code for code, value in enumerate(self.classes)}
-
-    @cached_property
-    def typed_classes(self) -> Any:
-        """The classes as an array of the column's own type, which may be one of pandas'."""
-        values = np.fromiter(self.classes, object)
-        if self.categories is not None:
-            return pd.Categorical(values, pd.Index(self.categories), self.is_ordered)
-        dtype = pd.api.types.pandas_dtype(self.dtype)
-        return values.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(values, dtype)
-
-    def encode(self, column: pd.Series, name: str) -> Indices:
-        """Return each cell's code, or UNKNOWN, or UNSEEN. `name` is what errors call the table."""
-        places, values = _distinct(column, name)
-        codes = [self.code_of.get(value, UNSEEN) for value in values]
-        return np.array([*codes, UNKNOWN])[places]
-
-    def get_state(self) -> State:
-        categories = self.categories
-        return {
-            "label": value_state(self.label),
-            "classes": list(map(value_state, self.classes)),
-            "dtype": self.dtype,
-            "categories": None if categories is None else list(map(value_state, categories)),
-            "is_ordered": self.is_ordered,
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        state["label"] = value_from_state(state["label"])
-        for key in ("classes", "categories"):
-            if state[key] is not None:
-                state[key] = list(map(value_from_state, state[key]))
-        return cls(**state)
-
-    def check(self) -> None:
-        count = len(self.classes)
-        require(0 < count <= MAX_CLASSES, f"the target {self.name:.40} has {count} classes")
-        require(len(self.code_of) == count, f"the target {self.name:.40} has a class twice")
-        is_typed = not pd.isna(self.typed_classes).any()
-        require(is_typed, f"the classes of the target {self.name:.40} are not of its type")
 
 
 @dataclass(frozen=True)
@@ -171,11 +84,10 @@ class TargetCoding(Saveable):
         if (codes == UNSEEN).any():
             row, column = np.argwhere(codes == UNSEEN)[0]
             target = self.targets[column]
-            classes = ", ".join(f"{value!r:.40}" for value in target.classes[:5])
             raise InputError(
                 f"known, row {row}: column {target.label!r} gives the class "
                 f"{plain(table.iat[row, column])!r:.60}, which training never saw; the model has "
-                f"{classes}{', ...' if len(target.classes) > 5 else ''}"
+                f"{target.describe()}"
             )
         return codes
 
@@ -275,36 +187,6 @@ def _array_dtype(y: Any, table: pd.DataFrame) -> np.dtype:
     """Return an array's type. That of lists is NumPy's, if all their values have one type."""
     if isinstance(getattr(y, "dtype", None), np.dtype):
         return y.dtype
-    values = [value for _, column in table.items() for value in _distinct(column, "y")[1]]
+    values = [value for _, column in table.items() for value in distinct_values(column, "y")[1]]
     is_uniform = {type(value) for value in values} in ({bool}, {int}, {float}, {str})
     return np.array(values).dtype if is_uniform else np.dtype(object)
-
-
-def _dtype_name(dtype: Any) -> str:
-    """Return the name from which pandas builds this type again, or else "object"."""
-    try:
-        pd.api.types.pandas_dtype(str(dtype))
-    except (NotImplementedError, TypeError):
-        return "object"
-    return str(dtype)
-
-
-def _distinct(column: pd.Series, name: str) -> tuple[Indices, list[Any]]:
-    """Return each cell's place among the distinct values, or -1 if it is unknown; and those."""
-    if column.dtype.kind == "c":
-        raise InputError(f"Complex data not supported: {name} must hold classes")
-    try:
-        places, values = pd.factorize(column)
-    except TypeError as error:
-        raise InputError(
-            f"{name}'s column {column.name!r} must hold one class per row ({error}). For sets of "
-            "labels, use MultiLabelClassifier"
-        ) from None
-    return places, list(map(plain, values.tolist()))
-
-
-def _sorted(values: Sequence[Any]) -> list[Any]:
-    try:
-        return sorted(values)
-    except TypeError:
-        return sorted(values, key=lambda value: (type(value).__name__, str(value)))

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from gspen.base.class_values import value_from_state, value_state
 from gspen.base.params import Params
 from gspen.graph import Graph
 from gspen.storage.state import State, UserObject
-from gspen.targets.values import value_from_state, value_state
 from gspen.training.model_state import graph_state
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 import torch
 
+from gspen.base.class_values import value_from_state, value_state
 from gspen.base.comparison import comparison_table
 from gspen.base.contributions import PARTS, cumulative_models, log_odds_changes
 from gspen.base.inputs import as_weights
@@ -31,7 +32,6 @@ from gspen.targets.model import TargetModel
 from gspen.targets.params import RuleList, TargetParams
 from gspen.targets.records import as_records
 from gspen.targets.rules import TargetRules, as_rules
-from gspen.targets.values import value_from_state, value_state
 from gspen.training.examples import RowExamples
 
 

@@ -1,10 +1,10 @@
 """The records of `predict_records` and of `gspen predict`."""
 
+from gspen.base.class_values import JSON_TYPES
 from gspen.base.pipeline import Record
 from gspen.matrices import Doubles
 from gspen.targets.coding import TargetCoding
 from gspen.targets.decoder import TargetPrediction
-from gspen.targets.values import JSON_TYPES
 
 _DECIMALS = 6
 

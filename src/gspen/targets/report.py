@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gspen.base.classes import UNSEEN
 from gspen.base.contributions import log_odds_changes
 from gspen.base.row_examples import ids_of
 from gspen.matrices import Doubles
@@ -15,7 +16,7 @@ from gspen.report.page import Changes, Report, evenly_spaced
 from gspen.report.performance import Ratio
 from gspen.report.trade_offs import Claims, Counts, TradeOffs, measure_trade_offs
 from gspen.solvers.objective import Objective
-from gspen.targets.coding import UNSEEN, split_in_half
+from gspen.targets.coding import split_in_half
 from gspen.targets.combinations import MIN_ROWS
 from gspen.targets.decoder import TargetPrediction
 from gspen.targets.metrics import METRICS, row_values
