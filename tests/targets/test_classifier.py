@@ -161,6 +161,11 @@ def test_the_blend_takes_a_constant_target_a_lone_class_and_gaps():
     assert (predicted["topic"] == Y_NEW["topic"]).mean() > 0.55
 
 
+def test_a_continuous_target_gets_a_warning():
+    with pytest.warns(UserWarning, match="40 of 40 rows have a class of 'price' that no other has"):
+        brief(None, pd.DataFrame({"price": X[:40, 0]}), model="unary")
+
+
 def test_edges_learn_from_rows_of_which_none_is_complete():
     first = np.arange(300) % 4
     y = np.column_stack([first, first, first]).astype(float)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from gspen.base.comparison import summarise
 from gspen.base.params import FitData
 from gspen.base.preprocessor import RowPreprocessor
@@ -10,9 +12,10 @@ from gspen.base.row_examples import labelled_examples
 from gspen.base.splitting import check_can_split, train_validation_split
 from gspen.encoders.features import Scaler
 from gspen.energies.base import full_precision
-from gspen.errors import InputError, check_choice
+from gspen.errors import InputError, check_choice, warn
 from gspen.graph import Graph
 from gspen.matrices import Indices, Matrix
+from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking.classes import to_indicators
 from gspen.stacking.duplicates import find_duplicates, merge_duplicates
@@ -36,6 +39,7 @@ from gspen.training.recipes import ABLATIONS, COMBINATIONS, Recipe, Stage, stage
 from gspen.training.trainer import Trainer, TrainResult
 
 _MAX_VALIDATED = 20_000  # More rows would take long in every epoch, and tell no more.
+_MANY_LONE_CLASSES = 20
 
 
 def fit_pipeline(
@@ -51,6 +55,7 @@ def fit_pipeline(
     # y becomes the numbers of classes, and X features.
     coding = TargetCoding.fit(data.y)
     labels, num_classes = coding.encode(data.y), coding.num_classes
+    _warn_of_lone_classes(labels, coding.names)
     rules = as_rules(params.rules, coding)
     rules.warn_of_broken(labels, "training")
     preprocessor, features = _fit_features(params, data.X, labels, num_classes, runtime)
@@ -160,6 +165,17 @@ def _checked_stages(params: TargetParams, recipe: Recipe, X: object) -> list[Sta
         if getattr(params, name) is not None:
             raise InputError(f"{name} is for features, but X has none")
     return [BLEND, *stages[1:]]  # With nothing to blend, the scores are the classes' frequencies.
+
+
+def _warn_of_lone_classes(labels: Codes, names: list[str]) -> None:
+    for name, column in zip(names, labels.T, strict=True):
+        counts = np.bincount(column[column != UNKNOWN])
+        num_lone = np.count_nonzero(counts == 1)
+        if num_lone >= _MANY_LONE_CLASSES and num_lone > counts.sum() / 2:
+            warn(
+                f"{num_lone:,} of {counts.sum():,} rows have a class of {name!r} that no other "
+                "has, and such a class is not learned; is it an identifier, or continuous?"
+            )
 
 
 def _fit_features(

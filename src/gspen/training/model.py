@@ -20,7 +20,7 @@ from gspen.solvers.objective import Objective, Solution
 from gspen.solvers.solve import solve
 from gspen.training.energy_spec import EnergyFactory, EnergySpec
 from gspen.training.examples import Batch, ExamplesT
-from gspen.training.recipes import BASELINES, MODELS, Stage, inference_settings
+from gspen.training.recipes import BASELINES, MODELS, Stage, built_in_energy, inference_settings
 
 
 class StagedModel(nn.Module, ABC, Generic[ExamplesT]):
@@ -181,7 +181,7 @@ class StructuredModel(StagedModel[ExamplesT]):
     def _new_energy(self, stage: Stage) -> Energy:
         reads_edges = stage.with_edges and self.edges is not None
         spec = EnergySpec.from_options(
-            stage.network,
+            built_in_energy(stage.network).name,
             num_nodes=self.graph.num_nodes,
             num_states=self.num_states,
             num_edges=self.graph.num_edges if reads_edges else 0,
