@@ -128,24 +128,25 @@ def run(name: str, options: argparse.Namespace) -> None:
     metric = "exact_match" if split.known is None else "accuracy"
     rows, right = [], {}
 
-    def record(method: str, predicted: np.ndarray, seconds: float, size: str = "") -> None:
-        right[method], _ = split.terms(predicted)
-        rows.append([method, f"{right[method].sum() / totals.sum():.2%}", f"{seconds:.0f}", size])
+    def record(method: str, runs: list[np.ndarray], seconds: float, size: str = "") -> None:
+        by_run = np.array([split.terms(predicted)[0] for predicted in runs])
+        right[method], scores = by_run.mean(0), 100 * by_run.sum(1) / totals.sum()
+        rows.append([method, f"{scores.mean():.2f} ± {scores.std():.2f}", f"{seconds:.0f}", size])
 
     _, totals = split.terms(split.y_test)
     for method, predict in peers_for(split) if options.peers else ():
         start = time.perf_counter()
         predicted = predict(split)
-        record(method, predicted, time.perf_counter() - start)
+        record(method, [predicted], time.perf_counter() - start)
     for model in options.models:
-        classifier = gspen.MultiTargetClassifier(
-            model=model, metric=metric, random_state=options.seed
-        )
-        start = time.perf_counter()
-        classifier.fit(split.X, split.y)
-        seconds = time.perf_counter() - start
-        predicted = classifier.predict(split.X_test, known=split.known)
-        record(model, predicted, seconds, f"{file_size(classifier) / 1e6:.2f}")
+        runs, seconds = [], []
+        for seed in range(options.seeds):
+            classifier = gspen.MultiTargetClassifier(model=model, metric=metric, random_state=seed)
+            start = time.perf_counter()
+            classifier.fit(split.X, split.y)
+            seconds.append(time.perf_counter() - start)
+            runs.append(classifier.predict(split.X_test, known=split.known))
+        record(model, runs, np.mean(seconds), f"{file_size(classifier) / 1e6:.2f}")
 
     print(table([name, metric, "seconds", "MB"], rows, left=1))
     best_peer = max(right.keys() - set(MODELS), key=lambda x: right[x].sum(), default=None)
@@ -165,7 +166,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="*", choices=MODELS, default=MODELS)
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--validate", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     for name in options.sets:
         run(name, options)

@@ -23,11 +23,11 @@ END = "<!-- The generated part ends here. -->"
 
 TOPICS = {
     "MultiLabelClassifier": "[Label sets](label-sets.md)",
-    "MultiTargetClassifier": "[File formats](formats.md#categorical-targets)",
+    "MultiTargetClassifier": "[Several categorical targets](targets.md)",
     "SequenceTagger": "[Sequences](sequences.md)",
     "Document": "[Sequences](sequences.md#in-python)",
-    "NodeClassifier": "[File formats](formats.md#graphs)",
-    "GraphData": "[File formats](formats.md#graphs)",
+    "NodeClassifier": "[The nodes of graphs](nodes.md)",
+    "GraphData": "[The nodes of graphs](nodes.md)",
     "load": "[Model files](model-files.md)",
     "read": "[File formats](formats.md)",
     "Recipe": "[Models and recipes](training.md#your-own-recipe)",

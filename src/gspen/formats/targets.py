@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from gspen.errors import InputError
+from gspen.errors import InputError, warn
 from gspen.formats.classes import match_classes, read_classes
 from gspen.formats.conversion import Converter
 from gspen.formats.data_file import DataFile
@@ -111,6 +111,11 @@ def stream_targets(
     roles = roles_for_model(first, schema, file.targets, labelled=False)
     converter = Converter(first, roles.types, schema.notation, reader.batches)
     fields = _target_fields(first, schema, file) if known else {}
+    used = {*fields.values(), *(feature.field for feature in roles.features), roles.example_id}
+    unused = [field.name for field in first.fields if field not in used]
+    absent = [name for name in schema.label_names if name not in fields]
+    if known and unused and absent and file.targets is None:  # A heading may be misspelt.
+        warn(f"{file.path}: no column gives {excerpts(absent)}, and {excerpts(unused)} is not read")
     for table in chain([first], tables):
         columns = _model_columns(table, fields, schema, classes, are_given=True)
         yield _dataset(table, roles, converter, schema, columns)

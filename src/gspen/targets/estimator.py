@@ -201,6 +201,20 @@ class MultiTargetClassifier(ClassifierMixin, Estimator[TargetPipeline]):
         """
         return self._fitted.explain(X, known=known, runtime=self._prediction_runtime())
 
+    def evaluate(self, X: object, y: object, *, known: object = None) -> dict[str, Any]:
+        """Measure `exact_match`, `accuracy` and `per_target`.
+
+        Args:
+            X: As in `predict`.
+            y: The true classes. Unknown ones are skipped, and unseen ones count as wrong.
+            known: As in `predict`. Those cells are not scored. A model with no features is by
+                default given a random half of each row, here and in `score`.
+
+        Returns:
+            The dict that `gspen evaluate --json` writes.
+        """
+        return self._fitted.evaluate(X, y, known=known, runtime=self._prediction_runtime())
+
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Measure the metric, or the one it was tuned for.
 

@@ -26,7 +26,7 @@ from gspen.targets.coding import Codes, TargetCoding
 from gspen.targets.combinations import Combinations
 from gspen.targets.confidence import TargetConfidence
 from gspen.targets.decoder import TargetDecoder
-from gspen.targets.inputs import has_features, read_features
+from gspen.targets.inputs import check_no_leak, check_rows_align, has_features, read_features
 from gspen.targets.metrics import METRICS
 from gspen.targets.model import TargetModel
 from gspen.targets.params import TargetParams
@@ -55,6 +55,8 @@ def fit_pipeline(
     # y becomes the numbers of classes, and X features.
     coding = TargetCoding.fit(data.y)
     labels, num_classes = coding.encode(data.y), coding.num_classes
+    check_rows_align(data.y, "y", data.X, "X")
+    check_no_leak(data.X, data.y)
     _warn_of_lone_classes(labels, coding.names)
     rules = as_rules(params.rules, coding)
     rules.warn_of_broken(labels, "training")

@@ -19,14 +19,15 @@ from gspen.energies.base import full_precision
 from gspen.errors import InputError, check_choice
 from gspen.formats import Schema
 from gspen.matrices import Doubles, count_rows
+from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking.stack import Stack
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import State
-from gspen.targets.coding import Codes, TargetCoding
+from gspen.targets.coding import Codes, TargetCoding, split_in_half
 from gspen.targets.confidence import TargetConfidence
 from gspen.targets.decoder import TargetDecoder, TargetPrediction
-from gspen.targets.inputs import read_features
+from gspen.targets.inputs import check_rows_align, read_features
 from gspen.targets.metrics import METRICS, check_any_known, row_values, target_metrics
 from gspen.targets.model import TargetModel
 from gspen.targets.params import RuleList, TargetParams
@@ -109,24 +110,26 @@ class TargetPipeline(Pipeline):
         tuned = replace(self, metric=metric, listed_rules=rules.listed)
         tuned.confidence = self.confidence.fit(tuned.decoder, held_out)
 
-        def figures(decoder: TargetDecoder) -> dict[str, float]:
-            predicted = decoder.predict(held_out).classes
-            return {name: row_values(name, held_out.labels, predicted).mean() for name in METRICS}
+        def figures(pipeline: TargetPipeline) -> dict[str, float]:
+            metrics = pipeline.evaluate(X, y, runtime=runtime)
+            return {name: metrics[name] for name in METRICS}
 
-        return Tuned(tuned, figures(self.decoder), figures(tuned.decoder))
+        return Tuned(tuned, figures(self), figures(tuned))
 
     def score(
         self, X: object, y: object, sample_weight: object, *, runtime: Runtime | None = None
     ) -> float:
         """Return the pipeline's own metric."""
-        examples = self.labelled_examples(X, y, runtime)
+        examples, given = self.scored_examples(X, y, None, runtime)
         weights = None if sample_weight is None else as_weights(sample_weight, len(examples))
-        predicted = self.decoder.predict(examples).classes
+        predicted = self.decoder.predict(examples, given).classes
         return row_values(self.metric, examples.labels, predicted, weights).mean()
 
-    def evaluate(self, X: object, y: object, *, runtime: Runtime | None = None) -> dict[str, Any]:
-        examples = self.labelled_examples(X, y, runtime)
-        predicted = self.decoder.predict(examples).classes
+    def evaluate(
+        self, X: object, y: object, *, known: object = None, runtime: Runtime | None = None
+    ) -> dict[str, Any]:
+        examples, given = self.scored_examples(X, y, known, runtime)
+        predicted = self.decoder.predict(examples, given).classes
         return target_metrics(examples.labels, predicted, self.target_names)
 
     def explain(
@@ -150,9 +153,31 @@ class TargetPipeline(Pipeline):
         """Return all rows as the model reads them, with their true classes."""
         truth = self.coding.encode(y)
         check_any_known(truth, "y")
+        check_rows_align(y, "y", X, "X")
         examples = self._examples(X, len(truth), runtime)
         check_same_rows(examples.features, truth, "X", "y")
         return replace(examples, labels=truth)
+
+    def scored_examples(
+        self, X: object, y: object, known: object, runtime: Runtime | None
+    ) -> tuple[RowExamples, Codes | None]:
+        """Return rows with the classes that are scored, and those that the model is given.
+
+        With no features and nothing known, all rows would get one answer. So each is then given a
+        random half of itself.
+        """
+        examples = self.labelled_examples(X, y, runtime)
+        if known is not None:
+            check_rows_align(known, "known", y, "y")
+            given = self.coding.encode_known(known)
+            check_same_rows(examples.features, given, "y", "known")
+            hidden = np.where(given == UNKNOWN, examples.labels, UNKNOWN)
+            check_any_known(hidden, "y, beyond the cells that are given,")
+            return replace(examples, labels=hidden), self.rules.close(given)
+        if self.preprocessor is None:
+            shown, hidden = split_in_half(examples.labels)
+            return replace(examples, labels=hidden), self.rules.close_where_legal(shown)
+        return examples, None
 
     def schema(self) -> Schema:
         if self.preprocessor is None:
@@ -235,6 +260,7 @@ class TargetPipeline(Pipeline):
     ) -> tuple[RowExamples, Codes | None]:
         if known is None:
             return self._examples(X, None, runtime), None
+        check_rows_align(known, "known", X, "X")
         given = self.coding.encode_known(known)
         examples = self._examples(X, len(given), runtime)
         check_same_rows(examples.features, given, "X", "known")

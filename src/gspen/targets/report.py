@@ -16,7 +16,6 @@ from gspen.report.page import Changes, Report, evenly_spaced
 from gspen.report.performance import Ratio
 from gspen.report.trade_offs import Claims, Counts, TradeOffs, measure_trade_offs
 from gspen.solvers.objective import Objective
-from gspen.targets.coding import split_in_half
 from gspen.targets.combinations import MIN_ROWS
 from gspen.targets.decoder import TargetPrediction
 from gspen.targets.metrics import METRICS, row_values
@@ -72,11 +71,8 @@ class TargetReport(Report):
         self._target_of = np.repeat(np.arange(len(targets)), self.model.num_classes)
         self._ids = ids_of(X)
 
-        examples = pipeline.labelled_examples(X, y, None)
-        self.truth, self.known = examples.labels, None
-        if pipeline.preprocessor is None:
-            shown, self.truth = split_in_half(self.truth)
-            self.known = pipeline.rules.close_where_legal(shown)
+        examples, self.known = pipeline.scored_examples(X, y, None, None)
+        self.truth = examples.labels
         self._is_scored = self.truth != UNKNOWN
         self.sample = examples.batch(evenly_spaced(len(examples), _SAMPLE_SIZE))
         self.by_part = pipeline.predict_by_part(examples, self.known)

@@ -1,5 +1,6 @@
 """What the command line does with several categorical targets."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -108,6 +109,10 @@ class TargetTask(Task[TargetPipeline, TargetDataset]):
         return _read_scored(file, pipeline.schema(), pipeline.classes)
 
     def evaluate(self, pipeline: TargetPipeline, data: TargetDataset) -> Mapping[str, Any]:
+        if data.X is None:
+            print(
+                "with no features, half of each row is given and the rest scored", file=sys.stderr
+            )
         return pipeline.evaluate(data.X, data.y)
 
     def report(self, pipeline: TargetPipeline, data: TargetDataset, title: str) -> str:
