@@ -1,6 +1,6 @@
 """From a sequence model's inference to tags, their probabilities, and entities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
@@ -52,12 +52,18 @@ def decode(
     examples: SequenceExamples,
     decision: Decision = Decision(),  # noqa: B008 (it is immutable)
     *,
+    given: bool = False,
+    rules: Mapping[str, int] | None = None,
     with_marginals: bool = False,
     with_confidences: bool = False,
     with_conditionals: bool = False,
     workers: Workers | None = None,
 ) -> Tagging:
-    """Run the model, and turn its states into the user's tags."""
+    """Run the model, and turn its states into the user's tags.
+
+    If `given`, they keep to the examples' labels. `rules` has the most spans of some types that an
+    example may have.
+    """
     tagset, workers = model.tagset, workers or Workers()
     # Under IOB1 a state's tag depends on the state before it.
     marginals_need_edges = with_marginals and tagset.expanded and tagset.scheme == "IOB1"
@@ -68,7 +74,7 @@ def decode(
         return Tagging(np.zeros(rows, np.int64), marginals, np.zeros(rows), np.zeros(rows))
 
     def decode_batch(batch: Batch[SequenceExamples]) -> Tagging:
-        objective, solution = model.infer(batch)
+        objective, solution = model.infer(batch, given=given)
         graph = objective.polytope.graph
         mask, starts = batch.examples.mask(graph.num_nodes), batch.examples.starts_sentence
         if decision.by_position:
