@@ -23,6 +23,7 @@ DatasetT = TypeVar("DatasetT")
 OPTIONS_OF_SOME_TASKS = frozenset(
     {"labels", "separator", "input_format", "targets", "edges", "truth"}  # of reading
     | {"metric", "rules", "scheme", "known", "top"}
+    | {"tokenizer", "gazetteer", "entity_ratio", "tag_names"}
 )
 
 

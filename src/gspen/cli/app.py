@@ -31,8 +31,8 @@ DataPath = Annotated[
         metavar="DATA",
         parser=as_path,
         help="CSV, TSV, xlsx, Parquet, JSON, fastText, ARFF or LIBSVM for label sets; CoNLL, "
-        "CoNLL-U, a table or .npz for sequences; a table for targets, or of nodes. - is standard "
-        "input.",
+        "CoNLL-U, a table, texts with spans or .npz for sequences; a table for targets, or of "
+        "nodes. - is standard input.",
     ),
 ]
 ModelPath = Annotated[
@@ -193,7 +193,8 @@ def train(
             metavar="FILE",
             parser=as_path,
             help="Rules that predictions never break: a CSV of rows such as implies,a,b or "
-            "one_of,a,b,c, or a Mulan XML hierarchy. A target's class is column=value.",
+            "one_of,a,b,c, or a Mulan XML hierarchy. A target's class is column=value. A "
+            "tagger takes at_most,k,type.",
         ),
     ] = None,
     encoder: Annotated[
@@ -209,6 +210,29 @@ def train(
         Literal["auto", "BIO", "BIOES", "BILOU", "BMES", "BMEWO", "IOB1", "IOE", "IOE1", "none"]
         | None,
         typer.Option(help="For sequences: which tags may follow which.  [default: auto]"),
+    ] = None,
+    tokenizer: Annotated[
+        Literal["auto", "whitespace", "english", "words", "characters"] | None,
+        typer.Option(help="For a tagger: what cuts raw text into tokens.  [default: auto]"),
+    ] = None,
+    gazetteer: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            parser=as_path,
+            help="For a tagger: lists of known names, as a CSV of name,phrase rows.",
+        ),
+    ] = None,
+    entity_ratio: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Only some entities are marked, and about this share of all tokens lie in one.",
+        ),
+    ] = None,
+    tag_names: Annotated[
+        str | None,
+        typer.Option(metavar="NAME,...", help="The names of the tags 0, 1, 2, ...: O,B-PER,I-PER."),
     ] = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
@@ -228,7 +252,16 @@ def train(
     from gspen.formats import DataFile
 
     options = {"model": model, "recipe": recipe, "random_state": seed}
-    optional = {"metric": metric, "rules": rules, "encoder": encoder, "scheme": scheme}
+    optional = {
+        "metric": metric,
+        "rules": rules,
+        "encoder": encoder,
+        "scheme": scheme,
+        "tokenizer": tokenizer,
+        "gazetteer": gazetteer,
+        "entity_ratio": entity_ratio,
+        "tag_names": tag_names,
+    }
     given = {name: value for name, value in optional.items() if value is not None}
     file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet, types)
     file = replace(file, targets=targets, edges=edges)
@@ -264,7 +297,7 @@ def predict(
     known: Annotated[
         bool,
         typer.Option(
-            "--known", help="Keep to DATA's labels. Empty cells and unlisted labels are predicted."
+            "--known", help="Keep to DATA's labels, tags or spans. The rest are predicted."
         ),
     ] = False,
     labels: Annotated[
@@ -280,7 +313,7 @@ def predict(
     encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
-    """Write a line for each example, node or sentence. A tagger also takes plain text."""
+    """Write a line for each example, node, sentence or text. A tagger also takes plain text."""
     from gspen.cli.commands import predict
     from gspen.formats import DataFile
 

@@ -28,6 +28,7 @@ from gspen.storage.model_file import write_file
 from gspen.tables import table
 from gspen.tasks import check_options, load_pipeline, read_training_data, task_of
 
+_FILES = ("rules", "gazetteer")
 _PREDICTION_FORMATS = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -59,8 +60,8 @@ def train(
             workers.on_first(lambda: check_not_an_input(out, *task.listed_files(data)))
             print(f"{file.path}: {task.describe(data)}{file.describe_encoding()}", file=sys.stderr)
 
-            # The rules count as data, wherever their file is.
-            settings = {name: value for name, value in options.items() if name != "rules"}
+            # Rules and gazetteers count as data, wherever their files are.
+            settings = {name: value for name, value in options.items() if name not in _FILES}
             with checkpointed(out, settings | {"device": device}, workers, resume=resume) as store:
                 runtime = Runtime(torch_device, verbose=True, workers=workers, checkpoints=store)
                 pipeline = task.train(data, file, valid, options, runtime)
@@ -167,6 +168,7 @@ def _training_inputs(
 ) -> list[Path | None]:
     """Return every file that the options of `train` may have it read."""
     inputs = [*_inputs(file), *(_inputs(valid) if valid else []), options.get("rules")]
+    inputs.append(options.get("gazetteer"))
     _, _, vectors = options.get("encoder", "").partition(":")  # As in bilstm-cnn:VECTORS.
     if vectors:
         inputs.append(Path(vectors).absolute())

@@ -40,7 +40,9 @@ from gspen.formats.tokens import TokenFile, read_tokens
 from gspen.formats.tokens.columns import ConllColumns
 from gspen.formats.tokens.conllu import Conllu
 from gspen.formats.tokens.detection import looks_like_columns
-from gspen.formats.tokens.prose import Prose
+from gspen.formats.tokens.plain_text import Prose
+from gspen.formats.tokens.segmenter import Segmenter
+from gspen.formats.tokens.span_file import SpanFile, holds_bare_texts, holds_spans
 from gspen.formats.tokens.syntax import TOKEN_HEADINGS
 from gspen.formats.tokens.table import TokenTable
 from gspen.formats.tokens.table_layout import holds_tokens
@@ -48,11 +50,7 @@ from gspen.streams import as_path
 
 AnyDataset: TypeAlias = Dataset | TargetDataset | SequenceDataset | GraphDataset
 
-_TOKEN_READERS: dict[str, type[TokenFile]] = {
-    "conll": ConllColumns,
-    "conllu": Conllu,
-    "text": Prose,
-}
+_COLUMN_READERS: dict[str, type[TokenFile]] = {"conll": ConllColumns, "conllu": Conllu}
 
 
 def read(
@@ -71,8 +69,8 @@ def read(
 
     Args:
         path: The file. A table is CSV, TSV, xlsx, Parquet, JSON or fastText's lines. Label sets
-            may also be ARFF or LIBSVM, and sequences CoNLL or `.npz`. A text file may be
-            compressed by gzip, bzip2 or xz. "-" is standard input.
+            may also be ARFF or LIBSVM, and sequences CoNLL, `.npz` or a tool's export of texts
+            with spans. A text file may be compressed by gzip, bzip2 or xz. "-" is standard input.
         labels: The label columns, as a list or a comma-separated string of names, numbers from
             1, ranges such as "1-6" and patterns such as "TAG_*"; or a Mulan XML file. By
             default, a column named `labels` or `tags`, a Mulan XML beside the file or MEKA's
@@ -143,12 +141,15 @@ def read_for_training(file: DataFile, *, pictures: bool = True) -> AnyDataset:
         return read_npz(file.path)
     if file_format == "libsvm":
         return libsvm.read_libsvm(source)
-    if file_format in _TOKEN_READERS:
-        return read_tokens(_TOKEN_READERS[file_format](source), file.labels)
+    if file_format in _COLUMN_READERS:
+        return read_tokens(_COLUMN_READERS[file_format](source), file.labels)
     table = open_table(file, file_format, ())
+    if isinstance(table, Sheet) and file.separator is None and holds_spans(table, file.labels):
+        file.check_options("a table of texts with spans", "labels", "encoding", "header", "sheet")
+        return read_tokens(SpanFile(source, table, Segmenter()), file.labels)
     if isinstance(table, Sheet) and file.separator is None and holds_tokens(table, file.labels):
         file.check_options("a table of tokens", "labels", "encoding", "header", "sheet")
-        return read_tokens(TokenTable(source, table), file.labels)
+        return read_tokens(TokenTable(source, table, Segmenter()), file.labels)
     return read_table(table, file, None, pictures=pictures)
 
 
@@ -181,26 +182,31 @@ def stream_for_model(file: DataFile, schema: Schema, *, known: bool = False) -> 
     return stream_with_known(table, file, schema) if known else stream_table(table, file, schema)
 
 
-def open_tokens(file: DataFile, model_tags: Collection[object] | None = None) -> TokenFile:
+def open_tokens(
+    file: DataFile, model_tags: Collection[object] | None = None, segmenter: Segmenter | None = None
+) -> TokenFile:
     """Return a file's reader. With `model_tags`, it is to be tagged, and so may be plain text."""
+    segmenter = segmenter or Segmenter()
     source = file.open_text()
     file_format = _token_format(file, model_tags)
     file.check_options(*OPTIONS[file_format])
-    cut_into_records(file, file_format)
-    if file_format in _TOKEN_READERS:
-        return _TOKEN_READERS[file_format](source)
-    if (
+    cut_into_records(file, file_format, has_text_per_line=not segmenter.splits_sentences)
+    if file_format in _COLUMN_READERS:
+        return _COLUMN_READERS[file_format](source)
+    if file_format == "text" or (
         file_format == "jsonl"
         and model_tags is not None
         and not any(map(str.strip, source.lines()))
     ):
-        return Prose(source)  # No records need no predictions.
+        return Prose(source, segmenter)  # No records need no predictions.
     sheet = open_sheet(file, file_format, lambda heading: folded(heading) in TOKEN_HEADINGS)
-    table = TokenTable(source, sheet)
+    if holds_spans(sheet, file.labels) or (segmenter.from_spans and holds_bare_texts(sheet)):
+        return SpanFile(source, sheet, segmenter)
+    table = TokenTable(source, sheet, segmenter)
     if source.is_whole or table.has_independent_rows:
         return table
     source.cut(None)
-    return open_tokens(file, model_tags)
+    return open_tokens(file, model_tags, segmenter)
 
 
 def read_for_tagger(path: Path, *, num_features: int, labelled: bool) -> SequenceDataset:

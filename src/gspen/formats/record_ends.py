@@ -10,7 +10,7 @@ from gspen.formats.limits import MAX_LINE_LENGTH
 from gspen.formats.tokens.syntax import starts_document
 
 
-def cut_into_records(file: DataFile, file_format: str) -> None:
+def cut_into_records(file: DataFile, file_format: str, *, has_text_per_line: bool = False) -> None:
     """Have arriving input come in pieces of whole records or, if its format forbids that, whole."""
     source = file.open_text()
     if source.is_whole:
@@ -25,7 +25,7 @@ def cut_into_records(file: DataFile, file_format: str) -> None:
         if any(map(starts_document, source.lines())):
             source.cut(_whole_documents)
     elif file_format == "text":  # A file's prose runs on from line to line.
-        source.cut(len if source.is_typed else None)
+        source.cut(len if source.is_typed or has_text_per_line else None)
     else:
         has_lines = file_format == "fasttext" or (file_format == "jsonl" and start[:1] == "{")
         source.cut(len if has_lines else None)

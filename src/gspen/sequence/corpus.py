@@ -10,6 +10,7 @@ import numpy as np
 
 from gspen.documents import Document
 from gspen.errors import InputError
+from gspen.formats.tokens.sentence import Sentence
 from gspen.matrices import Flags, Indices
 
 
@@ -21,11 +22,15 @@ class Corpus:
         name: What errors call it, such as "X_val".
         sentences: As the user gave them. `gspen.sequence.inputs` checks what they hold.
         document_sizes: For each example its number of sentences, or None if it is no document.
+        texts: If X was raw texts, the sentences that each was cut into.
+        places: If X is from a file, what errors call each example.
     """
 
     name: str
     sentences: list[Any]
     document_sizes: list[int | None]
+    texts: list[list[Sentence]] | None = None
+    places: list[str] | None = None
 
     @classmethod
     def of(cls, X: object, name: str) -> Self:
@@ -49,11 +54,18 @@ class Corpus:
     def locate(self, sentence: int, name: str | None = None) -> str:
         """Return the expression for a sentence, such as "X[3][1]", or for its like in `name`."""
         example = int(self.example_of_sentence[sentence])
-        location = f"{name or self.name}[{example}]"
-        if self.document_sizes[example] is None:
+        location = self.locate_example(sentence, name)
+        if self.document_sizes[example] is None or self.texts is not None:
             return location
         first_sentence = int(np.searchsorted(self.example_of_sentence, example))
+        if self.places is not None:
+            return f"{location}, sentence {sentence - first_sentence + 1} from there"
         return f"{location}[{sentence - first_sentence}]"
+
+    def locate_example(self, sentence: int, name: str | None = None) -> str:
+        """Return the expression for a sentence's example, such as "X[3]"."""
+        example = int(self.example_of_sentence[sentence])
+        return f"{name or self.name}[{example}]" if self.places is None else self.places[example]
 
     def nested(self, per_sentence: Iterable[Any]) -> list[Any]:
         """Nest a value per sentence as X is nested."""

@@ -1,6 +1,6 @@
 """From X and y to a fitted pipeline for sequences."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import cast
 
@@ -12,13 +12,12 @@ from gspen.base.pipeline import StageSummary
 from gspen.base.splitting import train_validation_split
 from gspen.decisions.confidence import ConfidenceCalibrator
 from gspen.encoders.features import Scaler
+from gspen.encoders.tokens.gazetteers import Gazetteers
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.runtime import Runtime
 from gspen.sequence import decoder
-from gspen.sequence.corpus import Corpus
 from gspen.sequence.duplicates import duplicate_groups
-from gspen.sequence.inputs import detect_input_kind
 from gspen.sequence.labelled import LabelledSequences
 from gspen.sequence.metrics import tagging_metrics
 from gspen.sequence.model import SequenceModel, check_networks
@@ -27,9 +26,10 @@ from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline
 from gspen.sequence.preprocessor import Positions, SequencePreprocessor
 from gspen.sequence.recipes import SEQUENCE_RECIPES
-from gspen.sequence.tagset import Tagset, with_needed_tags
+from gspen.sequence.rules import check_rules
 from gspen.sequence.targets import TagTargets
 from gspen.sequence.token_recipes import token_recipe
+from gspen.sequence.training_data import check_training_data, check_validation_data
 from gspen.sequence.tuning import calibrate
 from gspen.storage.state import to_tree
 from gspen.training.recipes import Recipe, find_recipe, stages_for
@@ -46,24 +46,21 @@ def fit_pipeline(
     params.check_energy(stages_for(recipe, params.model), ("num_tags",))
 
     # X and y are checked, before any costly work.
-    corpus = Corpus.of(data.X, "X")
-    input_kind = detect_input_kind(corpus)
-    positions = SequencePreprocessor(input_kind).check(corpus)
-    preprocessor = SequencePreprocessor(input_kind, positions.layout)
+    preprocessor, positions, tagset, targets = check_training_data(data.X, data.y, params)
+    input_kind = preprocessor.input_kind
     _check_model(params.model, recipe, input_kind)
-    tagset, targets = _tagset_and_targets(data.y, positions, params, input_kind)
-    weights = as_weights(data.sample_weight, corpus.num_examples)
+    gazetteers = Gazetteers.of(params.gazetteers)
+    params = replace(params, gazetteers=gazetteers, rules=check_rules(params.rules, tagset))
+    weights = as_weights(data.sample_weight, positions.corpus.num_examples)
     given = [(positions, targets)]
     if data.X_val is not None:
-        val_positions = preprocessor.check(Corpus.of(data.X_val, "X_val"))
-        val_targets = TagTargets.of(
-            data.y_val, "y_val", val_positions.corpus, val_positions.lengths
+        val_positions, val_targets = check_validation_data(
+            data.X_val, data.y_val, preprocessor, tagset
         )
-        val_targets = val_targets.comparable_with(tagset)
         given.append((val_positions, val_targets))
 
     # X is encoded, and the validation examples are set aside.
-    preprocessor = preprocessor.fit(positions, targets, params.encoder, runtime)
+    preprocessor = preprocessor.fit(positions, targets, params.encoder, runtime, gazetteers)
     encoder = preprocessor.encoder
     runtime.begin(lambda: (weights, _identity_of(given, preprocessor, runtime)))
     examples = preprocessor.transform(positions, runtime, cache=True)
@@ -131,24 +128,6 @@ def _check_model(model: str, recipe: Recipe, input_kind: str) -> None:
     if model == "nlstruct" and input_kind != "arrays":
         raise InputError("model 'nlstruct' is for label sets and for sequences of arrays")
     check_networks(recipe.stages, input_kind)
-
-
-def _tagset_and_targets(
-    y: object, positions: Positions, params: SequenceParams, input_kind: str
-) -> tuple[Tagset, TagTargets]:
-    """Return the tags that the model will have, and y with its spans made legal."""
-    given = TagTargets.of(y, "y", positions.corpus, positions.lengths)
-    if not given.tags:
-        raise InputError("y has no known tag")
-    scheme = given.choose_scheme(params.scheme, expect_spans=input_kind != "arrays")
-    if scheme is None:
-        return Tagset(tuple(given.tags)), given
-    legal = given.repaired(scheme, "y", positions.corpus)
-    has_unknown = bool((given.codes < 0).any())
-    tags = with_needed_tags({*given.tags, *legal.tags}, scheme, has_unknown=has_unknown)
-    # The user's energy, or a recipe of fixed size, knows the tags by their place in classes_.
-    expanded = input_kind != "arrays" and params.energy is None and scheme != "IOE1"
-    return Tagset(tuple(sorted(tags)), scheme, expanded), legal
 
 
 def _identity_of(

@@ -26,14 +26,18 @@ def tagging_metrics(
     tagset: Tagset, examples: SequenceExamples, targets: TagTargets, predicted: Indices
 ) -> dict[str, float]:
     """Return all metrics of the `predicted` codes: those of spans too, if there is a scheme."""
-    sentences = examples.sentences()
+    # A raw text is right or wrong as a whole.
+    sentences = examples.sentences() if targets.spans_per_text is None else examples
     correct = targets.recoded(tagset.tags) == predicted
     metrics = sequence_metrics(correct, targets.codes >= 0, sentences.lengths, sentences.weights)
     if tagset.scheme is None:
         return metrics
     predicted_tags = SpanTags.of(predicted, tagset.tags, examples.starts_sentence)
     weights = np.repeat(examples.weights, examples.lengths)
-    return metrics | span_metrics(targets.span_tags, predicted_tags, weights)
+    num_true = None
+    if targets.spans_per_text is not None:
+        num_true = float(targets.spans_per_text @ examples.weights)
+    return metrics | span_metrics(targets.span_tags, predicted_tags, weights, num_true)
 
 
 def sequence_metrics(
@@ -52,13 +56,16 @@ def sequence_metrics(
     }
 
 
-def span_metrics(truth: SpanTags, predicted: SpanTags, weights: Floats) -> dict[str, float]:
+def span_metrics(
+    truth: SpanTags, predicted: SpanTags, weights: Floats, num_true: float | None = None
+) -> dict[str, float]:
     """Return entity `f1`, `precision` and `recall`, as conlleval counts them.
 
-    A span has the weight of its first position.
+    A span has the weight of its first position. `num_true` overrides that of all true spans.
     """
     matches = matched_spans(truth, predicted)
-    num_correct, num_true, num_predicted = (weights[starts].sum(dtype=float) for starts in matches)
+    num_correct, num_tagged, num_predicted = (weights[x].sum(dtype=float) for x in matches)
+    num_true = num_tagged if num_true is None else num_true
     totals = {"f1": (num_true + num_predicted) / 2, "precision": num_predicted, "recall": num_true}
     return {name: float(num_correct / total) if total else 0.0 for name, total in totals.items()}
 

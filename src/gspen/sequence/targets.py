@@ -23,6 +23,9 @@ from gspen.sequence.corpus import Corpus, as_list, sentence_starts
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tag, Tagset
 
+OFF_TOKENS = " (off the tokens)"
+"""What follows the type of a span of characters that the tokens cannot express."""
+
 _MAX_ILLEGAL_SHARE = 0.2  # With more, tags only look like those of a scheme.
 _MAX_TAGS_SHOWN = 5
 
@@ -36,12 +39,14 @@ class TagTargets:
         tags: Those that occur.
         lengths: Of the sentences.
         spelling: That of the tags, if they mark spans.
+        spans_per_text: If y was spans of raw texts, how many each has. Tags may show fewer.
     """
 
     codes: Indices
     tags: Sequence[Tag]
     lengths: Indices
     spelling: Spelling
+    spans_per_text: Indices | None = None
 
     @classmethod
     def of(cls, y: object, name: str, corpus: Corpus, lengths: Indices) -> Self:
@@ -119,7 +124,8 @@ class TagTargets:
     def comparable_with(self, tagset: Tagset) -> Self:
         """Return the targets in a model's scheme, and warn of tags that the model lacks."""
         targets = self if tagset.scheme is None else self._converted(tagset, tagset.scheme)
-        if unseen := sorted(map(repr, set(targets.tags) - set(tagset.tags))):
+        tags = {tag for tag in targets.tags if OFF_TOKENS not in str(tag)}
+        if unseen := sorted(map(repr, tags - set(tagset.tags))):
             warn(f"tags unseen in training count as misses: {', '.join(unseen)}")
         return targets
 

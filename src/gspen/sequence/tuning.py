@@ -1,5 +1,7 @@
 """Choosing a tagger's `Decision`, and calibrating its confidence, on held-out sequences."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gspen.base.tuning import Goal
@@ -21,8 +23,8 @@ _THRESHOLDS = np.arange(20) / 20  # A finer grid would only fit noise.
 
 def check_goal(goal: Goal, tagset: Tagset) -> None:
     """Refuse a goal that means nothing for these tags."""
-    if goal.rules is not None:
-        raise InputError("rules are for label sets, but this model tags sequences")
+    if goal.metric is None and goal.precision is None:
+        return
     if goal.metric is not None:
         check_choice("a tagger's metric", goal.metric, _METRICS)
     if tagset.scheme is None and goal.metric not in ("accuracy", "exact_match"):
@@ -37,7 +39,9 @@ def check_goal(goal: Goal, tagset: Tagset) -> None:
         )
 
 
-def choose_decision(model: SequenceModel, data: LabelledSequences, goal: Goal) -> Decision:
+def choose_decision(
+    model: SequenceModel, data: LabelledSequences, goal: Goal, rules: Mapping[str, int] | None
+) -> Decision:
     """Return the decision that best meets a checked goal. The plainest wins a tie."""
     tagset, examples = model.tagset, data.examples
     metric = "f1" if goal.metric in (None, "micro_f1") else goal.metric
@@ -49,7 +53,8 @@ def choose_decision(model: SequenceModel, data: LabelledSequences, goal: Goal) -
         decisions = Decision(), Decision(by_position=True)
         return max(decisions, key=lambda decision: score(decode(model, examples, decision).codes))
 
-    tagging, starts = decode(model, examples, with_confidences=True), examples.starts_sentence
+    tagging = decode(model, examples, rules=rules, with_confidences=True)
+    starts = examples.starts_sentence
     if goal.precision is not None:
         confidences, right = judge_entities(tagset, tagging, data)
         claims = confidences[:, None], right[:, None].astype(np.int8)

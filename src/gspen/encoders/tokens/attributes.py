@@ -95,12 +95,19 @@ class Attributes(TokenEncoder):
 
 
 def flatten_features(item: object, prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Yield names and values, from a list of names or a dict of numbers, texts, lists and dicts."""
+    """Yield names and values, from a list of names or a dict of numbers, texts, lists and dicts.
+
+    A list or an array of numbers, such as a word vector, gives a feature for each.
+    """
     if isinstance(item, Mapping):
         for key, value in item.items():
             name = prefix + _as_text(key, "a feature's name")
+            if hasattr(value, "shape"):  # Of NumPy or torch.
+                value = value.tolist()
             if isinstance(value, str | bytes):
                 yield f"{name}:{_as_text(value, name)}", 1.0
+            elif isinstance(value, list | tuple) and value and isinstance(value[0], Real):
+                yield from flatten_features({str(i): x for i, x in enumerate(value)}, f"{name}:")
             elif isinstance(value, Mapping | Set | list | tuple):
                 yield from flatten_features(value, f"{name}:")
             elif isinstance(value, Real | np.bool_) and abs(float(value)) <= _MAX_VALUE:

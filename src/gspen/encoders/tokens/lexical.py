@@ -13,13 +13,14 @@ from scipy import sparse
 from gspen.encoders.tokens.bags import Bags, WindowTagger, check_counts, select_features
 from gspen.encoders.tokens.base import NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.folding import informative_forms
+from gspen.encoders.tokens.gazetteers import Gazetteers
 from gspen.encoders.tokens.spelling import Spelling
 from gspen.errors import InputError
 from gspen.kernels import hashing
 from gspen.kernels.terms import Keys
 from gspen.matrices import Indices
 from gspen.runtime import Runtime
-from gspen.storage.checks import check_array, require
+from gspen.storage.checks import check_array, check_kind, require
 from gspen.storage.state import State
 
 
@@ -30,14 +31,17 @@ class Lexical(TokenEncoder):
         keys: The features' hashes, sorted. A model reads no others, so a new sort of feature
             changes no saved model.
         counts: How often each occurred in training, counting a word once per document.
+            The gazetteers' features follow those of `keys`.
+        gazetteers: Any lists of phrases, whose matches are features too.
     """
 
     kind = "lexical"
     is_quick_to_train = True
 
-    def __init__(self, keys: Keys, counts: Indices) -> None:
+    def __init__(self, keys: Keys, counts: Indices, gazetteers: Gazetteers | None = None) -> None:
         self.keys = keys
         self.counts = counts
+        self.gazetteers = gazetteers
         self._hash_table = hashing.index(keys)
 
     @classmethod
@@ -54,10 +58,15 @@ class Lexical(TokenEncoder):
         kept = select_features(counts, keep_if_rare=np.isin(keys, whole_words))
         return cls(keys[kept], counts[kept])
 
-    def transform(self, text: TokenizedText, runtime: Runtime, *, cache: bool = False) -> Bags:
-        return self.bags(Spelling.of(text.tokens))
+    def with_gazetteers(self, gazetteers: Gazetteers, text: TokenizedText) -> Self:
+        """Return the encoder with features for these lists, as counted in the training text."""
+        counts = np.bincount(gazetteers.features(text).indices, minlength=gazetteers.num_features)
+        return type(self)(self.keys, np.append(self.counts, counts), gazetteers)
 
-    def bags(self, spelling: Spelling) -> Bags:
+    def transform(self, text: TokenizedText, runtime: Runtime, *, cache: bool = False) -> Bags:
+        return self.bags(text, Spelling.of(text.tokens))
+
+    def bags(self, text: TokenizedText, spelling: Spelling) -> Bags:
         """Return what `transform` gives, for tokens whose spelling is at hand."""
         all_keys = spelling.all_keys()
         columns = hashing.find(self._hash_table, self.keys, all_keys.ravel())
@@ -65,22 +74,36 @@ class Lexical(TokenEncoder):
         starts = np.append(0, known.reshape(all_keys.shape).sum(1).cumsum())
         values = np.ones(starts[-1], np.float32)
         matrix = sparse.csr_array((values, columns[known], starts), (len(all_keys), len(self.keys)))
-        return Bags(matrix, spelling.word_of_token)
+        bags = Bags(matrix, spelling.word_of_token)
+        return bags if self.gazetteers is None else _extended(bags, self.gazetteers.features(text))
 
     def network(self, settings: NetworkSettings) -> WindowTagger:
         return WindowTagger(self.counts, settings)
 
     def get_state(self) -> State:
-        return {"keys": self.keys, "counts": self.counts}
+        return {"keys": self.keys, "counts": self.counts, "gazetteers": self.gazetteers}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         # The constructor builds a hash table of the keys, so they cannot wait for `check`.
         keys, counts = state["keys"], state["counts"]
+        gazetteers = state.get("gazetteers")
+        check_kind("the gazetteers", gazetteers, Gazetteers, type(None))
+        num_listed = 0 if gazetteers is None else gazetteers.num_features
         check_counts(counts)
-        check_array("the encoder's keys", keys, np.uint64, len(counts))
+        check_array("the encoder's keys", keys, np.uint64, len(counts) - num_listed)
         require((keys[1:] > keys[:-1]).all(), "the encoder's keys are not distinct and in order")
-        return cls(keys, counts)
+        return cls(keys, counts, gazetteers)
+
+
+def _extended(bags: Bags, features: sparse.csr_array) -> Bags:
+    """Return the bags with more columns, a row per token. A token with any gets its own bag."""
+    num_words = bags.matrix.shape[0]
+    matched = np.flatnonzero(np.diff(features.indptr))
+    blocks = [[bags.matrix, None], [bags.matrix[bags.rows[matched]], features[matched]]]
+    rows = bags.rows.copy()
+    rows[matched] = num_words + np.arange(len(matched))
+    return Bags(sparse.block_array(blocks, format="csr"), rows)
 
 
 def _document_frequencies(word_of_token: Indices, document_lengths: Indices) -> Indices:

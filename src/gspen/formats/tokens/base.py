@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 from numbers import Integral
 from operator import attrgetter
@@ -13,22 +12,10 @@ from gspen.documents import Document
 from gspen.errors import InputError
 from gspen.formats.table import located_error
 from gspen.formats.text import TextFile
+from gspen.formats.tokens.sentence import Sentence
 
 TagColumn: TypeAlias = str | int | None
 """A name, a number from 1, or None for the format's usual column."""
-
-
-@dataclass
-class Sentence:
-    """A sentence of a file, with all that is needed to write its predictions back."""
-
-    tokens: list[str] = field(default_factory=list)
-    tags: list[str | int | None] = field(default_factory=list)  # empty unless they were asked for
-    document: int = 0  # equal for the sentences of a document
-    id: object = None
-    lines: list[int] = field(default_factory=list)  # each token's, in a file of columns
-    text: str | None = None  # the plain text that the tokens were cut from
-    offsets: list[tuple[int, int]] = field(default_factory=list)  # each token's, in that text
 
 
 Predictions: TypeAlias = Iterable[tuple[Sentence, Sequence[object]]]

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from gspen.formats.labels import LABELS_OPTION
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import Predictions, Sentence, TagColumn, TokenFile, column_number
+from gspen.formats.tokens.base import Predictions, TagColumn, TokenFile, column_number
 from gspen.formats.tokens.column_layout import detect_layout
+from gspen.formats.tokens.sentence import Sentence
 from gspen.formats.tokens.syntax import (
     DOCSTART,
     RANGE_OR_EMPTY_NODE,

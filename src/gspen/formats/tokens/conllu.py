@@ -8,7 +8,8 @@ from pathlib import Path
 from gspen.formats.compression import has_suffix
 from gspen.formats.labels import LABELS_OPTION
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import Predictions, Sentence, TagColumn, TokenFile, column_number
+from gspen.formats.tokens.base import Predictions, TagColumn, TokenFile, column_number
+from gspen.formats.tokens.sentence import Sentence
 from gspen.formats.tokens.syntax import (
     NEWDOC_COMMENT,
     RANGE_OR_EMPTY_NODE,

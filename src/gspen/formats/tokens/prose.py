@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import Sentence, TagColumn, TokenFile
+from gspen.formats.tokens.sentence import Sentence
 
 # These come before a name or a number, so they never end a sentence.
 _TITLES = (
@@ -50,40 +49,12 @@ _MIN_WRAP_WIDTH = 40  # Text is not wrapped at fewer columns, so a shorter line 
 _MAX_CLITICS = 2
 
 
-class Prose(TokenFile):
-    """The reader of plain text. A whole file is one document, and so is each line that is typed."""
-
-    has_documents = True
-
-    def __init__(self, source: TextFile) -> None:
-        super().__init__(source)
-        self.format_name = "plain text" if source.is_whole else "plain text, a text per line"
-
-    def select_tags(self, column: TagColumn) -> None:
-        raise self.error("plain text has no tags")
-
-    def understands(self, column: TagColumn) -> bool:
-        return False
-
-    def roles(self) -> dict[str, str]:
-        return {}
-
-    def sentences(self) -> Iterator[Sentence]:
-        if self.source.is_whole:
-            yield from sentences_of(self.source.text(own_line_ends=True))
-            return
-        for number, line in enumerate(self.source.lines()):
-            for sentence in sentences_of(line):
-                sentence.document = number
-                yield sentence
-
-
 def sentences_of(text: str) -> Iterator[Sentence]:
     """Yield the sentences of a text. Every token is a slice of it, unchanged."""
     sentence = Sentence(text=text)
     previous = ""  # The last token before any closing quotes and brackets.
     previous_end = line_start = 0
-    for start, end in _token_offsets(text):
+    for start, end in english_offsets(text):
         token = text[start:end]
         gap = text[previous_end:start]
         num_breaks = 0 if gap == " " else len(_LINE_END.findall(gap))
@@ -108,7 +79,7 @@ def sentences_of(text: str) -> Iterator[Sentence]:
         yield sentence
 
 
-def _token_offsets(text: str) -> Iterator[tuple[int, int]]:
+def english_offsets(text: str) -> Iterator[tuple[int, int]]:
     """Yield each token's start and end. A clitic, such as n't, is a token of its own."""
     for match in _TOKEN.finditer(text):
         word, ends = match[0], [match.end()]

@@ -10,8 +10,9 @@ from gspen.errors import InputError
 from gspen.formats.sheets.sheet import Sheet
 from gspen.formats.table import Cell, cell_text
 from gspen.formats.text import TextFile
-from gspen.formats.tokens.base import Sentence, TagColumn, TokenFile, column_number
-from gspen.formats.tokens.prose import sentences_of
+from gspen.formats.tokens.base import TagColumn, TokenFile, column_number
+from gspen.formats.tokens.segmenter import Segmenter
+from gspen.formats.tokens.sentence import Sentence
 from gspen.formats.tokens.table_columns import Column
 from gspen.formats.tokens.table_layout import TableLayout, filled_rows
 
@@ -24,8 +25,10 @@ _FORMULA_QUOTE = re.compile(r"^'(?=\s*[-+=@＝＋－＠])")
 class TokenTable(TokenFile):
     """The reader of tokens, or plain text, in CSV, a workbook, Parquet or JSON."""
 
-    def __init__(self, source: TextFile, sheet: Sheet) -> None:
+    def __init__(self, source: TextFile, sheet: Sheet, segmenter: Segmenter) -> None:
         super().__init__(source)
+        self._segmenter = segmenter
+        self._num_rows = 0  # Input that is still arriving is read a piece at a time.
         self._sheet = sheet
         self._layout = TableLayout(sheet)
 
@@ -40,8 +43,10 @@ class TokenTable(TokenFile):
     @cached_property
     def has_documents(self) -> bool:  # type: ignore[override]
         layout = self._layout
-        if layout.document is not None or (layout.is_plain_text and not self.reads_tags):
+        if layout.document is not None:
             return True
+        if layout.is_plain_text and not self.reads_tags:
+            return self._segmenter.splits_sentences
         if not self._tokens.is_list:
             return False
         rows = (record.cells for record, _ in filled_rows(self._sheet))
@@ -64,7 +69,7 @@ class TokenTable(TokenFile):
         if layout.is_plain_text and not layout.tags.has_span_tags:
             raise self.error(
                 f"{name!r} does not hold a tag for each token of {self._tokens.field.name!r}; "
-                "spans of characters and sets of labels are not a tagger's tags"
+                'a tagger takes a tag per token, or spans such as [[0, 3, "PER"]]'
             )
         self.reads_tags = True
         self.tag_column = None if column is None else column_number(name) or name
@@ -124,7 +129,10 @@ class TokenTable(TokenFile):
             for sentence in sentences:
                 sentence.document = document
                 sentence.id = _id_in(self._id, cells)
+                sentence.lines = [line]
+                sentence.record = None if sentence.text is None else self._num_rows
                 yield line, sentence
+            self._num_rows += 1
 
     def _by_token_rows(self) -> Iterator[tuple[int, Sentence]]:
         layout, tokens = self._layout, self._tokens
@@ -177,7 +185,7 @@ class TokenTable(TokenFile):
     def _sentences_in(self, cells: Sequence[Cell]) -> list[Sentence]:
         if (text := self._text_in(cells)) is not None:
             # An empty text keeps its line, so that no id goes missing from the predictions.
-            return list(sentences_of(text)) or [Sentence(text=text)]
+            return self._segmenter.cut(text)
         name = self._tokens.field.name
         cell = cells[self._tokens.field.position]
         if cell is None or (self._layout.is_plain_text and not isinstance(cell, str)):

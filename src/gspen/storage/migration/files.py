@@ -116,6 +116,8 @@ def _sequence_pipeline(description: Description, arrays: Arrays) -> Tree:
         },
         "feature_names": fitted["_feature_names"],
         "expects_documents": bool(tagging.get("documents")),
+        "segmenter": {KIND: "segmenter"},
+        "tag_names": None,
         "metric": fitted.get("_metric", "accuracy"),
         "history": fitted["history_"],
         "tag_column": fitted.get("_tag_column"),

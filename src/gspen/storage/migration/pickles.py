@@ -18,6 +18,12 @@ from gspen.storage.migration.records import RECORD_CLASSES
 from gspen.storage.state import State, Tree, UserObject, to_tree
 
 _PARAMETERS = ("model", "recipe", "encoder", "energy", "random_state")
+_NEW_TAGGER_PARAMETERS = {
+    "tokenizer": "auto",
+    "gazetteers": None,
+    "rules": None,
+    "entity_ratio": None,
+}
 _CACHED_FIELDS = ("by_label",)
 
 
@@ -29,6 +35,8 @@ def upgrade_pickle(state: State) -> State:
         device = _device(attributes["_model"])
         describe = _describe_tagger if "_tagset" in attributes else _describe_classifier
         upgraded["pipeline_"] = upgrade_file(*describe(attributes))
+    if "scheme" in attributes and "graph" not in attributes:
+        attributes = _NEW_TAGGER_PARAMETERS | attributes
     kept = {name: upgrade_energy(_describe_value(name, attributes[name])) for name in attributes}
     return {"format_version": 2, "device": device, "tree": to_tree(kept | upgraded)}
 
