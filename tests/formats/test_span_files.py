@@ -6,6 +6,7 @@ import json
 import pytest
 
 import gspen
+from gspen.formats.gazetteers import read_gazetteers
 
 TEXT = "Ann left Oslo."
 SPANS = [(0, 3, "PER"), (9, 13, "LOC")]
@@ -61,9 +62,9 @@ def test_a_tools_export_is_read_as_it_is(tmp_path, name, rows, others):
     assert data.y == [SPANS, *others]
 
 
-@pytest.mark.parametrize("cell", [json.dumps(VALUES), str(SPANS)])
+@pytest.mark.parametrize("cell", [json.dumps(VALUES), str(SPANS), str({"entities": SPANS})])
 def test_a_cell_of_csv_may_hold_the_spans(tmp_path, cell):
-    with open(tmp_path / "a.csv", "w", newline="") as file:
+    with (tmp_path / "a.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["text", "label"], [TEXT, cell]])
     assert gspen.read(tmp_path / "a.csv").y == [SPANS]
 
@@ -100,7 +101,15 @@ def test_a_faulty_span_is_an_error_with_its_line(tmp_path, spans, message):
         read(tmp_path, [{"text": TEXT, "label": SPANS}, {"text": TEXT, "label": spans}])
 
 
+@pytest.mark.parametrize(
+    "text", ['town,"Bath, UK"', "Name;Phrase\ntown;Bath, UK", "phrase\tname\nBath, UK\ttown"]
+)
+def test_a_gazetteer_may_have_a_header(tmp_path, text):
+    (tmp_path / "names").write_text(text)
+    assert read_gazetteers(tmp_path / "names") == {"town": ["Bath, UK"]}
+
+
 def test_labels_beside_spans_count_unless_the_spans_are_named(tmp_path):
-    rows = [{"text": TEXT, "labels": [name], "entities": SPANS} for name in "ab"]
+    rows = [{"text": TEXT + name, "labels": [name], "entities": SPANS} for name in "ab"]
     assert read(tmp_path, rows).label_names == ["a", "b"]
     assert read(tmp_path, rows, labels="entities").label_names == ["LOC", "PER"]

@@ -164,7 +164,7 @@ def test_dropping_entities_leaves_the_others_and_legal_tags(scheme, letters):
     ("goal", "message"),
     [
         ({}, "needs a metric"),
-        ({"rules": []}, "rules are for label sets"),
+        ({"rules": [("excludes", "PER", "LOC")]}, "a tagger's rule is"),
         ({"metric": "hamming_loss"}, "a tagger's metric"),
         ({"precision": 90}, "at most 1"),
     ],

@@ -101,8 +101,8 @@ def stored_labels(value: Cell) -> Labels:
         return [None if item is None or item != item else cell_text(item) for item in items]
     if any(map(_is_span, items)):
         raise InputError(
-            f"the labels {cell_text(value)[:40]!r} are spans of characters, which gspen does not "
-            "read; give tokens and their tags to train a tagger"
+            f"the labels {cell_text(value)[:40]!r} are spans of characters; for a tagger, give "
+            "a column of texts, and one with lists of [start, end, type]"
         )
     if all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
         return _flags_by_name(items)  # A map, as Arrow gives it.

@@ -39,10 +39,15 @@ from gspen.formats.targets import TargetDataset, read_targets
 from gspen.formats.tokens import TokenFile, read_tokens
 from gspen.formats.tokens.columns import ConllColumns
 from gspen.formats.tokens.conllu import Conllu
-from gspen.formats.tokens.detection import looks_like_columns
+from gspen.formats.tokens.detection import has_sentence_breaks, looks_like_columns
 from gspen.formats.tokens.plain_text import Prose
 from gspen.formats.tokens.segmenter import Segmenter
-from gspen.formats.tokens.span_file import SpanFile, holds_bare_texts, holds_spans
+from gspen.formats.tokens.span_file import (
+    SpanFile,
+    holds_bare_texts,
+    holds_spans,
+    holds_token_lists,
+)
 from gspen.formats.tokens.syntax import TOKEN_HEADINGS
 from gspen.formats.tokens.table import TokenTable
 from gspen.formats.tokens.table_layout import holds_tokens
@@ -188,7 +193,7 @@ def open_tokens(
     """Return a file's reader. With `model_tags`, it is to be tagged, and so may be plain text."""
     segmenter = segmenter or Segmenter()
     source = file.open_text()
-    file_format = _token_format(file, model_tags)
+    file_format = _token_format(file, model_tags, segmenter)
     file.check_options(*OPTIONS[file_format])
     cut_into_records(file, file_format, has_text_per_line=not segmenter.splits_sentences)
     if file_format in _COLUMN_READERS:
@@ -200,7 +205,12 @@ def open_tokens(
     ):
         return Prose(source, segmenter)  # No records need no predictions.
     sheet = open_sheet(file, file_format, lambda heading: folded(heading) in TOKEN_HEADINGS)
-    if holds_spans(sheet, file.labels) or (segmenter.from_spans and holds_bare_texts(sheet)):
+    if segmenter.from_spans:
+        has_texts = holds_spans(sheet, file.labels) or holds_bare_texts(sheet)
+    else:  # A model of tokens would rather tag the file's own.
+        has_own_tokens = model_tags is not None and holds_token_lists(sheet)
+        has_texts = not has_own_tokens and holds_spans(sheet, file.labels)
+    if has_texts:
         return SpanFile(source, sheet, segmenter)
     table = TokenTable(source, sheet, segmenter)
     if source.is_whole or table.has_independent_rows:
@@ -229,7 +239,9 @@ def _label_set_format(file: DataFile, *, takes_texts: bool = False) -> str:
     return file_format
 
 
-def _token_format(file: DataFile, model_tags: Collection[object] | None) -> str:
+def _token_format(
+    file: DataFile, model_tags: Collection[object] | None, segmenter: Segmenter
+) -> str:
     """Return the format of a file for a tagger: the one that is given, or else the detected one."""
     if file.input_format not in (None, "table"):
         return str(file.input_format)
@@ -246,6 +258,9 @@ def _token_format(file: DataFile, model_tags: Collection[object] | None) -> str:
     if file_format == "conllu":
         return file_format
     lines = first_lines(file)
+    has_lone_words = all(len(line.split()) < 2 for line in lines) and not has_sentence_breaks(lines)
+    if model_tags is not None and segmenter.from_spans and has_lone_words:
+        return "text"  # Such as codes, or addresses in a script without spaces.
     is_columns = model_tags is None or looks_like_columns(lines, model_tags)
     # A lone word may be the first token of a sentence that is still arriving.
     is_columns |= not file.open_text().is_whole and is_lone_word(lines)

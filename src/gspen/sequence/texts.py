@@ -47,7 +47,9 @@ def spans_of(y: object, name: str, corpus: Corpus) -> TextSpans:
         if items is None:
             checked.append(None)
             continue
-        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        is_list = isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)
+        items = list(items) if is_list else items
+        if not is_list or any(isinstance(item, str) for item in items):
             raise InputError(
                 f"{corpus.name}[{index}] is text, so {name}[{index}] must be a list of (start, "
                 f"end, type); got {items!r:.40}. A sentence of tokens goes in a list of its own: "

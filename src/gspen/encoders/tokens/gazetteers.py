@@ -16,6 +16,7 @@ from gspen.storage.checks import check_array, check_names, require
 from gspen.storage.state import Saveable, State
 
 _BEGIN, _INSIDE, _END, _SINGLE = range(_NUM_ROLES := 4)
+_MATCH_VALUE = 4  # At 1, a word's many spelling features learn the training data first.
 _MAX_PHRASE_LENGTH = 200  # Matching takes time in proportion to the longest phrase.
 
 
@@ -79,7 +80,8 @@ class Gazetteers(Saveable):
             length += 1
         entries = np.concatenate(rows), np.concatenate(columns)
         shape = len(tokens), self.num_features
-        return sparse.csr_array((np.ones(len(entries[0]), np.float32), entries), shape).sign()
+        counts = sparse.csr_array((np.ones(len(entries[0]), np.float32), entries), shape)
+        return counts.sign() * _MATCH_VALUE
 
     def get_state(self) -> State:
         return {"names": self.names, "keys": self.keys, "longest": self.longest}

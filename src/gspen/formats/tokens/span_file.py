@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -21,10 +22,13 @@ from gspen.formats.tokens.table_layout import filled_rows
 
 Row = dict[str, Any]
 
+_NESTED = re.compile(r"\s*(\[\s*[\[({]|\{\s*.entities)")
 _NUM_FIRST_ROWS = 1000
+_MAX_WIDTH = 200  # A wider table holds features.
 _TEXT_HEADINGS = ("text", "data", "content", "sentence")
 _SPAN_HEADINGS = ("spans", "entities", "label", "labels", "annotations", "completions")
 _OTHER_LABEL_HEADINGS = ("labels", "label", "tags", "ner_tags", "cats")
+_TASK_KEYS = ("id", "data", *_SPAN_HEADINGS, *_OTHER_LABEL_HEADINGS)
 _BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "answer")
 
 
@@ -37,7 +41,11 @@ class AnnotatedText(NamedTuple):
 
 def holds_spans(sheet: Sheet, labels: LabelSpec | None) -> bool:
     """Return whether a table's annotation is spans of characters, and not labels or tags."""
+    if len(sheet.fields) > _MAX_WIDTH:
+        return False
     rows = _first_rows(sheet)
+    if _has_tokens(rows) and not any(row.get("text") for row in rows):
+        return False  # Then the spans count tokens.
     with_spans = _span_columns(rows)
     if labels is not None:
         return _heading(sheet, sole_column(labels)) in with_spans
@@ -46,13 +54,17 @@ def holds_spans(sheet: Sheet, labels: LabelSpec | None) -> bool:
     return bool(with_spans) and not has_labels
 
 
+def holds_token_lists(sheet: Sheet) -> bool:
+    """Return whether the rows have lists of strings under `tokens`."""
+    return _has_tokens(_first_rows(sheet))
+
+
 def holds_bare_texts(sheet: Sheet) -> bool:
     """Return whether JSON has a text per record, as a tool's tasks do before they have spans."""
     rows = _first_rows(sheet) if sheet.header_line is None else []
-    has_tokens = any(isinstance(token, str) for row in rows for token in _as_list(row, "tokens"))
     has_tags = any(row.get(name) for row in rows for name in ("tags", "ner_tags"))
     has_texts = any(isinstance(row.get("text"), str) for row in rows)
-    return has_texts and not (has_tokens or has_tags)
+    return has_texts and not (_has_tokens(rows) or has_tags)
 
 
 class SpanFile(TokenFile):
@@ -161,9 +173,8 @@ def _rows(sheet: Sheet) -> Iterator[tuple[int, Row]]:
     for (line, cells), _ in filled_rows(sheet):
         row: Row = dict(zip(headings, cells, strict=True))
         if _is_task(row):
-            row = {folded(key): value for key, value in row["data"].items()} | {
-                key: row[key] for key in ("id", "data", *_SPAN_HEADINGS) if row.get(key) is not None
-            }
+            data = {folded(key): value for key, value in row["data"].items()}
+            row = data | {key: row[key] for key in _TASK_KEYS if row.get(key) is not None}
         yield line, row
 
 
@@ -187,12 +198,16 @@ def _span_columns(rows: list[Row]) -> list[str]:
     names: dict[str, None] = {}
     for row in rows:
         for name, cell in row.items():
-            is_nested = isinstance(cell, str) and cell[:1] == "[" and cell[1:].lstrip()[:1] in "[({"
-            if name not in names and (is_nested or isinstance(cell, list)):
+            is_nested = isinstance(cell, str) and _NESTED.match(cell)
+            if name not in names and (is_nested or isinstance(cell, list | dict)):
                 with suppress(InputError):
                     if any(map(is_span, _items_of_cell(cell) or ())):
                         names[name] = None
     return list(names)
+
+
+def _has_tokens(rows: list[Row]) -> bool:
+    return any(isinstance(token, str) for row in rows for token in _as_list(row, "tokens"))
 
 
 def _as_list(row: Row, name: str) -> list[Any]:
@@ -218,6 +233,8 @@ def _span_items(row: Row, heading: str) -> list[Any] | None:
 def _items_of_cell(cell: object) -> list[Any] | None:
     """Return a cell's spans. Of Label Studio's annotations, the ground truth or the last counts."""
     items = _parse_list(cell) if isinstance(cell, str) else cell
+    if isinstance(items, dict) and "entities" in items:  # As spaCy's examples have them.
+        items = items["entities"]
     if not isinstance(items, list):
         raise InputError(f"expected a list of spans; found {cell!r:.60}")
     if not (items and all(isinstance(item, dict) and "result" in item for item in items)):
