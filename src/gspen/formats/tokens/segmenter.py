@@ -19,7 +19,8 @@ Offsets = tuple[int, int]
 # Unicode's default boundaries (UAX #29), with its tailoring for elisions such as d'Airbus, and
 # one for the possessive.
 _WORD_BOUNDARY = regex.compile(
-    r"\b|(?<=\p{L}['\u2019])(?=[aeiouyhàâäéèêëìîïòôöùûüœ])|(?<=\p{L})(?=['\u2019]s\b)",
+    r"\b|(?<=\p{L}['\u2019])(?=[aeiouyhàâäéèêëìîïòôöùûüœ])|(?<=\p{L})(?=['\u2019]s\b)"
+    r"|(?<=(?<!\w)['\u2019])(?=\p{L})",  # Older releases of regex keep an opening quote on a vowel.
     regex.WORD | regex.IGNORECASE,
 )
 _GRAPHEME = regex.compile(r"(?=\S)\X")
