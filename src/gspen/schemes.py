@@ -153,11 +153,11 @@ def legal_moves(tags: Sequence[str], scheme: str) -> Moves:
     grammar = grammar_of(scheme)
     outside = ("O", "")
     # In every scheme the ends of a sequence behave as an O would.
-    return Moves(
-        np.array([_may_follow(outside, tag, grammar) for tag in parsed]),
-        np.array([[_may_follow(before, tag, grammar) for tag in parsed] for before in parsed]),
-        np.array([_may_follow(tag, outside, grammar) for tag in parsed]),
-    )
+    roles, types = np.array([*parsed, outside]).T
+    in_span = roles != "O"
+    has_same_type = (types[:, None] == types) & in_span[:, None] & in_span
+    follows = _may_follow(roles[:, None], roles, has_same_type, grammar)
+    return Moves(follows[-1, :-1].copy(), follows[:-1, :-1].copy(), follows[:-1, -1].copy())
 
 
 @lru_cache(maxsize=16)
@@ -197,12 +197,14 @@ def _parse(tag: str, spelling: Spelling, scheme: str) -> tuple[str, str]:
     return _ROLE_OF_LETTER.get(letter, "O"), entity_type
 
 
-def _may_follow(before: tuple[str, str], after: tuple[str, str], grammar: str) -> bool:
-    has_same_type = "O" not in (before[0], after[0]) and before[1] == after[1]
+def _may_follow(
+    before: np.ndarray, after: np.ndarray, has_same_type: np.ndarray, grammar: str
+) -> np.ndarray:
+    """Return which roles may follow which. The arrays broadcast."""
     if grammar == "BIOES":
-        is_open = before[0] in "BI"
-        return (is_open and has_same_type) if after[0] in "IE" else not is_open
+        is_open = np.isin(before, ("B", "I"))
+        return np.where(np.isin(after, ("I", "E")), is_open & has_same_type, ~is_open)
     # IOB1 has B, and IOE1 has E, only to part two spans of one type.
     if grammar in ("BIO", "IOB1"):
-        return has_same_type or after[0] != ("I" if grammar == "BIO" else "B")
-    return has_same_type or before[0] != ("I" if grammar == "IOE" else "E")
+        return has_same_type | (after != ("I" if grammar == "BIO" else "B"))
+    return has_same_type | (before != ("I" if grammar == "IOE" else "E"))

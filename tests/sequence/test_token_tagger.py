@@ -12,7 +12,6 @@ import gspen
 from gspen import Document, SequenceTagger
 from gspen.errors import InputError
 from gspen.schemes import SCHEMES, legal_moves
-from gspen.sequence import decoder
 from gspen.sequence.corpus import Corpus
 from tests.corpora import cued_news, news, recurring_news, sentences_of, token_recipe
 from tests.sequence.test_spans import is_legal, written
@@ -261,16 +260,6 @@ def test_a_stray_or_missing_tag_does_not_stop_the_rest_from_being_converted(fitt
             "accuracy"
         ]
         == 1
-    )
-
-
-def test_confidences_do_not_depend_on_how_a_document_is_divided(fitted, monkeypatch):
-    document = [Document(sentences_of(X_test))]
-    whole = sentences_of(fitted.predict_entities(document)[0])
-    monkeypatch.setattr(decoder, "_MAX_EDGE_ENTRIES", 500)
-    parts = sentences_of(fitted.predict_entities(document)[0])
-    assert [entity["confidence"] for entity in parts] == pytest.approx(
-        [entity["confidence"] for entity in whole]
     )
 
 

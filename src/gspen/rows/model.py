@@ -127,7 +127,11 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
 def check_networks(stages: Iterable[Stage]) -> None:
     """Refuse a recipe's networks that label sets cannot use."""
     for stage in stages:
-        if stage.part == "energy" and built_in_energy(stage.network).needs == "mentions":
+        is_for_records = (stage.part, stage.network) == ("scores", "record")
+        reads_mentions = (
+            stage.part == "energy" and built_in_energy(stage.network).needs == "mentions"
+        )
+        if is_for_records or reads_mentions:
             raise InputError(
                 f"the recipe's network {stage.network!r} is for sequences of tokens only"
             )

@@ -1,29 +1,37 @@
 """From a sequence model's inference to tags, their probabilities, and entities."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from gspen.matrices import Doubles, Flags, Floats, Indices
+from gspen.regions import UNKNOWN
 from gspen.runtime import Workers
 from gspen.sequence.decision import Decision, drop_entities
 from gspen.sequence.examples import SequenceExamples
-from gspen.sequence.model import SequenceModel, chain_graph
-from gspen.sequence.span_beliefs import log_conditionals, span_probabilities, tag_marginals
+from gspen.sequence.model import SequenceModel
+from gspen.sequence.reranking import Candidates, Reranking
+from gspen.sequence.span_beliefs import (
+    EdgeTransitions,
+    SharedTransitions,
+    Transitions,
+    log_conditionals,
+    span_probabilities,
+    tag_marginals,
+)
+from gspen.sequence.span_limits import as_limits, within_limits
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
-from gspen.solvers.infer import infer
 from gspen.solvers.labels import best_labels, modal_labels
 from gspen.solvers.objective import Objective, Solution
 from gspen.training.examples import Batch
 from gspen.training.prediction import predict_in_batches
 
 _POSITIONS_PER_THREAD = 1 << 13  # Each thread's part of a batch should fit its cache.
-_MAX_EDGE_ENTRIES = 1 << 22
+_SENTENCES_PER_BATCH = 512  # for the node scores alone
 
 
 class Tagging(NamedTuple):
@@ -64,60 +72,127 @@ def decode(
     If `given`, they keep to the examples' labels. `rules` has the most spans of some types that an
     example may have.
     """
-    tagset, workers = model.tagset, workers or Workers()
-    # Under IOB1 a state's tag depends on the state before it.
-    marginals_need_edges = with_marginals and tagset.expanded and tagset.scheme == "IOB1"
-    with_confidences |= decision.min_confidence > 0
+    wanted = _Wanted(
+        with_marginals, with_confidences or decision.min_confidence > 0, with_conditionals
+    )
+    batch_decoder = _BatchDecoder(model, decision, wanted, given, rules or {})
+    workers = workers or Workers()
+    tagging = batch_decoder.decode_all(examples, workers)
+    if model.lexicon is None or model.energy is None:
+        return tagging
 
-    def new_tagging(rows: int) -> Tagging:
-        marginals = np.zeros((rows, len(tagset.tags) if with_marginals else 0), np.float32)
+    # Where the answer is no pattern that the energy has learned, the node scores decide alone.
+    sentences = examples.sentences()
+    new = np.flatnonzero(model.lexicon.lacks(tagging.codes, sentences.lengths))
+    if rules:  # They count the spans of whole examples.
+        new_rows = sentences.rows(new)
+        new = np.unique(np.searchsorted(examples.lengths.cumsum(), new_rows, side="right"))
+        sentences = examples
+    plain = replace(batch_decoder, model=model.only()).decode_all(sentences.subset(new), workers)
+    columns: tuple[np.ndarray, ...] = tagging
+    for column, values in zip(columns, plain, strict=True):
+        column[sentences.rows(new)] = values
+    return tagging
+
+
+class _Wanted(NamedTuple):
+    marginals: bool
+    confidences: bool
+    conditionals: bool
+
+
+@dataclass(frozen=True)
+class _BatchDecoder:
+    model: SequenceModel
+    decision: Decision
+    wanted: _Wanted
+    given: bool
+    rules: Mapping[str, int]
+
+    def decode_all(self, examples: SequenceExamples, workers: Workers) -> Tagging:
+        model, encoder = self.model, self.model.encoder
+        reads_documents = encoder is not None and encoder.reads_documents
+        if model.reranks:
+            if reads_documents and examples.scores is None:
+                examples = replace(examples, scores=all_node_scores(model, examples, workers))
+            examples = examples.sentences()
+        elif model.energy is None and encoder is not None and not (reads_documents or self.rules):
+            examples = (
+                examples.sentences()
+            )  # None needs another, and like lengths are easier to find.
+        # All workers must form the same batches, whatever their threads.
+        size = _POSITIONS_PER_THREAD * (min(torch.get_num_threads(), 4) if workers.size == 1 else 1)
+        batches = examples.batch_indices(size, max_positions=size)
+        tagging = self._new_tagging(len(examples.labels))
+        predict_in_batches(self._decode, examples, batches, tagging, workers)
+        return tagging
+
+    def _new_tagging(self, rows: int) -> Tagging:
+        width = len(self.model.tagset.tags) if self.wanted.marginals else 0
+        marginals = np.zeros((rows, width), np.float32)
         return Tagging(np.zeros(rows, np.int64), marginals, np.zeros(rows), np.zeros(rows))
 
-    def decode_batch(batch: Batch[SequenceExamples]) -> Tagging:
-        objective, solution = model.infer(batch, given=given)
-        graph = objective.polytope.graph
-        mask, starts = batch.examples.mask(graph.num_nodes), batch.examples.starts_sentence
-        if decision.by_position:
-            states = solution.beliefs.unary.argmax(2)
-        else:
-            states = (best_labels if model.encoder is None else modal_labels)(objective, solution)
-        tagging = new_tagging(len(starts))
-        tagging.codes[:] = tagset.codes(states.cpu().numpy()[mask], starts)
-        if not (with_marginals or with_confidences or with_conditionals):
+    def _decode(self, batch: Batch[SequenceExamples]) -> Tagging:
+        tagset, wanted, starts = self.model.tagset, self.wanted, batch.examples.starts_sentence
+        objective, solution = self.model.infer(batch, given=self.given)
+        mask = batch.examples.mask(objective.polytope.graph.num_nodes)
+        reranking = self.model.rerank(objective, solution.value) if self.model.reranks else None
+        candidates = None if reranking is None else Candidates.of(reranking, mask)
+        states = self._best_states(objective, solution, reranking).cpu().numpy()[mask]
+        tagging = self._new_tagging(len(starts))
+        tagging.codes[:] = tagset.codes(states, starts)
+        if not (any(wanted) or self.decision.by_position):
             return tagging
 
         beliefs = solution.beliefs.unary.cpu().numpy()[mask]
-        runs: Iterable[tuple[slice, Floats | None]] = [(slice(None), None)]
-        if with_confidences or marginals_need_edges or (with_conditionals and graph.num_edges):
-            runs = _edge_beliefs(objective, solution, mask, starts)
-        for rows, edges in runs:
-            run = Tagging._make(column[rows] for column in tagging)
-            fill(run, beliefs[rows], edges, starts[rows])
+        transitions = None
+        has_edges = objective.polytope.graph.num_edges > 0
+        marginals_need_edges = wanted.marginals and tagset.scheme == "IOB1"
+        if wanted.confidences or marginals_need_edges or (wanted.conditionals and has_edges):
+            transitions = _transitions(objective, solution, mask, starts)
+        if wanted.marginals or self.decision.by_position:
+            marginals = tag_marginals(tagset, beliefs, transitions, starts)
+            if candidates is not None:
+                marginals = candidates.adjust_marginals(marginals, tagset, starts)
+            if wanted.marginals:
+                tagging.marginals[:] = marginals
+            if self.decision.by_position:
+                tagging.codes[:] = marginals.argmax(1)
+        if wanted.confidences:
+            assert transitions is not None
+            spans = SpanTags.of(tagging.codes, tagset.tags, starts).spans()
+            confidences = span_probabilities(tagset, spans, beliefs, transitions, starts)
+            if candidates is not None:
+                confidences = candidates.adjust_spans(confidences, spans, tagset, starts)
+            tagging.confidences[spans.starts] = confidences
+            is_doubtful = confidences < self.decision.min_confidence
+            if self.given:
+                is_doubtful &= ~spans.hold_any(batch.examples.labels != UNKNOWN)
+            tagging.codes[:] = drop_entities(
+                tagset, tagging.codes, starts, spans.subset(is_doubtful)
+            )
+        if wanted.conditionals:
+            states = tagset.labels(tagging.codes, starts)
+            tagging.log_conditionals[:] = log_conditionals(states, beliefs, transitions, starts)
+            if candidates is not None:
+                tagging.log_conditionals[starts] += candidates.log_factors_of(states, starts)
         return tagging
 
-    def fill(tagging: Tagging, beliefs: Floats, edges: Floats | None, starts: Flags) -> None:
-        """Complete, in place, the tagging of some sentences, which has their best codes."""
-        if with_marginals:
-            tagging.marginals[:] = tag_marginals(tagset, beliefs, edges, starts)
-        if with_confidences:
-            assert edges is not None
-            spans = SpanTags.of(tagging.codes, tagset.tags, starts).spans()
-            confidences = span_probabilities(tagset, spans, beliefs, edges, starts)
-            tagging.confidences[spans.starts] = confidences
-            doubtful = spans.subset(confidences < decision.min_confidence)
-            tagging.codes[:] = drop_entities(tagset, tagging.codes, starts, doubtful)
-        if with_conditionals:
-            states = tagset.labels(tagging.codes, starts)
-            tagging.log_conditionals[:] = log_conditionals(states, beliefs, edges, starts)
-
-    if model.energy is None and model.encoder is not None and not model.encoder.reads_documents:
-        examples = examples.sentences()  # None needs another, and like lengths are easier to find.
-    # All workers must form the same batches, whatever their threads.
-    size = _POSITIONS_PER_THREAD * (min(torch.get_num_threads(), 4) if workers.size == 1 else 1)
-    batches = examples.batch_indices(size, max_positions=size)
-    tagging = new_tagging(len(examples.labels))
-    predict_in_batches(decode_batch, examples, batches, tagging, workers)
-    return tagging
+    def _best_states(
+        self, objective: Objective, solution: Solution, reranking: Reranking | None
+    ) -> torch.Tensor:
+        tagset, rules = self.model.tagset, self.rules
+        if reranking is not None:
+            best = reranking.best(as_limits(rules, tagset).to(self.model.device) if rules else None)
+            states = reranking.paths[torch.arange(len(best)), best]
+        elif self.model.encoder is None:
+            states = best_labels(objective, solution)
+        else:
+            states = modal_labels(objective, solution)
+        if not rules:
+            return states
+        scores = solution.gradient if solution.source is None else solution.source[0]
+        return within_limits(states, objective, scores, rules, tagset)
 
 
 def entities(
@@ -137,49 +212,32 @@ def entities(
     return by_sentence
 
 
-def _edge_beliefs(
-    objective: Objective, solution: Solution, mask: Flags, starts: Flags
-) -> Iterator[tuple[slice, Floats]]:
-    """Yield, for runs of sentences, the joint beliefs of each position and the one before it.
+@torch.no_grad()
+def all_node_scores(model: SequenceModel, examples: SequenceExamples, workers: Workers) -> Floats:
+    """Return each position's score for each state."""
 
-    Those of a whole document might not fit in memory. Given the solver's last scores, though, its
-    sentences are independent chains.
-    """
+    def score_batch(batch: Batch[SequenceExamples]) -> list[Floats]:
+        return [model.node_scores(batch.examples).cpu().numpy()]
+
+    scores = np.zeros((len(examples.labels), model.num_states), np.float32)
+    batches = examples.batch_indices(_SENTENCES_PER_BATCH)
+    predict_in_batches(score_batch, examples, batches, [scores], workers)
+    return scores
+
+
+def _transitions(
+    objective: Objective, solution: Solution, mask: Flags, starts: Flags
+) -> Transitions:
+    """Return those of the beliefs. Under the solver's last scores, a sentence is a plain chain."""
     num_states = solution.beliefs.unary.shape[2]
     if solution.source is not None and not objective.oracle.iterates:
         scores, temperature = solution.source
-        unary, table = objective.polytope.forbid(scores)
-        if table.numel() == num_states**2:
-            yield from _chain_edge_beliefs(unary[mask.nonzero()], table[0, 0], temperature, starts)
-            return
+        unary, table = (x.cpu().numpy() / temperature for x in objective.polytope.forbid(scores))
+        if table.size == num_states**2:
+            return SharedTransitions(unary[mask], table[0, 0], starts)
     edges = np.zeros((len(starts), num_states, num_states), np.float32)
     if not starts.all():
         examples, positions = mask.nonzero()
         pairwise = solution.beliefs.pairwise.cpu().numpy()
         edges[~starts] = pairwise[examples[~starts], positions[~starts] - 1]
-    yield slice(None), edges
-
-
-def _chain_edge_beliefs(
-    unary: torch.Tensor, table: torch.Tensor, temperature: float, starts: Flags
-) -> Iterator[tuple[slice, Floats]]:
-    """Run each run of sentences as one chain, which is cut between them."""
-    sentence_rows = np.flatnonzero(starts)
-    runs = sentence_rows // max(1, _MAX_EDGE_ENTRIES // table.numel())
-    first_rows = sentence_rows[np.diff(runs, prepend=-1) != 0]
-    for start, stop in pairwise([*first_rows, len(starts)]):
-        count = int(stop - start)
-        length = 1 << count.bit_length()  # Few lengths need few graphs.
-        # The positions begin at node 1, so that edge i ends at position i.
-        nodes = torch.arange(length, device=unary.device)[None]
-        joined = torch.zeros(1, length - 1, dtype=torch.bool, device=unary.device)
-        joined[0, 1:count] = torch.from_numpy(~starts[start + 1 : stop])
-        result = infer(
-            chain_graph(length),
-            functional.pad(unary[start:stop], (0, 0, 1, length - 1 - count))[None],
-            table,
-            mask=(nodes > 0) & (nodes <= count),
-            edge_mask=joined,
-            temperature=temperature,
-        )
-        yield slice(start, stop), result.pairwise[0, :count].cpu().numpy()
+    return EdgeTransitions(edges)

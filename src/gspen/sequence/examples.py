@@ -34,6 +34,10 @@ class SequenceExamples(Examples):
     def sentence_lengths(self) -> Indices:
         return np.diff(np.flatnonzero(self.starts_sentence), append=len(self.starts_sentence))
 
+    @property
+    def example_of_sentence(self) -> Indices:
+        return np.searchsorted(self._ends, np.flatnonzero(self.starts_sentence), side="right")
+
     def mask(self, length: int) -> Flags:
         """Return which places hold a position, when the examples are padded to `length`."""
         return np.arange(length) < self.lengths[:, None]
@@ -58,7 +62,7 @@ class SequenceExamples(Examples):
     def split(self, size: int) -> Self:
         """Return the same rows, as examples of whole sentences that begin within `size` rows."""
         starts = np.flatnonzero(self.starts_sentence)
-        documents = np.searchsorted(self._ends, starts, side="right")
+        documents = self.example_of_sentence
         parts = (starts - (self._ends - self.lengths)[documents]) // size
         is_first = (np.diff(documents, prepend=-1) != 0) | (np.diff(parts, prepend=-1) != 0)
         lengths = np.diff(starts[is_first], append=len(self.starts_sentence))

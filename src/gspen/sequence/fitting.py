@@ -13,12 +13,14 @@ from gspen.base.splitting import train_validation_split
 from gspen.decisions.confidence import ConfidenceCalibrator
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens.gazetteers import Gazetteers
+from gspen.energies import Convolutional
 from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.runtime import Runtime
-from gspen.sequence import decoder
+from gspen.sequence import decoder, incomplete
 from gspen.sequence.duplicates import duplicate_groups
 from gspen.sequence.labelled import LabelledSequences
+from gspen.sequence.lexicon import Lexicon
 from gspen.sequence.metrics import tagging_metrics
 from gspen.sequence.model import SequenceModel, check_networks
 from gspen.sequence.out_of_fold import OutOfFoldScores
@@ -26,6 +28,7 @@ from gspen.sequence.params import SequenceParams
 from gspen.sequence.pipeline import SequencePipeline
 from gspen.sequence.preprocessor import Positions, SequencePreprocessor
 from gspen.sequence.recipes import SEQUENCE_RECIPES
+from gspen.sequence.record_recipe import are_records, for_records
 from gspen.sequence.rules import check_rules
 from gspen.sequence.targets import TagTargets
 from gspen.sequence.token_recipes import token_recipe
@@ -66,9 +69,16 @@ def fit_pipeline(
     examples = preprocessor.transform(positions, runtime, cache=True)
     labelled = LabelledSequences.for_training(examples, targets, tagset, weights)
     labelled = labelled.drop_unlabelled("y")
+    ratio = params.entity_ratio
+    if ratio is not None:
+        labelled = incomplete.without_outside(labelled, tagset, ratio)
     has_default_recipe = params.recipe == "default" and encoder is not None
+    has_records = has_default_recipe and ratio is None and are_records(labelled, tagset)
     if encoder is not None and has_default_recipe:
         recipe = token_recipe(encoder.kind, labelled.examples.num_sentences)
+        if has_records:
+            has_window, has_own_energy = encoder.is_quick_to_train, params.energy is not None
+            recipe = for_records(recipe, has_window=has_window, has_own_energy=has_own_energy)
     if data.X_val is None:
         divisible = labelled.split_if_few(recipe.validation_share)
         groups = duplicate_groups(divisible.examples)
@@ -84,9 +94,10 @@ def fit_pipeline(
     if encoder is None:
         longest = int(max(training.examples.lengths.max(), validation.examples.lengths.max()))
         scaler = Scaler.fit(training.examples.features, recipe.scaling)
-        empty = SequenceModel(Graph.chain(longest), tagset, scaler=scaler).to(runtime.device)
+        empty = SequenceModel(Graph.chain(longest), tagset, scaler=scaler, entity_ratio=ratio)
     else:
-        empty = SequenceModel(Graph(1), tagset, encoder=encoder).to(runtime.device)
+        empty = SequenceModel(Graph(1), tagset, encoder=encoder, entity_ratio=ratio)
+    empty.to(runtime.device)
     metric = "f1" if tagset.scheme and input_kind != "arrays" else "accuracy"
     scores = OutOfFoldScores(training.examples, empty, seed, runtime, params.energy, cache.scores)
     trainer = Trainer(
@@ -95,6 +106,7 @@ def fit_pipeline(
         runtime=runtime,
         validate=partial(_validate, validation, metric, scores),
         selective=recipe.selective,
+        stops_early=not has_records,
         energy=params.energy,
         examples_for=scores.examples_for,
         cache=cache.stages,
@@ -102,7 +114,11 @@ def fit_pipeline(
     stages = stages_for(recipe, params.model)
     result = trainer.train(empty, stages)
     model = result.model
-    calibrator = _calibrate(model, validation, scores)
+    # A convolutional energy learns whole patterns of tags, if the same ones recur.
+    if params.recipe == "default" and isinstance(model.energy, Convolutional):
+        known = labelled.targets.recoded(tagset.tags)
+        model = model.with_lexicon(Lexicon.find(known, labelled.examples.sentence_lengths))
+    calibrator = _calibrate(model, validation, scores) if ratio is None else ConfidenceCalibrator()
 
     # Where the node scores are quick to train, they learn from the validation examples too.
     is_quick = encoder is not None and encoder.is_quick_to_train
@@ -155,8 +171,12 @@ def _validate(
 ) -> ValidationScore:
     examples, tags = scores.with_frozen_scores(model, validation.examples), model.tagset.tags
     tagging = decoder.decode(model, examples, with_marginals=True, workers=scores.runtime.workers)
-    score = tagging_metrics(model.tagset, examples, validation.targets, tagging.codes)[metric]
     true_codes = validation.targets.recoded(tags)
+    if model.entity_ratio is None:
+        score = tagging_metrics(model.tagset, examples, validation.targets, tagging.codes)[metric]
+    else:
+        score = incomplete.estimated_f1(tagging.codes, validation, model.tagset, model.entity_ratio)
+        true_codes[validation.targets.span_tags.roles == "O"] = -1
     known = np.flatnonzero((true_codes >= 0) & (true_codes < len(tags)))
     likelihoods = tagging.marginals[known, true_codes[known]].clip(min=1e-7)
     weights = np.repeat(examples.weights, examples.lengths)[known]

@@ -90,5 +90,4 @@ def matched_spans(truth: SpanTags, predicted: SpanTags) -> SpanMatches:
 def _spans_clear_of(flagged: Flags, span_tags: SpanTags) -> Spans:
     """Return the spans that hold no flagged position."""
     spans = span_tags.spans()
-    flagged_before = np.append(0, flagged.cumsum())
-    return spans.subset(flagged_before[spans.starts] == flagged_before[spans.stops])
+    return spans.subset(~spans.hold_any(flagged))

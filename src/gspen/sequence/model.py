@@ -11,16 +11,23 @@ from torch import Tensor, nn
 
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens.attributes import Attributes
-from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenEncoder
-from gspen.errors import InputError
+from gspen.encoders.tokens.base import EncodedTokens, Lengths, NetworkSettings, TokenEncoder
+from gspen.energies.records import Record
+from gspen.errors import DivergenceError, InputError
 from gspen.graph import Graph
 from gspen.kernels.hashing import first_alike
-from gspen.regions import UNKNOWN
+from gspen.losses import Loss
+from gspen.regions import UNKNOWN, Energy
 from gspen.sequence.examples import SequenceExamples
+from gspen.sequence.lexicon import Lexicon
+from gspen.sequence.reranking import Reranking
+from gspen.sequence.span_losses import expected_in_spans, ratio_penalty, span_log_z
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.objective import Objective
+from gspen.solvers.solve import maximum, solve
 from gspen.storage.checks import check_kind, require
 from gspen.storage.state import Saveable, State
+from gspen.training.energy_spec import EnergyFactory, EnergySpec
 from gspen.training.examples import Batch
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
@@ -39,10 +46,29 @@ class Transitions(Tables):
         self.last = nn.Parameter(torch.zeros(num_states))
 
 
+class SummedParts(nn.Module):
+    """A network scores parts, such as a state's field and its role, and a state sums its own."""
+
+    parts: Tensor
+
+    def __init__(self, network: nn.Module, parts: np.ndarray) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("parts", torch.from_numpy(parts).float(), persistent=False)
+
+    def forward(self, tokens: EncodedTokens, lengths: Lengths) -> Tensor:
+        scores, num_states = self.network(tokens, lengths), self.parts.shape[1]
+        return scores[:, :num_states].addmm(scores[:, num_states:], self.parts)
+
+
 class SequenceModel(StructuredModel[SequenceExamples], Saveable):
     """It has an `encoder` of tokens, or a `scaler` for positions that are rows of numbers.
 
     `graph` is the longest chain in training. It limits only the parts that have a fixed size.
+
+    Attributes:
+        entity_ratio: In training on incomplete annotation, the share of positions in spans.
+        lexicon: The sequences of tags that its energy has learned, if they recur.
     """
 
     kind = "sequence-model"
@@ -54,9 +80,12 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         *,
         scaler: Scaler | None = None,
         encoder: TokenEncoder | None = None,
+        entity_ratio: float | None = None,
     ) -> None:
         super().__init__(graph, len(tagset.states))
         self.tagset, self.scaler, self.encoder = tagset, scaler, encoder
+        self.entity_ratio = entity_ratio
+        self.lexicon: Lexicon | None = None
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -72,6 +101,44 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
     def reads_mentions(self) -> bool:
         """Whether the energy relates the tokens of a document."""
         return getattr(self.energy, "needs", None) == "mentions"
+
+    @property
+    def reranks(self) -> bool:
+        """Whether the energy is that of records, which reranks and is no part of the objective."""
+        return isinstance(self.energy, Record)
+
+    def grow(self, stage: Stage, energy: EnergyFactory | None = None) -> list[nn.Parameter]:
+        is_record = isinstance(energy, EnergySpec) and energy.name == Record.name
+        return super().grow(stage, None if is_record else energy)  # It is not of the states' size.
+
+    def objective(self, batch: Batch[SequenceExamples]) -> Objective:
+        if self.reranks:
+            return self.only("edges").objective(batch)
+        return super().objective(batch)
+
+    def with_lexicon(self, lexicon: Lexicon | None) -> Self:
+        model = self._shallow_copy()
+        model.lexicon = lexicon
+        return model
+
+    def rerank(self, objective: Objective, log_z: Tensor) -> Reranking:
+        assert isinstance(self.energy, Record)
+        return Reranking.of(objective, log_z, self.energy, self.tagset)
+
+    def loss(self, batch: Batch[SequenceExamples]) -> Tensor:
+        examples = batch.examples
+        if self._has_only_legal_spans:
+            return self._span_loss(batch)
+        if not self.reranks and self.entity_ratio is None:
+            return super().loss(batch)
+        objective, stage = self.objective(batch), self.stages[-1]
+        possible = self._possible_states(batch, objective)
+        if self.reranks:
+            return self.rerank(objective, maximum(objective)).loss(possible)
+        is_in_span = torch.from_numpy(self.tagset.field_of_state >= 0).to(self.device)
+        num_in_spans = solve(objective).beliefs.unary[..., is_in_span].sum()
+        penalties = self._ratio_penalties(num_in_spans, examples)
+        return Loss(stage.loss, stage.margin)(objective, possible) + penalties
 
     def node_scores(self, examples: SequenceExamples) -> Tensor:
         """Return each position's score for each state, `[rows, K]`."""
@@ -125,6 +192,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             "tagset": self.tagset,
             "scaler": self.scaler,
             "encoder": self.encoder,
+            "lexicon": self.lexicon,
             **get_parts(self),
         }
 
@@ -138,17 +206,54 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             check_kind("the encoder", encoder, TokenEncoder)
             require(scaler is None, "the model has both an encoder and a scaler")
         model = cls(Graph(**state["graph"]), tagset, scaler=scaler, encoder=encoder)
+        model.lexicon = state.get("lexicon")
         check_networks(state["stages"], model.input_kind)
         restore_parts(model, state, pretrained_scores=bool(encoder and encoder.is_fine_tuned))
         return model
 
     def check(self) -> None:
         check_parts(self)
+        check_kind("the lexicon", self.lexicon, Lexicon, type(None))
         require(getattr(self.energy, "needs", None) != "log-odds", "the energy is for label sets")
         require(self.input_kind == "tokens" or not self.reads_mentions, "the energy is for tokens")
         nodes = self.graph.num_nodes
         is_chain = self.graph.num_edges == nodes - 1 and self.graph == Graph.chain(nodes)
         require(is_chain, "the graph is not a chain")
+
+    @property
+    def _has_only_legal_spans(self) -> bool:
+        """Whether the loss is the likelihood of BIOES states, whose moves have no scores."""
+        stage = self.stages[-1]
+        is_likelihood = Loss(stage.loss, stage.margin).is_likelihood and stage.temperature == 1
+        is_exact = stage.entropy != "regions" and not stage.reveal
+        has_scores_alone = self.edges is None and self.energy is None and self.tagset.expanded
+        return has_scores_alone and is_likelihood and is_exact and self.device.type == "cpu"
+
+    def _span_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
+        """Return that likelihood's loss, in time linear in the states.
+
+        It lets two spans of one type meet even if IOB1's tags lack a B for it, which only
+        prediction must forbid.
+        """
+        examples, tagset = batch.examples, self.tagset
+        scores, lengths = self.node_scores(examples), examples.sentence_lengths
+        if not math.isfinite(scores.detach().sum()):
+            raise DivergenceError("the scores overflow")
+        has_tag = torch.from_numpy(tagset.tag_of_state[-1] >= 0)
+        possible = tagset.states_of_label[examples.labels.clip(min=0)]
+        possible = torch.from_numpy(possible | (examples.labels == UNKNOWN)[:, None]) & has_tag
+        losses = span_log_z(scores, has_tag, lengths) - span_log_z(scores, possible, lengths)
+        owners = torch.from_numpy(examples.example_of_sentence)
+        losses = losses.new_zeros(len(examples)).index_add_(0, owners, losses).float()
+        if self.entity_ratio is None:
+            return losses
+        return losses + self._ratio_penalties(expected_in_spans(scores, has_tag, lengths), examples)
+
+    def _ratio_penalties(self, num_in_spans: Tensor, examples: SequenceExamples) -> Tensor:
+        assert self.entity_ratio is not None
+        sentences = torch.from_numpy(np.bincount(examples.example_of_sentence)).to(self.device)
+        penalty = ratio_penalty(num_in_spans / len(examples.labels), self.entity_ratio)
+        return sentences * penalty.float()
 
     def _end_scores(self) -> list[Tensor]:
         """Return the scores of a sentence's first state and of its last, if there are any."""
@@ -194,7 +299,18 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             return new_perceptron(stage, self.scaler.num_features, self.num_states)
         hidden = stage.hidden[0] if stage.hidden else _DEFAULT_HIDDEN
         settings = NetworkSettings(self.num_states, hidden, stage.dropout, stage.input_dropout)
-        return self.encoder.network(settings)
+        if stage.network != Record.name:
+            return self.encoder.network(settings)
+        parts = _parts_of_states(self.tagset)
+        settings = settings._replace(
+            num_states=self.num_states + len(parts), reads_whole_sequence=True
+        )
+        return SummedParts(self.encoder.network(settings), parts)
+
+    def _new_energy(self, stage: Stage) -> Energy:
+        if stage.network == Record.name:
+            return Record(len(self.tagset.fields))
+        return super()._new_energy(stage)
 
     def _new_edges(self, stage: Stage) -> nn.Module:
         if stage.network == "mlp":
@@ -212,6 +328,8 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
         energy = built_in_energy(name) if stage.part == "energy" else None
         if name in ("blend", "association") or (energy and energy.needs == "log-odds"):
             raise InputError(f"the recipe's network {name!r} is for label sets only")
+        if name == Record.name and input_kind == "arrays":
+            raise InputError(f"the recipe's network {name!r} is for tokens and features only")
         if energy and energy.needs == "mentions" and input_kind != "tokens":
             raise InputError(f"the recipe's network {name!r} is for sequences of tokens only")
         has_fixed_size = energy is not None and "num_nodes" in energy.argument_names()
@@ -219,13 +337,23 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
         if needs_arrays and input_kind != "arrays":
             raise InputError(
                 f"the recipe's network {name!r} for the {stage.part} is for arrays; "
-                "tokens take 'shared' edges, and a 'document', 'convolutional' or 'pooled' energy"
+                "tokens take 'shared' edges, and a 'document', 'record', 'convolutional' or "
+                "'pooled' energy"
             )
 
 
 @lru_cache(maxsize=256)
 def chain_graph(length: int, *, with_edges: bool = True) -> Graph:
     return Graph.chain(length) if with_edges else Graph(length)
+
+
+def _parts_of_states(tagset: Tagset) -> np.ndarray:
+    """Return `[parts, K]`: which states have each field, and each role. Rare fields need that."""
+    if tagset.scheme is None:
+        return np.empty((0, len(tagset.states)))
+    roles, _ = tagset.roles_and_types
+    of_fields = tagset.field_of_state == np.arange(len(tagset.fields))[:, None]
+    return np.vstack([of_fields, roles == np.unique(roles)[:, None]])
 
 
 def _mention_groups(examples: SequenceExamples) -> np.ndarray:

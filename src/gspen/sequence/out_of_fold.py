@@ -10,18 +10,16 @@ import numpy as np
 
 from gspen.matrices import Floats
 from gspen.runtime import Runtime
+from gspen.sequence.decoder import all_node_scores
 from gspen.sequence.duplicates import duplicate_groups
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.model import SequenceModel
 from gspen.training.energy_spec import EnergyFactory
-from gspen.training.examples import Batch
-from gspen.training.prediction import predict_in_batches
 from gspen.training.randomness import seeded
 from gspen.training.recipes import Stage
 from gspen.training.trainer import Trainer
 
 _MAX_DOCUMENT_LENGTH = 1024  # A longer one trains in parts: a step for each, in bounded memory.
-_SENTENCES_PER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,8 @@ class OutOfFoldScores:
                 self.cache[key] = self._by_folds(examples, scoring_stages, folds)
             examples = replace(examples, scores=self.cache[key])
         reads_documents = not scoring_stages and encoder is not None and encoder.reads_documents
-        return examples if reads_documents or model.energy is not None else examples.sentences()
+        reads_documents |= model.energy is not None and not model.reranks
+        return examples if reads_documents else examples.sentences()
 
     def with_frozen_scores(
         self, model: SequenceModel, validation: SequenceExamples
@@ -58,7 +57,7 @@ class OutOfFoldScores:
         if not scoring_stages:
             return validation
         if scoring_stages not in self.cache:
-            self.cache[scoring_stages] = _node_scores(model, validation, self.runtime)
+            self.cache[scoring_stages] = all_node_scores(model, validation, self.runtime.workers)
         return replace(validation, scores=self.cache[scoring_stages])
 
     def train(self, stages: list[Stage] | tuple[Stage, ...]) -> SequenceModel:
@@ -82,7 +81,7 @@ class OutOfFoldScores:
 
     def _with_dropout(self, model: SequenceModel, examples: SequenceExamples) -> Floats:
         with seeded(self.seed, device=model.device), self.runtime.status("scoring"):
-            return _node_scores(model.train(), examples, self.runtime)
+            return all_node_scores(model.train(), examples, self.runtime.workers)
 
     def _by_folds(
         self, examples: SequenceExamples, stages: tuple[Stage, ...], folds: int
@@ -100,19 +99,9 @@ class OutOfFoldScores:
             others = examples.subset(np.flatnonzero(fold_of_example != fold))
             copy = OutOfFoldScores(others, self.empty, self.seed + fold + 1, alone, self.energy)
             with self.runtime.status(f"scores for fold {fold + 1} of {folds}"):
-                return _node_scores(copy.train(stages), held_out, alone)
+                return all_node_scores(copy.train(stages), held_out, alone.workers)
 
         by_fold = self.runtime.map((self.seed, stages, folds), score_fold, range(folds))
         scores = np.empty((len(examples.labels), self.empty.num_states), np.float32)
         scores[examples.rows(np.argsort(fold_of_example, kind="stable"))] = np.concatenate(by_fold)
         return scores
-
-
-def _node_scores(model: SequenceModel, examples: SequenceExamples, runtime: Runtime) -> Floats:
-    def score_batch(batch: Batch[SequenceExamples]) -> list[Floats]:
-        return [model.node_scores(batch.examples).cpu().numpy()]
-
-    scores = np.zeros((len(examples.labels), model.num_states), np.float32)
-    batches = examples.batch_indices(_SENTENCES_PER_BATCH)
-    predict_in_batches(score_batch, examples, batches, [scores], runtime.workers)
-    return scores

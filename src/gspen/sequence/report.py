@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gspen.base.contributions import cumulative_models, log_odds_changes
+from gspen.energies.records import Record
 from gspen.formats import SequenceDataset
 from gspen.matrices import Doubles, Flags, Indices
 from gspen.regions import Beliefs
@@ -89,6 +90,7 @@ class SequenceReport(Report):
                 model,
                 self.examples,
                 pipeline.decision,
+                rules=pipeline.span_limits,
                 with_marginals=True,
                 with_confidences=self.has_spans,
                 with_conditionals=True,
@@ -178,6 +180,9 @@ class SequenceReport(Report):
     @torch.no_grad()
     def energy_ties(self) -> structure.EnergyTies:
         """Probe the energy at a few random positions of each sampled example."""
+        if isinstance(self.model.energy, Record):
+            pairs = self.model.energy.pair_scores.cpu().numpy()
+            return structure.find_ties(self.tagset.fields, pairs)
         objective = self.model.objective(self.sample)
         beliefs = solve(objective).beliefs
         unary = beliefs.unary.cpu().numpy()
@@ -191,6 +196,13 @@ class SequenceReport(Report):
             probed = (priorities * random.random(priorities.shape)).argmax(1)
             coupling += _energy_response(objective, beliefs, probed) / _NUM_PROBES
         return structure.find_ties(self.state_names, coupling)
+
+    @torch.no_grad()
+    def repeats(self) -> list[structure.Tie]:
+        """Return what a record's second field of each type adds to its score, the least first."""
+        assert isinstance(self.model.energy, Record)
+        scores = self.model.energy.repeat_scores.cpu().numpy()
+        return [structure.Tie([self.tagset.fields[x]], scores[x]) for x in np.argsort(scores)]
 
     def changes(self) -> Changes:
         probabilities = {

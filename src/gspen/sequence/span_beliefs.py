@@ -1,54 +1,130 @@
 """From a chain's beliefs about its states to the probabilities of tags, spans and whole paths.
 
-`node_beliefs[i]` is for position i, and `edge_beliefs[i]` for positions i − 1 and i.
+Arrays have a row for the positions of all sentences in turn.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from gspen.matrices import Doubles, Flags, Floats, Indices
-from gspen.sequence.spans import Spans, SpanTags, Strings
-from gspen.sequence.tagset import Tag, Tagset
+from gspen.sequence.spans import Spans
+from gspen.sequence.tagset import Tagset
+
+_TINY = 1e-300
+
+Step = Callable[[Indices, Doubles], Doubles]
+"""From positions, and a mass on each state before them, to the mass on each of their states."""
+
+
+class Transitions(ABC):
+    """The chain as a Markov process: each state's probability, given the state before it."""
+
+    @abstractmethod
+    def step(self, allowed: Flags) -> Step:
+        """Return the step that takes only the `allowed` moves, `[state before, state]`."""
+
+    @abstractmethod
+    def along(self, positions: Indices, before: Indices, states: Indices) -> Doubles:
+        """Return the probability of one move at each position."""
+
+
+@dataclass(frozen=True)
+class EdgeTransitions(Transitions):
+    """From the joint beliefs `[rows, K, K]` of each position and the one before it."""
+
+    beliefs: Floats
+
+    def step(self, allowed: Flags) -> Step:
+        def move(positions: Indices, mass: Doubles) -> Doubles:
+            joint = self.beliefs[positions].astype(float)
+            return np.einsum("sa,sab->sb", mass / joint.sum(2).clip(min=_TINY), joint * allowed)
+
+        return move
+
+    def along(self, positions: Indices, before: Indices, states: Indices) -> Doubles:
+        joint = self.beliefs[positions, before].astype(float)
+        return joint[np.arange(len(states)), states] / joint.sum(1).clip(min=_TINY)
+
+
+class SharedTransitions(Transitions):
+    """From node scores and one table for all edges, in memory that is linear in the states.
+
+    The probability of a move from a to b is `moves[a, b] · ahead[i, b] / totals[i, a]`, where
+    `ahead` is the backward algorithm's message with the position's own potential.
+    """
+
+    def __init__(self, unary: Floats, table: Floats, starts_sentence: Flags) -> None:
+        self.moves = np.exp(table.astype(float) - table.max())
+        self.ahead = np.exp(unary.astype(float) - unary.max(1, keepdims=True))
+        self.totals = np.ones_like(self.ahead)
+        positions = np.flatnonzero(np.roll(starts_sentence, -1))
+        while len(positions := positions[~starts_sentence[positions]]):
+            totals = self.ahead[positions] @ self.moves.T
+            self.totals[positions] = totals.clip(min=_TINY)
+            positions = positions - 1
+            ahead = self.ahead[positions] * totals
+            self.ahead[positions] = ahead / ahead.max(1, keepdims=True).clip(min=_TINY)
+
+    def step(self, allowed: Flags) -> Step:
+        moves = self.moves * allowed
+
+        def move(positions: Indices, mass: Doubles) -> Doubles:
+            return (mass / self.totals[positions]) @ moves * self.ahead[positions]
+
+        return move
+
+    def along(self, positions: Indices, before: Indices, states: Indices) -> Doubles:
+        weights = self.moves[before, states] * self.ahead[positions, states]
+        return weights / self.totals[positions, before]
 
 
 def tag_marginals(
-    tagset: Tagset, node_beliefs: Floats, edge_beliefs: Floats | None, starts_sentence: Flags
+    tagset: Tagset, beliefs: Floats, transitions: Transitions | None, starts_sentence: Flags
 ) -> Floats:
-    """Return each tag's probability, `[positions, tags]`. Only IOB1 needs `edge_beliefs`."""
+    """Return each tag's probability, `[positions, tags]`. Only IOB1 needs `transitions`."""
     if not tagset.expanded:
-        return node_beliefs
-    # [state before, state, tag]. The last row is for a sentence's first position.
-    gives_tag = (tagset.tag_of_state[..., None] == np.arange(len(tagset.tags))).astype(np.float32)
-    marginals = node_beliefs @ gives_tag[-1]
-    if edge_beliefs is not None:
-        by_edges = edge_beliefs.reshape(len(edge_beliefs), -1) @ np.concatenate(gives_tag[:-1])
-        marginals[~starts_sentence] = by_edges[~starts_sentence]
-    return marginals.clip(max=1)
+        return beliefs
+
+    def by_tag(by_state: np.ndarray, tag_of_state: Indices) -> Floats:
+        gives_tag = tag_of_state[:, None] == np.arange(len(tagset.tags))
+        return by_state.astype(np.float32, copy=False) @ gives_tag.astype(np.float32)
+
+    usual_tags = tagset.tag_of_state[-1]  # as at a sentence's start
+    marginals = by_tag(beliefs, usual_tags)
+    if tagset.scheme == "IOB1":  # A span's first tag is another after a span of its own type.
+        assert transitions is not None
+        differs = tagset.tag_of_state[:-1] != usual_tags
+        other_tags = np.where(differs, tagset.tag_of_state[:-1], -1).max(0)
+        positions = np.flatnonzero(~starts_sentence)
+        moved = transitions.step(differs)(positions, beliefs[positions - 1].astype(float))
+        marginals[positions] += by_tag(moved, other_tags) - by_tag(moved, usual_tags)
+    return marginals.clip(0, 1)
 
 
 def span_probabilities(
-    tagset: Tagset, spans: Spans, node_beliefs: Floats, edge_beliefs: Floats, starts_sentence: Flags
+    tagset: Tagset, spans: Spans, beliefs: Floats, transitions: Transitions, starts_sentence: Flags
 ) -> Doubles:
     """Return for each span the probability that one of its type begins and ends as it does.
 
     This is the forward algorithm, over the paths that begin such a span, continue it and then stop.
     """
     starts, stops, types = spans
-    state_types, in_span, continues = _span_structure(tagset.states)
-    begins_here = (edge_beliefs[starts] * ~continues).sum(1, dtype=float)
-    forward = np.where(starts_sentence[starts, None], node_beliefs[starts], begins_here)
-    forward *= in_span & (state_types == types[:, None])
+    forward = beliefs[starts].astype(float)
+    later = starts[~starts_sentence[starts]]
+    begins = transitions.step(~tagset.continues)(later, beliefs[later - 1].astype(float))
+    forward[~starts_sentence[starts]] = begins
+    forward *= tagset.field_of_state == np.searchsorted(tagset.fields, types)[:, None]
 
-    has_edge = np.append(~starts_sentence, False)
+    has_edge, step = np.append(~starts_sentence, False), transitions.step(tagset.continues)
     probabilities = np.empty(len(starts))
     unfinished = np.arange(len(starts))
     positions = starts + 1
     while len(unfinished):
-        transitions = edge_beliefs[positions.clip(max=len(edge_beliefs) - 1)].astype(float)
-        transitions /= transitions.sum(2, keepdims=True).clip(min=1e-300)
-        continued = np.einsum("sa,sab->sb", forward, transitions * continues)
-        continued *= has_edge[positions, None]
+        continued, goes_on = np.zeros_like(forward), has_edge[positions]
+        continued[goes_on] = step(positions[goes_on], forward[goes_on])
         done = positions == stops[unfinished]
         probabilities[unfinished[done]] = (forward.sum(1) - continued.sum(1))[done]
         unfinished = unfinished[~done]
@@ -58,32 +134,14 @@ def span_probabilities(
 
 
 def log_conditionals(
-    states: Indices, node_beliefs: Floats, edge_beliefs: Floats | None, starts_sentence: Flags
+    states: Indices, beliefs: Floats, transitions: Transitions | None, starts_sentence: Flags
 ) -> Doubles:
     """Return each state's log-probability, given the one before it. A path's is their sum.
 
-    Without `edge_beliefs`, the positions are independent.
+    Without `transitions`, the positions are independent.
     """
-    positions = np.arange(len(states))
-    probabilities = node_beliefs[positions, states].astype(float)
-    if edge_beliefs is not None:
-        transitions = edge_beliefs[positions, np.roll(states, 1)].astype(float)
-        conditionals = transitions[positions, states] / transitions.sum(1).clip(min=1e-300)
-        probabilities = np.where(starts_sentence, probabilities, conditionals)
+    probabilities = beliefs[np.arange(len(states)), states].astype(float)
+    if transitions is not None:
+        later = np.flatnonzero(~starts_sentence)
+        probabilities[later] = transitions.along(later, states[later - 1], states[later])
     return np.log(probabilities.clip(1e-30, 1))
-
-
-def _span_structure(states: Sequence[Tag]) -> tuple[Strings, Flags, Flags]:
-    """Return each state's type, whether it lies in a span, and which pairs continue one.
-
-    The last is `[state before, state]`. All is read from a sentence for each pair of states.
-    """
-    shape = len(states), len(states)
-    pairs = np.indices(shape).reshape(2, -1).T.ravel()
-    span_tags = SpanTags.of(pairs, states, np.arange(len(pairs)) % 2 == 0)
-
-    def of_second(values: np.ndarray) -> np.ndarray:
-        return values[1::2].reshape(shape)
-
-    in_span = of_second(span_tags.roles != "O")
-    return of_second(span_tags.types)[0], in_span[0], in_span & ~of_second(span_tags.begins)

@@ -28,6 +28,11 @@ class Spans(NamedTuple):
     def subset(self, chosen: Flags) -> Self:
         return type(self)(self.starts[chosen], self.stops[chosen], self.types[chosen])
 
+    def hold_any(self, flags: Flags) -> Flags:
+        """Return which spans hold a flagged position."""
+        flagged_before = np.append(0, flags.cumsum())
+        return flagged_before[self.starts] != flagged_before[self.stops]
+
 
 class SpanTags(NamedTuple):
     """What the tags say about the span at each position. A span stops beside an unknown tag."""

@@ -74,12 +74,37 @@ class Tagset(Saveable):
         if not self.expanded:
             return np.tile(np.arange(count), (count + 1, 1))
         code_of_tag = {tag: code for code, tag in enumerate(self.tags)}
-        return np.array(
-            [
-                [code_of_tag.get(self._tag_for(before, state), -1) for state in self.states]
-                for before in (*self.states, self.spelling.outside)
-            ]
-        )
+
+        def codes_after(before: list[Tag]) -> list[int]:
+            tags = map(self._tag_for, before, self.states)
+            return [code_of_tag.get(tag, -1) for tag in tags]
+
+        # All that matters of the state before is whether it lies in a span of the same type.
+        after_outside = codes_after([self.spelling.outside] * count)
+        within = np.where(self._have_same_field, codes_after(list(self.states)), after_outside)
+        return np.vstack([within, after_outside])
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The types of span, sorted. With no scheme, a run of one tag counts as a field."""
+        return self._entity_types if self.scheme else list(map(str, self.tags))
+
+    @cached_property
+    def field_of_state(self) -> Indices:
+        """Each state's index in `fields`, or -1 for the outside."""
+        if self.scheme is None:
+            return np.arange(len(self.states))
+        roles, types = self.roles_and_types
+        return np.where(roles == "O", -1, np.searchsorted(self.fields, types))
+
+    @cached_property
+    def continues(self) -> Flags:
+        """Whether `[state before, state]` lie in one field."""
+        if self.scheme is None:
+            return self._have_same_field
+        roles, _ = self.roles_and_types
+        goes_on = np.isin(roles, ("B", "I"))[:, None] & np.isin(roles, ("I", "E"))
+        return self._have_same_field & goes_on
 
     @cached_property
     def legal(self) -> Moves | None:
@@ -96,9 +121,10 @@ class Tagset(Saveable):
         """The states that each label allows, `[labels, states]`. The states are the first."""
         rows = list(np.eye(len(self.states), dtype=bool))
         if self.expanded:
+            states = np.array(self.states)
             for entity_type, roles in product(self._entity_types, _ROLE_SETS):
                 allowed = [self.spelling.format(role, entity_type) for role in roles]
-                rows.append(np.isin(self.states, allowed))
+                rows.append(np.isin(states, allowed))
         return np.array(rows)
 
     def labels(self, codes: Indices, starts_sentence: Flags) -> Indices:
@@ -151,6 +177,16 @@ class Tagset(Saveable):
     @cached_property
     def _entity_types(self) -> list[str]:
         return sorted(self.spelling.letters_by_type(self.tags))
+
+    @cached_property
+    def roles_and_types(self) -> np.ndarray:
+        """`[2, states]`, under a scheme."""
+        return np.array([_role_and_type(state, self.spelling) for state in self.states]).T
+
+    @cached_property
+    def _have_same_field(self) -> Flags:
+        fields = self.field_of_state
+        return (fields[:, None] == fields) & (fields >= 0)
 
     def _tag_for(self, state_before: Tag, state: Tag) -> Tag:
         """Return how this scheme writes a state of BIOES."""

@@ -88,7 +88,7 @@ def _tagset_and_targets(
     if scheme is None:
         return Tagset(tuple(given.tags)), given
     legal = given.repaired(scheme, "y", corpus)
-    has_unknown = bool((given.codes < 0).any())
+    has_unknown = bool((given.codes < 0).any()) or params.entity_ratio is not None
     tags = with_needed_tags({*given.tags, *legal.tags}, scheme, has_unknown=has_unknown)
     # The user's energy, or a recipe of fixed size, knows the tags by their place in classes_.
     expanded = input_kind != "arrays" and params.energy is None and scheme != "IOE1"

@@ -51,6 +51,8 @@ def check_networks(stages: Sequence[Stage]) -> None:
     has_mixture = False
     for stage in stages:
         name = stage.network
+        if (stage.part, name) == ("scores", "record"):
+            raise InputError(f"the scores of targets take 'blend' or 'mlp'; got {name!r}")
         if stage.part == "edges" and name != "table":
             raise InputError(f"the edges between targets take the network 'table'; got {name!r}")
         if stage.part == "energy" and name != COMBINATIONS and built_in_energies()[name].needs:

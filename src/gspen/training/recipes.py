@@ -29,7 +29,7 @@ COMBINATIONS = "combinations"
 """The default energy of categorical targets. Their model sums it out, so no solver meets it."""
 
 _NETWORKS = {
-    "scores": ("mlp", "blend"),
+    "scores": ("mlp", "blend", "record"),
     "edges": ("mlp", "table", "shared", "association"),
     "all": ("mlp",),
 }

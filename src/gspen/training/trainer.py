@@ -66,6 +66,7 @@ class Trainer(Generic[ModelT]):
     Attributes:
         validate: Scores a model after each epoch. Without it, a stage runs for all its epochs.
         selective: Whether to drop a stage that lowers the validation score.
+        stops_early: Whether a stage ends with its best epoch, or else with its last.
         energy: Builds the energy, in place of the recipe's.
         examples_for: Gives the examples in the form that a model's last stage needs.
     """
@@ -75,6 +76,7 @@ class Trainer(Generic[ModelT]):
     runtime: Runtime
     validate: Callable[[ModelT], ValidationScore] | None = None
     selective: bool = False
+    stops_early: bool = True
     energy: EnergyFactory | None = None
     examples_for: Callable[[ModelT], Examples] | None = None
     cache: StageCache = field(default_factory=dict)
@@ -198,7 +200,7 @@ class Trainer(Generic[ModelT]):
             score = self.runtime.workers.gather(score)[0]  # Processors may round differently.
             if not math.isfinite(score.score) or optimizer.has_overflowed:
                 raise DivergenceError("the parameters overflow")
-            if score > tuple(state.best_score):
+            if score > tuple(state.best_score) or not self.stops_early:
                 state.best_score, state.best_weights = list(score), optimizer.copy_weights()
                 state.best_epoch = state.last_gain = epoch
         # A metric can stay flat for long, early on or on few examples.

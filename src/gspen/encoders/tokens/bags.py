@@ -37,7 +37,7 @@ class WindowTagger(nn.Module):
     """A token's vector is the sum of its features' embeddings. A hidden layer reads five of them.
 
     Training drops a feature the more often the rarer it is, by `counts`: new text is full of words
-    that lack them.
+    that lack them. For records, it also reads a token's place, and all that is on either side.
     """
 
     keep_probabilities: Tensor
@@ -50,6 +50,9 @@ class WindowTagger(nn.Module):
         self.hidden = nn.Linear(_WINDOW * _EMBEDDING_WIDTH, settings.hidden)
         self.output = nn.Linear(settings.hidden, settings.num_states)
         self.direct = nn.Linear(_EMBEDDING_WIDTH, settings.num_states, bias=False)
+        self.context = None
+        if settings.reads_whole_sequence:
+            self.context = nn.Linear(2 * _EMBEDDING_WIDTH + 3, settings.hidden, bias=False)
         probabilities = torch.from_numpy((1 - _FEATURE_DROPOUT) * counts / (counts + 1))
         self.register_buffer("keep_probabilities", probabilities.float(), persistent=False)
 
@@ -83,8 +86,12 @@ class WindowTagger(nn.Module):
         vectors = fast_dropout(vectors, self.settings.input_dropout)
         neighbours = _windows(np.arange(num_tokens), sentence_lengths, padding=num_tokens)
         windows = _with_zero_row(vectors).index_select(0, self._tensor(neighbours).flatten())
-        hidden = self.hidden(windows.view(num_tokens, -1)).relu()
-        return self.output(fast_dropout(hidden, self.settings.dropout)) + self.direct(vectors)
+        hidden = self.hidden(windows.view(num_tokens, -1))
+        if self.context is not None:
+            hidden = hidden + self.context(_surroundings(vectors, sentence_lengths))
+        return self.output(fast_dropout(hidden.relu(), self.settings.dropout)) + self.direct(
+            vectors
+        )
 
     def _score_by_lookup(
         self, bag_vectors: Tensor, bag_of_token: Indices, sentence_lengths: Indices
@@ -98,6 +105,9 @@ class WindowTagger(nn.Module):
         neighbours = _windows(bag_of_token, sentence_lengths, padding=len(bag_vectors))
         table_rows = neighbours * _WINDOW + np.arange(_WINDOW)
         hidden = functional.embedding_bag(self._tensor(table_rows), table, mode="sum")
+        if self.context is not None:
+            vectors = bag_vectors.index_select(0, self._tensor(bag_of_token))
+            hidden += self.context(_surroundings(vectors, sentence_lengths))
         direct = self.direct(bag_vectors).index_select(0, self._tensor(bag_of_token))
         return self.output(hidden.add_(self.hidden.bias).relu_()) + direct
 
@@ -126,6 +136,25 @@ def _windows(values: Indices, sentence_lengths: Indices, padding: int) -> Indice
     padded = np.full(len(values) + _RADIUS * (num_sentences + 1), padding)
     padded[window_starts + _RADIUS] = values
     return np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[window_starts]
+
+
+def _surroundings(vectors: Tensor, sentence_lengths: Indices) -> Tensor:
+    """Return for each token the sums of the vectors before it and after it, and its place.
+
+    A sum is divided by the root of its length, and all are scaled to a spread of about 1.
+    """
+    stops = torch.as_tensor(np.repeat(sentence_lengths.cumsum(), sentence_lengths))
+    lengths = torch.as_tensor(np.repeat(sentence_lengths, sentence_lengths))
+    stops, lengths = stops.to(vectors.device), lengths.to(vectors.device)
+    rows = torch.arange(len(vectors), device=vectors.device)
+    # In float64, so that the batch's other sentences cancel.
+    sums = functional.pad(vectors.double().cumsum(0), (0, 0, 1, 0))
+    before, after = sums[:-1] - sums[stops - lengths], sums[stops] - sums[1:]
+    from_end = (stops - rows)[:, None].to(vectors)
+    from_start = lengths[:, None] + 1 - from_end
+    place = [4 * (from_start - 0.5) / lengths[:, None], from_start.log(), from_end.log()]
+    sides = before.to(vectors) / from_start.sqrt(), after.to(vectors) / from_end.sqrt()
+    return torch.cat([*sides, torch.cat(place, 1) - 2], 1)
 
 
 def _with_zero_row(vectors: Tensor) -> Tensor:

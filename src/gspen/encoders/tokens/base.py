@@ -39,6 +39,7 @@ class NetworkSettings(NamedTuple):
     hidden: int
     dropout: float
     input_dropout: float
+    reads_whole_sequence: bool = False  # even if it would otherwise read only a window
 
 
 class TokenEncoder(Saveable):
