@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from gspen.sequence.bilstm_cnn_recipe import BILSTM_CNN_SCORES
 from gspen.training.recipes import Recipe, Stage
 
 _stage = partial(Stage, schedule="linear")
@@ -32,7 +33,7 @@ _BILSTM_SCORES = _stage(
 _SCORES = {
     "lexical": _WINDOW_SCORES,
     "features": _WINDOW_SCORES,
-    "bilstm-cnn": replace(_BILSTM_SCORES, learning_rate=5e-3, input_dropout=0.4, epochs=12),
+    "bilstm-cnn": BILSTM_CNN_SCORES,
     "frozen": _BILSTM_SCORES,
     "flair": _BILSTM_SCORES,
     "fine-tune": _stage(

@@ -50,7 +50,7 @@ def test_the_convolution_is_torchs_on_each_word():
         encoder.network(SETTINGS).eval(),
         encoder.transform(TEXT, RUNTIME).lexicon.characters,
     )
-    kernel = network.filters.weight.view(30, 3, 30).mT
+    kernel = network.filters.weight.view(-1, 3, 30).mT
     expected = [
         functional.conv1d(network.characters(ids).T, kernel, network.filters.bias).amax(1)
         for ids in torch.tensor(spellings.ids).split(spellings.counts.tolist())
@@ -58,13 +58,23 @@ def test_the_convolution_is_torchs_on_each_word():
     torch.testing.assert_close(network.convolve(spellings), torch.stack(expected))
 
 
-@pytest.mark.parametrize(("words", "trained"), [("the cat sat", False), ("dog down a", True)])
-def test_only_rare_words_train_the_unknown_word(words, trained):
+@pytest.mark.parametrize(("word", "rate"), [("cat", 0.5), ("down", 0.9)])
+def test_a_word_often_trains_as_the_unknown_one_and_a_rare_word_more_often(word, rate):
     torch.manual_seed(0)
-    encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([words] * 9)
-    network = encoder.network(SETTINGS)
-    network(encoder.transform(text, RUNTIME), text.lengths).sum().backward()
-    assert network.words.weight.grad[0].any() == trained
+    encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([word] * 1000)
+    network, looked_up = encoder.network(SETTINGS), []
+    network.words.register_forward_pre_hook(lambda _, ids: looked_up.append(ids[0][0]))
+    for is_training in (True, False):
+        network.train(is_training)(encoder.transform(text, RUNTIME), text.lengths)
+    unknown_shares = [(ids == 0).float().mean().item() for ids in looked_up]
+    assert unknown_shares == [pytest.approx(rate, abs=0.05), 0]
+
+
+def test_shapes_tell_case_and_digits_apart_in_any_script():
+    text = text_of(["cat éa Cat Éa CAT ÉA McCoy ÉaÉ 12 ٣ -- … b2 é٣"])
+    shapes = BilstmCnn.fit(TEXT, "", "cpu").transform(text, RUNTIME).lexicon.shapes
+    np.testing.assert_array_equal(shapes[::2], shapes[1::2])
+    assert len(np.unique(shapes, axis=0)) == 7
 
 
 def test_lookup_falls_back_among_the_first_words_and_the_training_words(tmp_path, monkeypatch):

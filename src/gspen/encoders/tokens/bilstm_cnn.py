@@ -12,20 +12,30 @@ from torch import Tensor, nn
 
 from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenEncoder, TokenizedText
 from gspen.encoders.tokens.folding import informative_forms
-from gspen.encoders.tokens.recurrent import Bilstm
+from gspen.encoders.tokens.recurrent import Bilstm, BilstmWithHead, variational_dropout
 from gspen.encoders.tokens.subwords import Subwords
 from gspen.encoders.tokens.word_vectors import Composed, Listed, fit_vectors, fold
 from gspen.encoders.vocabulary import Vocabulary, in_hash_order
-from gspen.matrices import Indices
+from gspen.matrices import Flags, Indices
 from gspen.runtime import Runtime
-from gspen.storage.checks import check_kind
+from gspen.storage.checks import check_kind, require
 from gspen.storage.state import State
 
 _CHARACTER_WIDTH = 30
-_NUM_FILTERS = 30
+_NUM_FILTERS = 96
+_NUM_PLAIN_FILTERS = 30
+_NUM_SHAPES = 6
 _WORD_WIDTH = 100
 _WORD_WIDTH_BESIDE_VECTORS = 50
-_RARE_WORD_DROPOUT = 0.5  # Or nothing would train the unknown word's embedding.
+_INITIAL_WORD_SCALE = 0.1  # A rare word's embedding would otherwise stay mostly noise.
+_INITIAL_CHARACTER_SCALE = 2.0
+
+_CHARACTER_DROPOUT = 0.25
+_VECTOR_DROPOUT = 0.15
+# How often a word trains as the unknown one. The network must then tag it by its spelling, its
+# pretrained vector and its context, as it will a new word.
+_WORD_DROPOUT = 0.5
+_RARE_WORD_DROPOUT = 0.9
 
 # The ids that are set aside. Only characters have a border, at each end of a word.
 _UNKNOWN = 0
@@ -41,6 +51,7 @@ class Lexicon(NamedTuple):
     word_ids: Indices
     form_ids: Indices
     vectors: np.ndarray  # pretrained
+    shapes: Flags
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,8 @@ class BilstmCnn(TokenEncoder):
         forms: Some tokens as they are written, such as "US" and "404". Each has an
             embedding that is added to its word's.
         vectors: Pretrained and frozen. They may have no columns.
+        with_shapes: Whether the network is a `WordTagger`. Files that lack this key hold a
+            `PlainWordTagger`.
     """
 
     kind = "bilstm-cnn"
@@ -76,12 +89,14 @@ class BilstmCnn(TokenEncoder):
         num_common: int,
         forms: Vocabulary,
         vectors: Listed | Composed,
+        with_shapes: bool = False,
     ) -> None:
         self.characters = characters
         self.words = words
         self.num_common = num_common
         self.forms = forms
         self.vectors = vectors
+        self.with_shapes = with_shapes
 
     @classmethod
     def fit(cls, text: TokenizedText, source: str, device: torch.device) -> Self:
@@ -96,6 +111,7 @@ class BilstmCnn(TokenEncoder):
             num_common=len(common),
             forms=Vocabulary.of(in_hash_order(_written_forms(text))),
             vectors=fit_vectors(source, set(text.tokens), device),
+            with_shapes=True,
         )
 
     def transform(
@@ -107,12 +123,13 @@ class BilstmCnn(TokenEncoder):
             word_ids=_ids(self.words, list(map(fold, distinct)), _FIRST_WORD),
             form_ids=_ids(self.forms, distinct, _FIRST_WORD + len(self.words)),
             vectors=self.vectors.lookup(distinct),
+            shapes=np.array(list(map(_shape, distinct)), bool).reshape(-1, _NUM_SHAPES),
         )
         rows = map(_numbered(distinct).__getitem__, text.tokens)
         return LexiconRows(lexicon, np.fromiter(rows, np.int64))
 
     def network(self, settings: NetworkSettings) -> nn.Module:
-        return WordTagger(self, settings)
+        return WordTagger(self, settings) if self.with_shapes else PlainWordTagger(self, settings)
 
     def to(self, device: torch.device) -> None:
         if isinstance(self.vectors, Composed):
@@ -125,12 +142,14 @@ class BilstmCnn(TokenEncoder):
             "num_common": self.num_common,
             "forms": self.forms,
             "vectors": self.vectors,
+            "with_shapes": self.with_shapes,
         }
 
     def check(self) -> None:
         for vocabulary in (self.characters, self.words, self.forms):
             check_kind("the encoder's vocabulary", vocabulary, Vocabulary)
         check_kind("the word vectors", self.vectors, Listed, Composed)
+        require(isinstance(self.with_shapes, bool), "with_shapes is not true or false")
 
     def _spelt(self, tokens: list[str]) -> Subwords:
         """Return the ids of each token's characters, between borders."""
@@ -141,29 +160,20 @@ class BilstmCnn(TokenEncoder):
         return Subwords.from_lists([[_BORDER, *inner, _BORDER] for inner in spelt])
 
 
-class WordTagger(nn.Module):
-    """A BiLSTM over each token's convolved characters, pretrained vector and learned embedding."""
+class _WordReader(nn.Module):
+    """The learned parts of a token's vector: its convolved characters, and its embedding."""
 
-    def __init__(self, encoder: BilstmCnn, settings: NetworkSettings) -> None:
+    def __init__(self, encoder: BilstmCnn, num_filters: int, character_dropout: float) -> None:
         super().__init__()
         word_width = _WORD_WIDTH_BESIDE_VECTORS if encoder.vectors.width else _WORD_WIDTH
         first_form = _FIRST_WORD + len(encoder.words)
         self.num_common = encoder.num_common
+        self.width = num_filters + encoder.vectors.width + word_width
         self.words = _embedding(first_form + len(encoder.forms), word_width)
         nn.init.zeros_(self.words.weight[first_form:])
         self.characters = _embedding(_FIRST_CHARACTER + len(encoder.characters), _CHARACTER_WIDTH)
-        self.character_dropout = nn.Dropout(settings.input_dropout)
-        self.filters = nn.Linear(3 * _CHARACTER_WIDTH, _NUM_FILTERS)
-        self.bilstm = Bilstm(_NUM_FILTERS + encoder.vectors.width + word_width, settings)
-
-    def forward(self, tokens: LexiconRows, lengths: Lengths) -> Tensor:
-        lexicon, rows = tokens.lexicon, tokens.rows
-        distinct_rows, distinct_of_token = np.unique(rows, return_inverse=True)
-        convolved = self.convolve(lexicon.characters[distinct_rows])
-        convolved = convolved.index_select(0, self._tensor(distinct_of_token))
-        pretrained = self._tensor(lexicon.vectors[rows]).to(convolved.dtype)
-        learned = self._embed(lexicon.word_ids[rows], lexicon.form_ids[rows])
-        return self.bilstm(torch.cat([convolved, pretrained, learned], 1), lengths.sentences)
+        self.character_dropout = nn.Dropout(character_dropout)
+        self.filters = nn.Linear(3 * _CHARACTER_WIDTH, num_filters)
 
     def convolve(self, words: Subwords) -> Tensor:
         """Return each filter's maximum over a word's trigrams of characters, `[words, filters]`."""
@@ -173,20 +183,84 @@ class WordTagger(nn.Module):
         trigrams = characters.index_select(0, self._tensor(trigram_rows))
         responses = self.filters(trigrams.view(-1, self.filters.in_features))
         word_of_trigram = self._tensor(np.repeat(np.arange(len(words)), words.counts - 2))
-        return responses.new_zeros(len(words), _NUM_FILTERS).scatter_reduce(
+        return responses.new_zeros(len(words), self.filters.out_features).scatter_reduce(
             0, word_of_trigram[:, None].expand_as(responses), responses, "amax", include_self=False
         )
 
-    def _embed(self, word_ids: Indices, form_ids: Indices) -> Tensor:
+    def _convolve_tokens(self, tokens: LexiconRows) -> Tensor:
+        distinct_rows, distinct_of_token = np.unique(tokens.rows, return_inverse=True)
+        convolved = self.convolve(tokens.lexicon.characters[distinct_rows])
+        return convolved.index_select(0, self._tensor(distinct_of_token))
+
+    def _embed(self, tokens: LexiconRows) -> Tensor:
         """Return each word's embedding, plus that of its written form if it has one."""
-        words, forms = self._tensor(word_ids), self._tensor(form_ids)
+        words = self._tensor(tokens.lexicon.word_ids[tokens.rows])
+        forms = self._tensor(tokens.lexicon.form_ids[tokens.rows])
         if self.training:
-            dropped = torch.rand(len(words), device=words.device) < _RARE_WORD_DROPOUT
-            words = words.masked_fill(dropped & (words > self.num_common), _UNKNOWN)
-        return self.words(words) + self.words(forms) * (forms != _UNKNOWN)[:, None]
+            rates = torch.where(words > self.num_common, _RARE_WORD_DROPOUT, _WORD_DROPOUT)
+            dropped = torch.rand(len(words), device=words.device) < rates
+            words = words.masked_fill(dropped, _UNKNOWN)
+            forms = forms.masked_fill(dropped, _UNKNOWN)
+        # One lookup, since each costs a gradient as large as the table.
+        of_words, of_forms = self.words(torch.stack([words, forms]))
+        return of_words + of_forms * (forms != _UNKNOWN)[:, None]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.filters.weight.device)
+
+
+class WordTagger(_WordReader):
+    """A BiLSTM over each token's convolved characters, embedding, pretrained vector and shape.
+
+    The shape is a few flags for case and digits (Chiu and Nichols 2016), and one for a token with
+    no pretrained vector. The stage's input dropout applies only to the learned parts, which are the
+    ones that can memorise.
+    """
+
+    def __init__(self, encoder: BilstmCnn, settings: NetworkSettings) -> None:
+        super().__init__(encoder, _NUM_FILTERS, _CHARACTER_DROPOUT)
+        self.words.weight.detach().mul_(_INITIAL_WORD_SCALE)
+        self.characters.weight.detach().mul_(_INITIAL_CHARACTER_SCALE)
+        self.learned_dropout = nn.Dropout(settings.input_dropout)
+        self.vector_dropout = nn.Dropout(_VECTOR_DROPOUT)
+        self.bilstm = BilstmWithHead(self.width + _NUM_SHAPES + 1, settings)
+
+    def forward(self, tokens: LexiconRows, lengths: Lengths) -> Tensor:
+        embedded = self._embed(tokens)
+        learned = torch.cat([self._convolve_tokens(tokens), embedded], 1)
+        learned = variational_dropout(learned, lengths.sentences, self.learned_dropout)
+        pretrained = self._tensor(tokens.lexicon.vectors[tokens.rows]).to(learned.dtype)
+        lacks_vector = ~pretrained.any(1, keepdim=True)
+        shapes = self._tensor(tokens.lexicon.shapes[tokens.rows])
+        vectors = torch.cat([learned, self.vector_dropout(pretrained), shapes, lacks_vector], 1)
+        return self.bilstm(vectors, lengths.sentences)
+
+
+class PlainWordTagger(_WordReader):
+    """The network in files of release 0.1: few filters, no shapes, and a linear output."""
+
+    def __init__(self, encoder: BilstmCnn, settings: NetworkSettings) -> None:
+        super().__init__(encoder, _NUM_PLAIN_FILTERS, settings.input_dropout)
+        self.bilstm = Bilstm(self.width, settings)
+
+    def forward(self, tokens: LexiconRows, lengths: Lengths) -> Tensor:
+        convolved = self._convolve_tokens(tokens)
+        pretrained = self._tensor(tokens.lexicon.vectors[tokens.rows]).to(convolved.dtype)
+        embedded = self._embed(tokens)
+        return self.bilstm(torch.cat([convolved, pretrained, embedded], 1), lengths.sentences)
+
+
+def _shape(token: str) -> tuple[bool, ...]:
+    """Return the flags for a token's case and digits. Saved models depend on them."""
+    has_inner_capital = token[1:] != token[1:].lower() and not token.isupper()
+    return (
+        token.islower(),
+        token.isupper(),
+        token[:1].isupper(),
+        has_inner_capital,
+        any(map(str.isdigit, token)),
+        not any(map(str.isalpha, token)),
+    )
 
 
 def _written_forms(text: TokenizedText) -> list[str]:

@@ -15,6 +15,7 @@ _MAX_CHUNKS = 128  # Each file that is mapped holds a descriptor open.
 _TOKENS_PER_BATCH = 8192
 _MAX_PADDING_RATIO = 1.25
 _FREE_PADDING = 32  # About the cost of one more call, in tokens.
+_HEAD_DROPOUT = 0.2
 
 
 class Bilstm(nn.Module):
@@ -33,12 +34,38 @@ class Bilstm(nn.Module):
         self.output = nn.Linear(2 * settings.hidden, settings.num_states)
 
     def forward(self, vectors: Tensor, sentence_lengths: Indices) -> Tensor:
-        vectors = self.input_dropout(vectors)
+        outputs = self.read(self.input_dropout(vectors), sentence_lengths)
+        return self.output(self.dropout(outputs))
+
+    def read(self, vectors: Tensor, sentence_lengths: Indices) -> Tensor:
+        """Return both directions' outputs side by side, `[tokens, 2 * hidden]`."""
         starts = np.cumsum(sentence_lengths) - sentence_lengths
         batches = [(starts[batch], sentence_lengths[batch]) for batch in _batches(sentence_lengths)]
         rightward = _run_lstm(self.rightward, vectors, batches, reverse=False)
         leftward = _run_lstm(self.leftward, vectors, batches, reverse=True)
-        return self.output(self.dropout(torch.cat([rightward, leftward], 1)))
+        return torch.cat([rightward, leftward], 1)
+
+
+class BilstmWithHead(Bilstm):
+    """Adds the scores of a hidden layer over both directions' outputs and the token's own vector.
+
+    A linear layer can only add what the left context says to what the right one does. The caller
+    applies any dropout to the input, whose columns may need different rates.
+    """
+
+    def __init__(self, width: int, settings: NetworkSettings) -> None:
+        super().__init__(width, settings)
+        self.head = nn.Sequential(
+            nn.Linear(2 * settings.hidden + width, settings.hidden),
+            nn.GELU(),
+            nn.Dropout(_HEAD_DROPOUT),
+            nn.Linear(settings.hidden, settings.num_states),
+        )
+
+    def forward(self, vectors: Tensor, sentence_lengths: Indices) -> Tensor:
+        outputs = self.read(vectors, sentence_lengths)
+        outputs = variational_dropout(outputs, sentence_lengths, self.dropout)
+        return self.output(outputs) + self.head(torch.cat([outputs, vectors], 1))
 
 
 class FeatureTagger(Bilstm):
@@ -47,6 +74,15 @@ class FeatureTagger(Bilstm):
     def forward(self, rows: CachedRows, lengths: Lengths) -> Tensor:  # type: ignore[override]
         vectors = torch.from_numpy(rows.read()).to(self.output.weight)
         return super().forward(vectors, lengths.sentences)
+
+
+def variational_dropout(vectors: Tensor, sentence_lengths: Indices, dropout: nn.Dropout) -> Tensor:
+    """Drop the same columns from all the tokens of a sentence (Gal and Ghahramani 2016)."""
+    if not dropout.training:
+        return vectors
+    masks = dropout(vectors.new_ones(len(sentence_lengths), vectors.shape[1]))
+    sentence_of_token = np.repeat(np.arange(len(sentence_lengths)), sentence_lengths)
+    return vectors * masks.index_select(0, torch.as_tensor(sentence_of_token, device=masks.device))
 
 
 def cache_chunks(lengths: Indices) -> Iterator[tuple[Indices, Indices]]:
