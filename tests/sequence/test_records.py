@@ -20,7 +20,7 @@ from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.lexicon import Lexicon
 from gspen.sequence.model import SequenceModel
 from gspen.sequence.report import SequenceReport
-from gspen.sequence.span_losses import expected_in_spans, span_log_z
+from gspen.sequence.span_losses import Annotation, expected_in_spans, span_log_z
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
 from tests.corpora import token_recipe
@@ -166,10 +166,10 @@ def test_the_quick_sums_over_spans_are_those_of_the_chain():
     assert in_spans == pytest.approx(marginals[:, 1:].sum().item(), abs=1e-2)
 
 
-@pytest.mark.parametrize("ratio", [None, 0.2])
-def test_the_quick_loss_is_the_general_one(ratio, monkeypatch):
+@pytest.mark.parametrize("annotation", [None, Annotation(0.2, 0.3)])
+def test_the_quick_loss_is_the_general_one(annotation, monkeypatch):
     model, examples = random_tagger(TAGSETS["BIO"])
-    model.entity_ratio = ratio
+    model.annotation = annotation
     labels = model.tagset.labels(np.array([0, -1, 4, 1, -1, 0, 2, -1]), examples.starts_sentence)
     batch = replace(examples, labels=labels, lengths=np.array([5, 3]), weights=np.ones(2)).batch(
         np.arange(2)
@@ -213,7 +213,7 @@ def test_entities_that_were_not_marked_are_found():
     recipe = token_recipe(scores={"epochs": 10, "learning_rate": 0.01})
     tagger = SequenceTagger(model="struct", recipe=recipe, entity_ratio=0.2, random_state=0)
     assert tagger.fit(X, y).score(X, [["O", "O", "B-PER", "O", "O"]] * 150) > 0.9
-    with pytest.raises(InputError, match="but 0.05 of them are marked"):
+    with pytest.raises(InputError, match=r"but 0\.05 of them are marked"):
         tagger.set_params(entity_ratio=0.01).fit(X, y)
 
 

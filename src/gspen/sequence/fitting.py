@@ -69,16 +69,19 @@ def fit_pipeline(
     examples = preprocessor.transform(positions, runtime, cache=True)
     labelled = LabelledSequences.for_training(examples, targets, tagset, weights)
     labelled = labelled.drop_unlabelled("y")
-    ratio = params.entity_ratio
-    if ratio is not None:
-        labelled = incomplete.without_outside(labelled, tagset, ratio)
+    annotation = None
+    if params.entity_ratio is not None:
+        annotation = incomplete.find_annotation(labelled, tagset, params.entity_ratio)
+        labelled = incomplete.without_outside(labelled, tagset)
     has_default_recipe = params.recipe == "default" and encoder is not None
-    has_records = has_default_recipe and ratio is None and are_records(labelled, tagset)
+    has_records = has_default_recipe and annotation is None and are_records(labelled, tagset)
     if encoder is not None and has_default_recipe:
         recipe = token_recipe(encoder.kind, labelled.examples.num_sentences)
         if has_records:
             has_window, has_own_energy = encoder.is_quick_to_train, params.energy is not None
             recipe = for_records(recipe, has_window=has_window, has_own_energy=has_own_energy)
+        if annotation is not None:
+            recipe = incomplete.for_incomplete(recipe)
     if data.X_val is None:
         divisible = labelled.split_if_few(recipe.validation_share)
         groups = duplicate_groups(divisible.examples)
@@ -94,9 +97,9 @@ def fit_pipeline(
     if encoder is None:
         longest = int(max(training.examples.lengths.max(), validation.examples.lengths.max()))
         scaler = Scaler.fit(training.examples.features, recipe.scaling)
-        empty = SequenceModel(Graph.chain(longest), tagset, scaler=scaler, entity_ratio=ratio)
+        empty = SequenceModel(Graph.chain(longest), tagset, scaler=scaler, annotation=annotation)
     else:
-        empty = SequenceModel(Graph(1), tagset, encoder=encoder, entity_ratio=ratio)
+        empty = SequenceModel(Graph(1), tagset, encoder=encoder, annotation=annotation)
     empty.to(runtime.device)
     metric = "f1" if tagset.scheme and input_kind != "arrays" else "accuracy"
     scores = OutOfFoldScores(training.examples, empty, seed, runtime, params.energy, cache.scores)
@@ -118,7 +121,9 @@ def fit_pipeline(
     if params.recipe == "default" and isinstance(model.energy, Convolutional):
         known = labelled.targets.recoded(tagset.tags)
         model = model.with_lexicon(Lexicon.find(known, labelled.examples.sentence_lengths))
-    calibrator = _calibrate(model, validation, scores) if ratio is None else ConfidenceCalibrator()
+    calibrator = (
+        _calibrate(model, validation, scores) if annotation is None else ConfidenceCalibrator()
+    )
 
     # Where the node scores are quick to train, they learn from the validation examples too.
     is_quick = encoder is not None and encoder.is_quick_to_train
@@ -172,10 +177,12 @@ def _validate(
     examples, tags = scores.with_frozen_scores(model, validation.examples), model.tagset.tags
     tagging = decoder.decode(model, examples, with_marginals=True, workers=scores.runtime.workers)
     true_codes = validation.targets.recoded(tags)
-    if model.entity_ratio is None:
+    if model.annotation is None:
         score = tagging_metrics(model.tagset, examples, validation.targets, tagging.codes)[metric]
     else:
-        score = incomplete.estimated_f1(tagging.codes, validation, model.tagset, model.entity_ratio)
+        score = incomplete.estimated_f1(
+            tagging.codes, validation, model.tagset, model.annotation.entity_ratio
+        )
         true_codes[validation.targets.span_tags.roles == "O"] = -1
     known = np.flatnonzero((true_codes >= 0) & (true_codes < len(tags)))
     likelihoods = tagging.marginals[known, true_codes[known]].clip(min=1e-7)

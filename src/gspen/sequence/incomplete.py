@@ -1,5 +1,6 @@
-"""Incomplete annotation, in which an O says nothing (Effland and Collins 2021)."""
+"""Incomplete annotation, in which an O may hide an entity."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,17 @@ from gspen.regions import UNKNOWN
 from gspen.sequence.decision import can_drop_entities
 from gspen.sequence.labelled import LabelledSequences
 from gspen.sequence.metrics import matched_spans
+from gspen.sequence.span_losses import Annotation
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
+from gspen.training.recipes import Recipe
 
+_MAX_RECALL = 0.95
 _TOLERANCE = 1.25  # "About this share" may be somewhat less than what is marked.
 
 
-def without_outside(data: LabelledSequences, tagset: Tagset, ratio: float) -> LabelledSequences:
-    """Return the examples with every label outside the marked spans unknown."""
+def find_annotation(data: LabelledSequences, tagset: Tagset, ratio: float) -> Annotation:
+    """Return how incomplete the tags are, if this share of all positions lies in spans."""
     if not can_drop_entities(tagset):
         raise InputError("entity_ratio needs tags that mark spans, and one for what is outside")
     if (marked := _marked_share(data)) > _TOLERANCE * ratio:
@@ -25,9 +29,20 @@ def without_outside(data: LabelledSequences, tagset: Tagset, ratio: float) -> La
             f"entity_ratio={ratio} is the share of all tokens that lie in entities, marked or not, "
             f"but {marked:.2f} of them are marked"
         )
+    return Annotation(ratio, min(marked / ratio, _MAX_RECALL))
+
+
+def without_outside(data: LabelledSequences, tagset: Tagset) -> LabelledSequences:
+    """Return the examples with every label outside the marked spans unknown."""
     labels = data.examples.labels
     labels = np.where(labels == tagset.states.index(tagset.spelling.outside), UNKNOWN, labels)
     return replace(data, examples=replace(data.examples, labels=labels))
+
+
+def for_incomplete(recipe: Recipe) -> Recipe:
+    """Train the scores for half as long. Any longer, they learn which entities were overlooked."""
+    scores, *later = recipe.stages
+    return replace(recipe, stages=(replace(scores, epochs=math.ceil(scores.epochs / 2)), *later))
 
 
 def estimated_f1(codes: Indices, data: LabelledSequences, tagset: Tagset, ratio: float) -> float:

@@ -21,7 +21,7 @@ from gspen.regions import UNKNOWN, Energy
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.lexicon import Lexicon
 from gspen.sequence.reranking import Reranking
-from gspen.sequence.span_losses import expected_in_spans, ratio_penalty, span_log_z
+from gspen.sequence.span_losses import Annotation, expected_in_spans, span_log_z
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.objective import Objective
 from gspen.solvers.solve import maximum, solve
@@ -34,6 +34,7 @@ from gspen.training.model_state import check_parts, get_parts, restore_parts
 from gspen.training.recipes import Stage, built_in_energy
 
 _DEFAULT_HIDDEN = 128
+_MIN_BELIEF = 1e-20
 _LENGTH_STEP = 32  # Long chains are padded to a multiple of this, as each length needs its graph.
 
 
@@ -67,7 +68,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
     `graph` is the longest chain in training. It limits only the parts that have a fixed size.
 
     Attributes:
-        entity_ratio: In training on incomplete annotation, the share of positions in spans.
+        annotation: In training, how incomplete the tags are, if they are.
         lexicon: The sequences of tags that its energy has learned, if they recur.
     """
 
@@ -80,11 +81,11 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         *,
         scaler: Scaler | None = None,
         encoder: TokenEncoder | None = None,
-        entity_ratio: float | None = None,
+        annotation: Annotation | None = None,
     ) -> None:
         super().__init__(graph, len(tagset.states))
         self.tagset, self.scaler, self.encoder = tagset, scaler, encoder
-        self.entity_ratio = entity_ratio
+        self.annotation = annotation
         self.lexicon: Lexicon | None = None
 
     @property
@@ -126,19 +127,15 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         return Reranking.of(objective, log_z, self.energy, self.tagset)
 
     def loss(self, batch: Batch[SequenceExamples]) -> Tensor:
-        examples = batch.examples
         if self._has_only_legal_spans:
             return self._span_loss(batch)
-        if not self.reranks and self.entity_ratio is None:
-            return super().loss(batch)
-        objective, stage = self.objective(batch), self.stages[-1]
-        possible = self._possible_states(batch, objective)
         if self.reranks:
+            objective = self.objective(batch)
+            possible = self._possible_states(batch, objective)
             return self.rerank(objective, maximum(objective)).loss(possible)
-        is_in_span = torch.from_numpy(self.tagset.field_of_state >= 0).to(self.device)
-        num_in_spans = solve(objective).beliefs.unary[..., is_in_span].sum()
-        penalties = self._ratio_penalties(num_in_spans, examples)
-        return Loss(stage.loss, stage.margin)(objective, possible) + penalties
+        if self.annotation is not None:
+            return self._incomplete_loss(batch, self.annotation)
+        return super().loss(batch)
 
     def node_scores(self, examples: SequenceExamples) -> Tensor:
         """Return each position's score for each state, `[rows, K]`."""
@@ -242,18 +239,37 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         has_tag = torch.from_numpy(tagset.tag_of_state[-1] >= 0)
         possible = tagset.states_of_label[examples.labels.clip(min=0)]
         possible = torch.from_numpy(possible | (examples.labels == UNKNOWN)[:, None]) & has_tag
-        losses = span_log_z(scores, has_tag, lengths) - span_log_z(scores, possible, lengths)
+        given = scores
+        if self.annotation is not None:
+            given = scores + self._overlooking(examples.labels == UNKNOWN, self.annotation)
+        losses = span_log_z(scores, has_tag, lengths) - span_log_z(given, possible, lengths)
+        if self.annotation is not None:
+            share = expected_in_spans(scores, has_tag, lengths) / len(scores)
+            losses = losses + self.annotation.ratio_penalty(share)
         owners = torch.from_numpy(examples.example_of_sentence)
-        losses = losses.new_zeros(len(examples)).index_add_(0, owners, losses).float()
-        if self.entity_ratio is None:
-            return losses
-        return losses + self._ratio_penalties(expected_in_spans(scores, has_tag, lengths), examples)
+        return losses.new_zeros(len(examples)).index_add_(0, owners, losses).float()
 
-    def _ratio_penalties(self, num_in_spans: Tensor, examples: SequenceExamples) -> Tensor:
-        assert self.entity_ratio is not None
+    def _incomplete_loss(self, batch: Batch[SequenceExamples], annotation: Annotation) -> Tensor:
+        """Return the log loss of what is marked, and the penalty on the share of spans."""
+        examples, objective = batch.examples, self.objective(batch)
+        possible, solution = self._possible_states(batch, objective), solve(objective)
+        beliefs, is_unmarked = solution.beliefs.unary, possible.all(2)
+        is_in_span = torch.from_numpy(self.tagset.field_of_state >= 0).to(self.device)
+        in_spans = beliefs[..., is_in_span].sum(2)
+        if self.stages[-1].loss == "marginal":
+            if_marked = (beliefs * possible).sum(2).clamp_min(_MIN_BELIEF)
+            losses = -(1 - annotation.recall * in_spans).where(is_unmarked, if_marked).log().sum(1)
+        else:
+            given = objective.plus(self._overlooking(is_unmarked, annotation)).given(possible)
+            losses = solution.value - maximum(given)
         sentences = torch.from_numpy(np.bincount(examples.example_of_sentence)).to(self.device)
-        penalty = ratio_penalty(num_in_spans / len(examples.labels), self.entity_ratio)
-        return sentences * penalty.float()
+        return losses + sentences * annotation.ratio_penalty(in_spans.sum() / len(examples.labels))
+
+    def _overlooking(self, is_unmarked: Tensor | np.ndarray, annotation: Annotation) -> Tensor:
+        """Return, for each position and state, the log-probability of a span that is unmarked."""
+        counted = torch.from_numpy(self.tagset.counted_states).to(self.device)
+        is_unmarked = torch.as_tensor(is_unmarked, device=self.device)
+        return (is_unmarked[..., None] & counted) * math.log(1 - annotation.recall)
 
     def _end_scores(self) -> list[Tensor]:
         """Return the scores of a sentence's first state and of its last, if there are any."""

@@ -9,7 +9,6 @@ from torch import Tensor
 from gspen.counts import Count
 from gspen.errors import InputError
 from gspen.graph import Graph
-from gspen.matrices import Flags
 from gspen.regions import Scores
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.infer import infer
@@ -21,28 +20,13 @@ def as_limits(rules: Mapping[str, int], tagset: Tagset) -> Tensor:
     return torch.tensor([rules.get(field, np.inf) for field in tagset.fields])
 
 
-def counted_states(tagset: Tagset) -> Flags:
-    """Return the states of which every span has exactly one: its first, or else its last."""
-    assert tagset.legal is not None
-    in_span, is_legal = tagset.field_of_state >= 0, tagset.legal.between
-    for axis, at_edge in ((0, tagset.legal.first), (1, tagset.legal.last)):
-        is_inner = (tagset.continues & is_legal).any(axis)
-        is_outer = (~tagset.continues & is_legal).any(axis) | at_edge
-        if not (in_span & is_inner & is_outer).any():
-            return in_span & ~is_inner
-    raise InputError(
-        f"rules count the tags that begin or end spans, which this model of {tagset.scheme} lacks; "
-        "write the tags in BIO"
-    )
-
-
 def within_limits(
     states: Tensor, objective: Objective, scores: Scores, rules: Mapping[str, int], tagset: Tagset
 ) -> Tensor:
     """Return the labellings `[B, N]`. One that breaks a rule gives way to the best legal one."""
     polytope = objective.polytope
     assert isinstance(polytope.graph, Graph)
-    fields = np.where(counted_states(tagset), tagset.field_of_state, -1)
+    fields = np.where(tagset.counted_states, tagset.field_of_state, -1)
     found = torch.from_numpy(fields).to(states.device)[states]
     found = found if polytope.mask is None else found.where(polytope.mask, -1)
     limits = {tagset.fields.index(name): limit for name, limit in rules.items()}

@@ -1,6 +1,6 @@
 """Losses for spans: a quick one for node scores alone, and one for incomplete annotation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from gspen.kernels.span_sums import span_marginals
 from gspen.matrices import Indices
 
-_RATIO_WEIGHT = 10.0  # per sentence, as in Effland and Collins (2021)
+_RATIO_WEIGHT = 1.0  # per sentence
 _RATIO_MARGIN = 0.1  # of the ratio
 _STEP = 0.05
 _LOWEST = -80.0  # Below the best state of its position. No legal path then underflows to 0.
@@ -52,6 +52,18 @@ def expected_in_spans(scores: Tensor, allowed: Tensor, lengths: Indices) -> Tens
     return (raised - lowered).sum() / (2 * _STEP)
 
 
-def ratio_penalty(share: Tensor, entity_ratio: float) -> Tensor:
-    """Return a sentence's penalty, if a batch's expected share of positions in spans is far off."""
-    return _RATIO_WEIGHT * ((share - entity_ratio).abs() - _RATIO_MARGIN * entity_ratio).relu()
+class Annotation(NamedTuple):
+    """How incomplete the training tags are.
+
+    Two things tell a model what the unmarked positions are. Each span that it puts there had to be
+    overlooked, which has a probability of 1 − `recall` (Elkan and Noto 2008). And its share of
+    positions in spans should be near the `entity_ratio` (Effland and Collins 2021).
+    """
+
+    entity_ratio: float
+    recall: float  # the share of the spans that are marked
+
+    def ratio_penalty(self, share: Tensor) -> Tensor:
+        """Return a sentence's penalty, for a batch's expected share of positions in spans."""
+        excess = (share - self.entity_ratio).abs() - _RATIO_MARGIN * self.entity_ratio
+        return _RATIO_WEIGHT * excess.relu()

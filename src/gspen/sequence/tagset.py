@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from gspen.errors import InputError
 from gspen.matrices import Flags, Indices
 from gspen.regions import UNKNOWN
 from gspen.schemes import ROLES, SCHEMES, Moves, Spelling, grammar_of, legal_moves, spelling_of
@@ -105,6 +106,21 @@ class Tagset(Saveable):
         roles, _ = self.roles_and_types
         goes_on = np.isin(roles, ("B", "I"))[:, None] & np.isin(roles, ("I", "E"))
         return self._have_same_field & goes_on
+
+    @cached_property
+    def counted_states(self) -> Flags:
+        """The states of which every span has exactly one: its first, or else its last."""
+        assert self.legal is not None
+        in_span, is_legal = self.field_of_state >= 0, self.legal.between
+        for axis, at_edge in ((0, self.legal.first), (1, self.legal.last)):
+            is_inner = (self.continues & is_legal).any(axis)
+            is_outer = (~self.continues & is_legal).any(axis) | at_edge
+            if not (in_span & is_inner & is_outer).any():
+                return in_span & ~is_inner
+        raise InputError(
+            f"rules and entity_ratio count the tags that begin or end spans, which this model of "
+            f"{self.scheme} lacks; write the tags in BIO"
+        )
 
     @cached_property
     def legal(self) -> Moves | None:
