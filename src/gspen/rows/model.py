@@ -23,7 +23,7 @@ from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch, RowExamples
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
-from gspen.training.recipes import Stage, built_in_energy
+from gspen.training.recipes import TOKEN_SCORES, Stage, built_in_energy
 
 
 class LabelSetModel(StructuredModel[RowExamples], Saveable):
@@ -127,11 +127,11 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
 def check_networks(stages: Iterable[Stage]) -> None:
     """Refuse a recipe's networks that label sets cannot use."""
     for stage in stages:
-        is_for_records = (stage.part, stage.network) == ("scores", "record")
+        scores_tokens = stage.part == "scores" and stage.network in TOKEN_SCORES
         reads_mentions = (
             stage.part == "energy" and built_in_energy(stage.network).needs == "mentions"
         )
-        if is_for_records or reads_mentions:
+        if scores_tokens or reads_mentions:
             raise InputError(
                 f"the recipe's network {stage.network!r} is for sequences of tokens only"
             )

@@ -11,6 +11,7 @@ _stage = partial(Stage, schedule="linear")
 
 _WINDOW_SCORES = _stage(
     part="scores",
+    network="factored",
     hidden=(128,),
     dropout=0.3,
     input_dropout=0.3,

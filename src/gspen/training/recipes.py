@@ -28,8 +28,11 @@ ABLATIONS = tuple(model for model in MODELS if model not in BASELINES)
 COMBINATIONS = "combinations"
 """The default energy of categorical targets. Their model sums it out, so no solver meets it."""
 
+TOKEN_SCORES = ("factored", "record")
+"""The networks for scores that only sequences of tokens or features take."""
+
 _NETWORKS = {
-    "scores": ("mlp", "blend", "record"),
+    "scores": ("mlp", "blend", *TOKEN_SCORES),
     "edges": ("mlp", "table", "shared", "association"),
     "all": ("mlp",),
 }
