@@ -14,5 +14,5 @@ BILSTM_CNN_SCORES = Stage(
     weight_decay=0.1,
     clip=5.0,
     batch_size=64,
-    epochs=14,
+    epochs=25,
 )

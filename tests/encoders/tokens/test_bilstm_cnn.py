@@ -58,7 +58,7 @@ def test_the_convolution_is_torchs_on_each_word():
     torch.testing.assert_close(network.convolve(spellings), torch.stack(expected))
 
 
-@pytest.mark.parametrize(("word", "rate"), [("cat", 0.5), ("down", 0.9)])
+@pytest.mark.parametrize(("word", "rate"), [("cat", 1 - 0.4 * 0.93), ("down", 1 - 0.1 * 0.93)])
 def test_a_word_often_trains_as_the_unknown_one_and_a_rare_word_more_often(word, rate):
     torch.manual_seed(0)
     encoder, text = BilstmCnn.fit(TEXT, "", "cpu"), text_of([word] * 1000)

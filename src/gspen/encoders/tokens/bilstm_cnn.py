@@ -30,12 +30,13 @@ _WORD_WIDTH_BESIDE_VECTORS = 50
 _INITIAL_WORD_SCALE = 0.1  # A rare word's embedding would otherwise stay mostly noise.
 _INITIAL_CHARACTER_SCALE = 2.0
 
-_CHARACTER_DROPOUT = 0.25
-_VECTOR_DROPOUT = 0.15
+_CHARACTER_DROPOUT = 0.15
+_VECTOR_DROPOUT = 0.2
 # How often a word trains as the unknown one. The network must then tag it by its spelling, its
 # pretrained vector and its context, as it will a new word.
-_WORD_DROPOUT = 0.5
+_WORD_DROPOUT = 0.6
 _RARE_WORD_DROPOUT = 0.9
+_TOKEN_DROPOUT = 0.07  # How often it loses its pretrained vector too.
 
 # The ids that are set aside. Only characters have a border, at each end of a word.
 _UNKNOWN = 0
@@ -192,13 +193,14 @@ class _WordReader(nn.Module):
         convolved = self.convolve(tokens.lexicon.characters[distinct_rows])
         return convolved.index_select(0, self._tensor(distinct_of_token))
 
-    def _embed(self, tokens: LexiconRows) -> Tensor:
-        """Return each word's embedding, plus that of its written form if it has one."""
+    def _embed(self, tokens: LexiconRows, dropped: Tensor | None = None) -> Tensor:
+        """Return each word's embedding, plus that of its written form if it has one.
+
+        The tokens that `dropped` flags get the unknown word's.
+        """
         words = self._tensor(tokens.lexicon.word_ids[tokens.rows])
         forms = self._tensor(tokens.lexicon.form_ids[tokens.rows])
-        if self.training:
-            rates = torch.where(words > self.num_common, _RARE_WORD_DROPOUT, _WORD_DROPOUT)
-            dropped = torch.rand(len(words), device=words.device) < rates
+        if dropped is not None:
             words = words.masked_fill(dropped, _UNKNOWN)
             forms = forms.masked_fill(dropped, _UNKNOWN)
         # One lookup, since each costs a gradient as large as the table.
@@ -226,14 +228,25 @@ class WordTagger(_WordReader):
         self.bilstm = BilstmWithHead(self.width + _NUM_SHAPES + 1, settings)
 
     def forward(self, tokens: LexiconRows, lengths: Lengths) -> Tensor:
-        embedded = self._embed(tokens)
-        learned = torch.cat([self._convolve_tokens(tokens), embedded], 1)
+        pretrained = self._tensor(tokens.lexicon.vectors[tokens.rows]).to(self.filters.weight.dtype)
+        dropped_words = None
+        if self.training:
+            dropped_words, dropped_vectors = self._draw_dropped(tokens)
+            pretrained = pretrained.masked_fill(dropped_vectors[:, None], 0)
+        learned = torch.cat([self._convolve_tokens(tokens), self._embed(tokens, dropped_words)], 1)
         learned = variational_dropout(learned, lengths.sentences, self.learned_dropout)
-        pretrained = self._tensor(tokens.lexicon.vectors[tokens.rows]).to(learned.dtype)
         lacks_vector = ~pretrained.any(1, keepdim=True)
         shapes = self._tensor(tokens.lexicon.shapes[tokens.rows])
         vectors = torch.cat([learned, self.vector_dropout(pretrained), shapes, lacks_vector], 1)
         return self.bilstm(vectors, lengths.sentences)
+
+    def _draw_dropped(self, tokens: LexiconRows) -> tuple[Tensor, Tensor]:
+        """Return which tokens lose their embedding, and which lose their pretrained vector too."""
+        is_rare = self._tensor(tokens.lexicon.word_ids[tokens.rows] > self.num_common)
+        word_draws, token_draws = torch.rand(2, len(is_rare), device=is_rare.device)
+        dropped_words = word_draws < torch.where(is_rare, _RARE_WORD_DROPOUT, _WORD_DROPOUT)
+        dropped_tokens = token_draws < _TOKEN_DROPOUT
+        return dropped_words | dropped_tokens, dropped_tokens
 
 
 class PlainWordTagger(_WordReader):
