@@ -62,7 +62,9 @@ def test_the_demo_s_picture_has_the_format_of_its_name_or_goes_to_standard_outpu
 def test_the_demo_reports_four_models_and_saves_a_picture(run, monkeypatch):
     stages = tuple(replace(stage, epochs=min(stage.epochs, 4)) for stage in demo._RECIPE.stages)
     monkeypatch.setattr(demo, "_RECIPE", replace(demo._RECIPE, stages=stages))
-    scores = json.loads(run("demo --json --blend 0.7").stdout)
+    result = run("demo --json --blend 0.7")
+    assert "1,000 noisy words, the paper's middle setting" in result.stderr
+    scores = json.loads(result.stdout)
     assert list(scores) == list(MODELS)
     assert scores["gspen"]["word_accuracy"] > scores["unary"]["word_accuracy"]
     assert all(row["char_accuracy"] >= row["word_accuracy"] for row in scores.values())

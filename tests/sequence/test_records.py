@@ -201,8 +201,18 @@ def test_the_default_for_records_learns_that_no_field_repeats(tmp_path):
     assert tagger.predict([gspen.Document(X[:2])]) == [tagger.predict(X[:2])]
     known = [[None, "B-page", *[None] * 14]]
     assert tagger.predict([["on", *X[0][1:]]], known=known)[0][1] == "B-page"
+    tagger.tune(X, y, rules=[("at_most", 1, "name")])
+    assert sum(tags.count("B-name") for tags in tagger.predict([gspen.Document(X[:3])])[0]) == 1
+    with pytest.raises(InputError, match=r"known\[1\] has 2 spans of the type 'name', but a rule"):
+        tagger.predict([["x"], ["x"] * 3], known=[[None], ["B-name", None, "B-name"]])
     page = SequenceReport(tagger.pipeline_, SequenceDataset(X, y, list(tagger.classes_))).html("")
     assert "A field that occurs again" in page
+
+
+def test_rules_are_refused_at_once_where_no_tag_marks_every_span():
+    tagger = SequenceTagger(scheme="IOE1", rules=[("at_most", 1, "a")])
+    with pytest.raises(InputError, match="write the tags in BIO"):
+        tagger.fit([["x", "y"]] * 4, [["I-a", "I-a"]] * 4)
 
 
 def test_entities_that_were_not_marked_are_found():

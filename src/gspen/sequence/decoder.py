@@ -22,7 +22,7 @@ from gspen.sequence.span_beliefs import (
     span_probabilities,
     tag_marginals,
 )
-from gspen.sequence.span_limits import as_limits, within_limits
+from gspen.sequence.span_limits import as_limits, over_limits, within_limits
 from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.labels import best_labels, modal_labels
@@ -78,20 +78,24 @@ def decode(
     batch_decoder = _BatchDecoder(model, decision, wanted, given, rules or {})
     workers = workers or Workers()
     tagging = batch_decoder.decode_all(examples, workers)
-    if model.lexicon is None or model.energy is None:
-        return tagging
 
+    def decode_again(simpler: SequenceModel, units: SequenceExamples, chosen: Indices) -> None:
+        again = replace(batch_decoder, model=simpler).decode_all(units.subset(chosen), workers)
+        columns: tuple[np.ndarray, ...] = tagging
+        for column, values in zip(columns, again, strict=True):
+            column[units.rows(chosen)] = values
+
+    # Records are reranked one by one, but rules count the spans of a whole document.
+    if model.reranks and rules and examples.num_sentences > len(examples):
+        span_tags = SpanTags.of(tagging.codes, model.tagset.tags, examples.starts_sentence)
+        decode_again(model.only("edges"), examples, over_limits(span_tags, examples.lengths, rules))
     # Where the answer is no pattern that the energy has learned, the node scores decide alone.
-    sentences = examples.sentences()
-    new = np.flatnonzero(model.lexicon.lacks(tagging.codes, sentences.lengths))
-    if rules:  # They count the spans of whole examples.
-        new_rows = sentences.rows(new)
-        new = np.unique(np.searchsorted(examples.lengths.cumsum(), new_rows, side="right"))
-        sentences = examples
-    plain = replace(batch_decoder, model=model.only()).decode_all(sentences.subset(new), workers)
-    columns: tuple[np.ndarray, ...] = tagging
-    for column, values in zip(columns, plain, strict=True):
-        column[sentences.rows(new)] = values
+    if model.lexicon is not None and model.energy is not None:
+        new = np.flatnonzero(model.lexicon.lacks(tagging.codes, examples.sentence_lengths))
+        if rules:
+            decode_again(model.only(), examples, np.unique(examples.example_of_sentence[new]))
+        else:
+            decode_again(model.only(), examples.sentences(), new)
     return tagging
 
 
@@ -117,9 +121,8 @@ class _BatchDecoder:
                 examples = replace(examples, scores=all_node_scores(model, examples, workers))
             examples = examples.sentences()
         elif model.energy is None and encoder is not None and not (reads_documents or self.rules):
-            examples = (
-                examples.sentences()
-            )  # None needs another, and like lengths are easier to find.
+            # None needs another, and like lengths are easier to find.
+            examples = examples.sentences()
         # All workers must form the same batches, whatever their threads.
         size = _POSITIONS_PER_THREAD * (min(torch.get_num_threads(), 4) if workers.size == 1 else 1)
         batches = examples.batch_indices(size, max_positions=size)

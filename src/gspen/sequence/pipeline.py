@@ -32,6 +32,7 @@ from gspen.sequence.params import SequenceParams
 from gspen.sequence.preprocessor import Positions, SequencePreprocessor
 from gspen.sequence.records import TaggedSentence, TaggedText
 from gspen.sequence.rules import check_rules, span_limits
+from gspen.sequence.span_limits import check_known
 from gspen.sequence.tagset import Tag
 from gspen.sequence.targets import TagTargets
 from gspen.storage.checks import check_kind, check_names, require
@@ -204,6 +205,8 @@ class SequencePipeline(Pipeline):
         positions = self.preprocessor.check(corpus)
         if known is not None and labels is None:
             labels = labels_of_tags(known, corpus, positions.lengths, self.model.tagset)
+        if labels is not None and self.span_limits:
+            check_known(labels, positions.example_lengths, self.span_limits, self.model.tagset)
         examples = self.preprocessor.transform(positions, Runtime())
         return positions, examples if labels is None else replace(examples, labels=labels)
 

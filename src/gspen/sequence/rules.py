@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from gspen.errors import InputError, check_count
 from gspen.formats.rules import AT_MOST, read_rules
 from gspen.sequence.corpus import as_list
@@ -40,7 +42,9 @@ def _check_rule(place: str, rule: object, tagset: Tagset) -> SpanRule:
     check_count(f"{place}: k", limit, least=0)
     if tagset.scheme is None:
         raise InputError(f"{place}: rules count spans, but this tagger's tags mark none")
-    types = sorted(tagset.spelling.letters_by_type(tagset.tags))
+    types = [
+        tagset.fields[field] for field in np.unique(tagset.field_of_state[tagset.counted_states])
+    ]
     if str(entity_type) not in types:
         raise InputError(
             f"{place}: no span of training has the type {entity_type!r}; the types are "

@@ -9,7 +9,9 @@ from torch import Tensor
 from gspen.counts import Count
 from gspen.errors import InputError
 from gspen.graph import Graph
+from gspen.matrices import Indices
 from gspen.regions import Scores
+from gspen.sequence.spans import SpanTags
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.infer import infer
 from gspen.solvers.objective import Objective
@@ -18,6 +20,31 @@ from gspen.solvers.objective import Objective
 def as_limits(rules: Mapping[str, int], tagset: Tagset) -> Tensor:
     """Return the most spans of each of the tagset's fields."""
     return torch.tensor([rules.get(field, np.inf) for field in tagset.fields])
+
+
+def over_limits(span_tags: SpanTags, lengths: Indices, rules: Mapping[str, int]) -> Indices:
+    """Return the examples, which have these `lengths`, whose spans break a rule."""
+    spans = span_tags.spans()
+    owners = np.searchsorted(lengths.cumsum(), spans.starts, side="right")
+    counts = [np.bincount(owners[spans.types == name], minlength=len(lengths)) for name in rules]
+    return np.flatnonzero((np.transpose(counts) > list(rules.values())).any(1))
+
+
+def check_known(
+    labels: Indices, lengths: Indices, rules: Mapping[str, int], tagset: Tagset
+) -> None:
+    """Refuse known labels that alone have more spans than a rule allows."""
+    owners = np.repeat(np.arange(len(lengths)), lengths)[labels >= 0]
+    for name, limit in rules.items():
+        counted = tagset.counted_states & (tagset.field_of_state == tagset.fields.index(name))
+        surely_counts = ~(tagset.states_of_label & ~counted).any(1)
+        counts = np.bincount(owners[surely_counts[labels[labels >= 0]]], minlength=len(lengths))
+        if (counts > limit).any():
+            example = int(np.argmax(counts > limit))
+            raise InputError(
+                f"known[{example}] has {counts[example]} spans of the type {name!r}, but a rule "
+                f"allows {limit}"
+            )
 
 
 def within_limits(
@@ -57,8 +84,9 @@ def within_limits(
             temperature=0,
             constraints=[count(*pair) for pair in limits.items()],
         )
-    except InputError as error:
+    except InputError:
         raise InputError(
-            f"no tags keep the rules, beside the scheme and any that are known: {error}"
+            "for one of the examples no tags were found that keep the rules, beside the scheme and "
+            "the tags that are known"
         ) from None
     return states.index_put((rows,), best.labels)

@@ -48,10 +48,11 @@ class Stage(Saveable):
     Args:
         part: "scores", "edges" or "energy". Or "all", which adds nothing and trains every part.
         models: The models that run this stage; by default, all that have its part.
-        network: What computes the part. For scores, "mlp" or, for label sets, "blend". For edges,
-            an "mlp" of the input, a "table" per edge, one "shared" table or, for label sets,
-            "association". For the energy, "mlp", "quadratic", "convolutional", "pooled",
-            "cooccurrence" for label sets, "combinations" for targets, or "document" for tokens.
+        network: What computes the part. For scores, "mlp", "blend" or, for tokens, "factored" or
+            "record". For edges, an "mlp" of the input, a "table" per edge, one "shared" table or,
+            for label sets, "association". For the energy, "mlp", "quadratic", "convolutional",
+            "pooled", "cooccurrence" for label sets, "combinations" for targets, "neighbourhood"
+            for nodes, or "document" or "record" for tokens.
         hidden: The hidden layers' sizes. An energy and a blend have one, which a blend narrows
             where features or labels are many.
         width: A convolutional energy's window.

@@ -139,9 +139,9 @@ def _windows(values: Indices, sentence_lengths: Indices, padding: int) -> Indice
 
 
 def _surroundings(vectors: Tensor, sentence_lengths: Indices) -> Tensor:
-    """Return for each token the sums of the vectors before it and after it, and its place.
+    """Return for each token the means of the vectors before it and after it, and its place.
 
-    A sum is divided by the root of its length, and all are scaled to a spread of about 1.
+    All stay bounded, so that a sequence may be far longer than those of training.
     """
     stops = torch.as_tensor(np.repeat(sentence_lengths.cumsum(), sentence_lengths))
     lengths = torch.as_tensor(np.repeat(sentence_lengths, sentence_lengths))
@@ -152,9 +152,10 @@ def _surroundings(vectors: Tensor, sentence_lengths: Indices) -> Tensor:
     before, after = sums[:-1] - sums[stops - lengths], sums[stops] - sums[1:]
     from_end = (stops - rows)[:, None].to(vectors)
     from_start = lengths[:, None] + 1 - from_end
-    place = [4 * (from_start - 0.5) / lengths[:, None], from_start.log(), from_end.log()]
-    sides = before.to(vectors) / from_start.sqrt(), after.to(vectors) / from_end.sqrt()
-    return torch.cat([*sides, torch.cat(place, 1) - 2], 1)
+    share = (from_start - 0.5) / lengths[:, None]
+    place = torch.cat([share, from_start / (from_start + 6), from_end / (from_end + 6)], 1)
+    means = before.to(vectors) / (from_start + 3), after.to(vectors) / (from_end + 3)
+    return 4 * torch.cat([*means, place - 0.5], 1)
 
 
 def _with_zero_row(vectors: Tensor) -> Tensor:
