@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -90,3 +91,28 @@ def test_a_model_of_numbered_tags_names_them_and_cuts_text_as_its_tokens_were(ru
     lines = records(run("predict n raw.jsonl").out)
     assert [(line["id"], line["tokens"]) for line in lines] == [(0, tokens), (1, tokens)]
     assert lines[0]["entities"][0]["text"] == "Lind, B."
+
+
+def test_offsets_count_every_character_of_a_cell_of_csv(run):
+    texts = [start + reference(30)["text"] for start in ("", "  ", "\r\n")]
+    texts.append("  Why rain? Tides.")  # Without a comma, it gets no quotes.
+    with Path("new.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("id", "text"), *enumerate(texts)])
+    for text, line in zip(texts, records(run("predict m new.csv").out), strict=True):
+        assert line["entities"]
+        assert all(text[x["start_char"] : x["end_char"]] == x["text"] for x in line["entities"])
+
+
+def test_a_model_of_spans_is_scored_on_them_beside_a_set_of_labels(run):
+    write("batch.jsonl", [reference(3) | {"tags": ["batch1"]}])
+    assert json.loads(run("evaluate m batch.jsonl --json").out)["f1"] == 1
+
+
+def test_a_file_that_is_one_document_has_an_id(run):
+    text = "Ann left the town in the morning. " * 15
+    spans = [[start, start + 3, "PER"] for start in range(0, len(text), 34)]
+    write("prose.jsonl", [{"text": text, "label": spans}] * 4)
+    printed = run("train prose.jsonl --model unary --out prose")
+    assert "a document of sentences" in printed.out + printed.err
+    Path("prose.txt").write_text("Ann left.\nAnn came back.\n")
+    assert [line["id"] for line in records(run("predict prose prose.txt").out)] == [0]

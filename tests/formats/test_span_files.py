@@ -3,10 +3,14 @@
 import csv
 import json
 
+import openpyxl
+import pandas as pd
 import pytest
 
 import gspen
 from gspen.formats.gazetteers import read_gazetteers
+from gspen.sequence.corpus import Corpus
+from gspen.sequence.texts import spans_of
 
 TEXT = "Ann left Oslo."
 SPANS = [(0, 3, "PER"), (9, 13, "LOC")]
@@ -111,5 +115,65 @@ def test_a_gazetteer_may_have_a_header(tmp_path, text):
 
 def test_labels_beside_spans_count_unless_the_spans_are_named(tmp_path):
     rows = [{"text": TEXT + name, "labels": [name], "entities": SPANS} for name in "ab"]
-    assert read(tmp_path, rows).label_names == ["a", "b"]
+    with pytest.warns(UserWarning, match="--labels entities"):
+        assert read(tmp_path, rows).label_names == ["a", "b"]
     assert read(tmp_path, rows, labels="entities").label_names == ["LOC", "PER"]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_a_text_in_csv_keeps_its_spaces_and_line_ends(tmp_path, name, delimiter):
+    texts = ["  Cy left Oslo now", "a\r\nCy left Oslo now", "a\rb\n Cy left Oslo now"]
+    spans = [[(text.index("Cy"), text.index("Cy") + 2, "a")] for text in texts]
+    with (tmp_path / name).open("w", newline="") as file:
+        rows = [("text", "label"), *zip(texts, map(json.dumps, spans), strict=True)]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    data = gspen.read(tmp_path / name)
+    assert (data.X, data.y) == (texts, spans)
+
+
+def test_a_text_in_a_workbook_keeps_its_spaces_and_line_ends(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "label"])
+    book.active.append(["  a_x000D_\nCy left", '[[5, 7, "a"]]'])  # As Excel writes CR LF.
+    book.save(tmp_path / "a.xlsx")
+    data = gspen.read(tmp_path / "a.xlsx")
+    assert (data.X, data.y) == (["  a\r\nCy left"], [[(5, 7, "a")]])
+
+
+def test_offsets_that_count_a_cr_which_a_workbook_lost_are_converted(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "label"])
+    book.active.append(["a\nCy left Oslo now", '[[3, 5, "a"]]'])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(UserWarning, match="each line end as CR LF"):
+        assert gspen.read(tmp_path / "a.xlsx").y == [[(2, 4, "a")]]
+
+
+def test_units_that_tie_and_give_other_spans_are_reported(tmp_path):
+    rows = [{"text": TEXT, "label": SPANS}, {"text": "😀张伟住在北京。", "label": [[2, 4, "a"]]}]
+    with pytest.warns(UserWarning, match="line 2: .*count characters, .*'伟住'.*UTF-16.*'张伟'"):
+        read(tmp_path, rows)
+
+
+def test_units_that_tie_and_agree_are_not_reported(tmp_path, recwarn):
+    read(tmp_path, [{"text": TEXT + "\r\n😀", "label": SPANS}])
+    assert not recwarn
+
+
+@pytest.mark.parametrize("extra", [{"label": "news"}, {"url": "https://example.org/Ann/left/Oslo"}])
+def test_other_keys_of_a_tasks_data_are_neither_labels_nor_the_text(tmp_path, extra):
+    tasks = [{"id": 1, "data": {"body": TEXT} | extra, "annotations": [{"result": RESULT}]}]
+    data = read(tmp_path, tasks, "a.json")
+    assert (data.X, data.y) == ([TEXT], [SPANS])
+
+
+def test_a_fault_in_an_array_has_its_row_and_the_key_of_its_text(tmp_path):
+    rows = [{"body": TEXT, "label": SPANS}, {}, {"id": 17, "body": "No.", "label": SPANS}]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    with pytest.raises(gspen.InputError, match=r"line 1, row 3 \(id 17\): .*under 'body'"):
+        gspen.read(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("missing", [None, float("nan"), pd.NA])
+def test_what_pandas_takes_for_missing_is_not_annotated(missing):
+    assert spans_of(pd.Series([SPANS, missing]), "y", Corpus.of([TEXT] * 2, "X")) == [SPANS, None]

@@ -16,6 +16,7 @@ from gspen.formats.text import TextFile
 DELIMITERS = ",\t;"
 
 _EXCEL_HINT = re.compile(r"sep=([^\w\n\"])[,;\t]*", re.IGNORECASE)
+_LINE_END = re.compile(r"\r\n?")
 _DIGIT = re.compile(r"\d")
 _PART = re.compile(r"[^|;,\s][^|;,]*")
 _SAMPLE_SIZE = 1000
@@ -27,16 +28,21 @@ def declared_delimiter(source: TextFile) -> str | None:
     return hint[1] if hint else None
 
 
-def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def split_records(
+    source: TextFile, delimiter: str, *, verbatim: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Yield each record's first line and its cells. A blank line has no cells.
 
     Most programs write TSV without quoting, so a line of TSV whose quotes make no sense is split
     at its tabs alone. In a CSV file, or below a quoted header, such a line is an error.
+
+    Unless they are `verbatim`, cells lose the spaces before them, and their lines end in "\\n".
     """
     # The limit is the whole process's, and its default of 128 KB would refuse a long document.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     sample = cache(partial(_column_parts, source, delimiter))
-    lines = _lines(source)
+    lines = _lines(source, own_line_ends=verbatim)
+    skips_spaces = delimiter != " " and not verbatim
     taken: list[str] = []  # The lines of the current record.
     put_back: list[str] = []
 
@@ -52,7 +58,7 @@ def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[
         fault = "a cell opens with a quote, but does not end with one"
         with suppress(csv.Error):
             for cells in csv.reader(
-                take(), delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True
+                take(), delimiter=delimiter, skipinitialspace=skips_spaces, strict=True
             ):
                 if len(taken) > 1 and _swallows_rows(cells, delimiter, sample):
                     fault = (
@@ -69,15 +75,18 @@ def split_records(source: TextFile, delimiter: str) -> Iterator[tuple[int, list[
             if '\\"' in "".join(taken):
                 advice = 'CSV writes a quote inside a cell as "", not as \\"'
             raise located_error(source.path, line, f"{fault}; {advice}")
-        yield line, taken[0].removesuffix("\n").split("\t")
+        yield line, taken[0].rstrip("\r\n").split("\t")
         line += 1
         put_back.extend(reversed(taken[1:]))
         taken.clear()
 
 
-def _lines(source: TextFile) -> Iterator[str]:
-    for index, text in enumerate(source.lines()):
-        yield "\n" if index == 0 and _EXCEL_HINT.fullmatch(text) else f"{text}\n"
+def _lines(source: TextFile, *, own_line_ends: bool = False) -> Iterator[str]:
+    for index, text in enumerate(source.lines(own_line_ends=own_line_ends)):
+        if index == 0 and _EXCEL_HINT.fullmatch(text.rstrip("\r\n")):
+            yield "\n"
+        else:
+            yield text if own_line_ends else f"{text}\n"
 
 
 def _mark_missing(cells: list[str], lines: list[str]) -> list[str]:
@@ -93,6 +102,7 @@ def _swallows_rows(cells: list[str], delimiter: str, sample: Callable[[], list[s
     Each line must then have a cell for each column. Prose can have that many commas too, so what
     lies within the quotes must also resemble the column in which it would stand.
     """
+    cells = [_LINE_END.sub("\n", cell) for cell in cells]
     text = delimiter.join(cells)
     rows = [line.split(delimiter) for line in text.split("\n") if line]
     width = len(rows[0]) if len(rows) > 1 else 0

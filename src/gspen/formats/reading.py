@@ -47,6 +47,8 @@ from gspen.formats.tokens.span_file import (
     holds_bare_texts,
     holds_spans,
     holds_token_lists,
+    span_headings,
+    warn_of_unused_spans,
 )
 from gspen.formats.tokens.syntax import TOKEN_HEADINGS
 from gspen.formats.tokens.table import TokenTable
@@ -152,6 +154,8 @@ def read_for_training(file: DataFile, *, pictures: bool = True) -> AnyDataset:
     if isinstance(table, Sheet) and file.separator is None and holds_spans(table, file.labels):
         file.check_options("a table of texts with spans", "labels", "encoding", "header", "sheet")
         return read_tokens(SpanFile(source, table, Segmenter()), file.labels)
+    if isinstance(table, Sheet) and file.labels is None:
+        warn_of_unused_spans(table)
     if isinstance(table, Sheet) and file.separator is None and holds_tokens(table, file.labels):
         file.check_options("a table of tokens", "labels", "encoding", "header", "sheet")
         return read_tokens(TokenTable(source, table, Segmenter()), file.labels)
@@ -206,7 +210,9 @@ def open_tokens(
         return Prose(source, segmenter)  # No records need no predictions.
     sheet = open_sheet(file, file_format, lambda heading: folded(heading) in TOKEN_HEADINGS)
     if segmenter.from_spans:
-        has_texts = holds_spans(sheet, file.labels) or holds_bare_texts(sheet)
+        # For a model of spans, they count even beside a set of labels.
+        has_spans = span_headings(sheet) if file.labels is None else holds_spans(sheet, file.labels)
+        has_texts = bool(has_spans) or holds_bare_texts(sheet)
     else:  # A model of tokens would rather tag the file's own.
         has_own_tokens = model_tags is not None and holds_token_lists(sheet)
         has_texts = not has_own_tokens and holds_spans(sheet, file.labels)

@@ -36,7 +36,9 @@ def check_texts(corpus: Corpus) -> list[str]:
 
 
 def spans_of(y: object, name: str, corpus: Corpus) -> TextSpans:
-    """Return y, checked against a corpus of raw texts."""
+    """Return y, checked against a corpus of raw texts. What pandas takes for missing is None."""
+    import pandas as pd  # Slow to load, and a tagger of tokens does without it.
+
     texts, examples = check_texts(corpus), as_list(y, name, "lists of spans")
     if len(examples) != len(texts):
         raise InputError(f"{corpus.name} has {len(texts)} texts, but {name} has {len(examples)}")
@@ -44,7 +46,7 @@ def spans_of(y: object, name: str, corpus: Corpus) -> TextSpans:
     for index, (text, items) in enumerate(zip(texts, examples, strict=True)):
         if isinstance(items, Mapping) and "entities" in items:  # As spaCy's examples have them.
             items = items["entities"]
-        if items is None:
+        if pd.api.types.is_scalar(items) and pd.isna(items):
             checked.append(None)
             continue
         is_list = isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)

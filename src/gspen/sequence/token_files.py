@@ -137,7 +137,7 @@ def _corpus_and_known(
         known = name_tags(known, pipeline.tag_names, path)
     elif isinstance(pipeline.model.tagset.tags[0], int):  # Columns hold only text.
         known = as_numbers(known)
-    places = [f"{path}, line {first.lines[0]}" for first in firsts]
+    places = [first.place or f"{path}, line {first.lines[0]}" for first in firsts]
     return replace(Corpus.of(X, "X"), places=places), known
 
 

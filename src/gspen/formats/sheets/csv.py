@@ -23,11 +23,14 @@ def open_csv(source: TextFile, is_expected: IsExpected | None) -> Sheet:
         marks = "\t;,|" if prefers_tabs else DELIMITERS + "|"
         delimiter = max(marks, key=partial(_rank_delimiter, source, is_expected))
     records = partial(_records, source, delimiter)
-    return open_grid(source.path, records, is_expected, delimiter, is_whole=source.is_whole)
+    verbatim = partial(records, verbatim=True)
+    return open_grid(
+        source.path, records, verbatim, is_expected, delimiter, is_whole=source.is_whole
+    )
 
 
-def _records(source: TextFile, delimiter: str) -> Iterator[Record]:
-    return starmap(Record, split_records(source, delimiter))
+def _records(source: TextFile, delimiter: str, *, verbatim: bool = False) -> Iterator[Record]:
+    return starmap(Record, split_records(source, delimiter, verbatim=verbatim))
 
 
 def _rank_delimiter(

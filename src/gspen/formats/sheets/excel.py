@@ -30,7 +30,17 @@ def open_workbook(path: Path, is_expected: IsExpected | None, sheet: str | int |
     with _opened(path, results=False) as book:
         title = _choose_sheet(path, book, sheet)
         merged = _merged_ranges(book, title)
-    return open_grid(path, partial(_records, path, title, merged), is_expected, delimiter=None)
+    records = partial(_records, path, title, merged)
+    return open_grid(path, records, lambda: map(_unescaped, records()), is_expected, delimiter=None)
+
+
+def _unescaped(record: Record) -> Record:
+    """Return a row with the characters that Excel escapes, as it does CR as `_x000D_`."""
+    from openpyxl.utils.escape import unescape
+
+    # A `Note` is no example's text, and must keep its type.
+    cells = [unescape(cell) if type(cell) is str else cell for cell in record.cells]
+    return Record(record.line, cells)
 
 
 def _choose_sheet(path: Path, book: "Workbook", sheet: str | int | None) -> str:

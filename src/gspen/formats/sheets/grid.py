@@ -69,6 +69,7 @@ def find_header(records: list[Record], is_expected: IsExpected) -> Header:
 def open_grid(
     path: Path,
     records: Callable[[], Iterator[Record]],
+    verbatim_records: Callable[[], Iterator[Record]],
     is_expected: IsExpected | None,
     delimiter: str | None,
     *,
@@ -96,12 +97,14 @@ def open_grid(
     def skip(line: int, what: str) -> None:
         warn(f"{path}, line {line}: skipped {what}")
 
-    def rows() -> Iterator[Record]:
-        below = partial(_rows_below, path, records, header, is_ragged, skip)
+    def rows(*, verbatim: bool = False) -> Iterator[Record]:
+        all_rows = verbatim_records if verbatim else records
+        below = partial(_rows_below, path, all_rows, header, is_ragged, skip)
         return without_totals(below, skip) if is_whole else below()
 
     if all(names):
-        return Sheet(path, untyped_fields(names), rows, header.line, delimiter)
+        verbatim_rows = partial(rows, verbatim=True)
+        return Sheet(path, untyped_fields(names), rows, header.line, delimiter, verbatim_rows)
 
     # A column with neither a name nor a value is a margin.
     unnamed = [index for index, name in enumerate(names) if not name]
@@ -110,11 +113,13 @@ def open_grid(
         raise located_error(path, header.line, f"{len(filled)} columns have no name in the header")
     kept = [index for index, name in enumerate(names) if name or index in filled]
 
-    def rows_without_margins() -> Iterator[Record]:
-        return (Record(line, [cells[index] for index in kept]) for line, cells in rows())
+    def rows_without_margins(*, verbatim: bool = False) -> Iterator[Record]:
+        for line, cells in rows(verbatim=verbatim):
+            yield Record(line, [cells[index] for index in kept])
 
     fields = untyped_fields(names[index] for index in kept)
-    return Sheet(path, fields, rows_without_margins, header.line, delimiter)
+    verbatim_rows = partial(rows_without_margins, verbatim=True)
+    return Sheet(path, fields, rows_without_margins, header.line, delimiter, verbatim_rows)
 
 
 def _checked_header(path: Path, first_rows: list[Record], is_expected: IsExpected) -> Record:

@@ -38,19 +38,25 @@ def open_jsonl(source: TextFile) -> Sheet:
                 warn(f"{source.path}: the key {key!r} is ignored, as the first lines lacked it")
             yield Record(line, list(map(row.get, keys)))
 
-    return Sheet(source.path, untyped_fields(keys), records, column_noun="key")
+    is_array = _is_array(source)
+    return Sheet(source.path, untyped_fields(keys), records, column_noun="key", is_array=is_array)
+
+
+def _is_array(source: TextFile) -> bool:
+    return next(filter(str.strip, source.lines()), "").lstrip().startswith("[")
 
 
 def _objects(source: TextFile) -> Iterator[tuple[int, dict[str, Cell]]]:
-    is_array = next(filter(str.strip, source.lines()), "").lstrip().startswith("[")
+    is_array = _is_array(source)
     lines = enumerate(source.lines(), source.first_line)
-    for line, text in _array_items(source) if is_array and source.is_whole else lines:
+    items = _array_items(source) if is_array and source.is_whole else lines
+    for number, (line, text) in enumerate(items, 1):
         if not text.strip():
             continue
         try:
             row = _parse_object(text)
         except (ValueError, RecursionError) as error:
-            place = "in the array" if is_array else "per line"
+            place = f"in the array, as row {number}" if is_array else "per line"
             cause = f"expected one whole JSON object {place} ({getattr(error, 'msg', error)})"
             raise located_error(source.path, line, cause) from None
         yield line, row

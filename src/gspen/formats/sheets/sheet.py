@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,8 +36,10 @@ class Sheet:
         records: Goes through the rows anew at each call. Each has a cell per field.
         header_line: Where the header of a CSV file or a worksheet is, or 0 if it has none.
         delimiter: That of a CSV file.
+        verbatim_records: Those of `verbatim`, if they differ from `records`.
         column_noun: What the format calls a column.
         keeps_empty_rows: Whether `batches` takes a row of empty cells for an example.
+        is_array: Whether the rows are the items of a JSON array, and so may share a line.
     """
 
     path: Path
@@ -45,8 +47,10 @@ class Sheet:
     records: Callable[[], Iterator[Record]]
     header_line: int | None = None
     delimiter: str | None = None
+    verbatim_records: Callable[[], Iterator[Record]] | None = None
     column_noun: str = "column"
     keeps_empty_rows: bool = False
+    is_array: bool = False
 
     def __post_init__(self) -> None:
         check_size(self.path, len(self.fields), MAX_COLUMNS, "columns", self.header_line)
@@ -54,6 +58,10 @@ class Sheet:
             if count > 1:
                 cause = f"{count} columns are named {name!r}"
                 raise located_error(self.path, self.header_line, cause)
+
+    def verbatim(self) -> "Sheet":
+        """Return the reader whose texts keep every character, as offsets into them need."""
+        return replace(self, records=self.verbatim_records or self.records)
 
     def read(self, *, may_be_empty: bool = False) -> Table:
         """Return all the examples."""

@@ -30,7 +30,11 @@ class Prose(TokenFile):
     def sentences(self) -> Iterator[Sentence]:
         if self._is_one_text:
             sentences = self._segmenter.cut(self.source.text(own_line_ends=True))
-            yield from (sentence for sentence in sentences if sentence.tokens)
+            for sentence in sentences:
+                # A model of spans writes a line per text, and each has an id.
+                sentence.record = 0 if self._segmenter.from_spans else None
+                if sentence.tokens:
+                    yield sentence
             return
         for number, line in enumerate(self.source.lines(), self.source.first_line - 1):
             for sentence in self._segmenter.cut(line):

@@ -17,4 +17,5 @@ class Sentence:
     text: str | None = None  # the plain text that the tokens were cut from
     offsets: list[tuple[int, int]] = field(default_factory=list)  # each token's, in that text
     record: int | None = None  # which of a file's several texts that is, from 0
+    place: str | None = None  # what messages call its row, in a file of spans
     spans: list[Span] | None = None  # of that whole text, if they were asked for
