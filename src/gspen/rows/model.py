@@ -23,7 +23,7 @@ from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch, RowExamples
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
-from gspen.training.recipes import TOKEN_SCORES, Stage, built_in_energy
+from gspen.training.recipes import Stage, built_in_energy
 
 
 class LabelSetModel(StructuredModel[RowExamples], Saveable):
@@ -127,7 +127,7 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
 def check_networks(stages: Iterable[Stage]) -> None:
     """Refuse a recipe's networks that label sets cannot use."""
     for stage in stages:
-        scores_tokens = stage.part == "scores" and stage.network in TOKEN_SCORES
+        scores_tokens = (stage.part, stage.network) == ("scores", "record")
         reads_mentions = (
             stage.part == "energy" and built_in_energy(stage.network).needs == "mentions"
         )

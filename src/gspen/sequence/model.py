@@ -31,7 +31,7 @@ from gspen.training.energy_spec import EnergyFactory, EnergySpec
 from gspen.training.examples import Batch
 from gspen.training.model import BatchScores, StructuredModel, Tables, new_perceptron
 from gspen.training.model_state import check_parts, get_parts, restore_parts
-from gspen.training.recipes import TOKEN_SCORES, Stage, built_in_energy
+from gspen.training.recipes import Stage, built_in_energy
 
 _DEFAULT_HIDDEN = 128
 _MIN_BELIEF = 1e-20
@@ -315,12 +315,12 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             return new_perceptron(stage, self.scaler.num_features, self.num_states)
         hidden = stage.hidden[0] if stage.hidden else _DEFAULT_HIDDEN
         settings = NetworkSettings(self.num_states, hidden, stage.dropout, stage.input_dropout)
-        if stage.network not in TOKEN_SCORES:
+        if stage.network != Record.name:
             return self.encoder.network(settings)
         parts = _parts_of_states(self.tagset)
         settings = settings._replace(
             num_states=self.num_states + len(parts),
-            reads_whole_sequence=stage.network == Record.name,
+            reads_whole_sequence=True,
         )
         return SummedParts(self.encoder.network(settings), parts)
 
@@ -345,7 +345,7 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
         energy = built_in_energy(name) if stage.part == "energy" else None
         if name in ("blend", "association") or (energy and energy.needs == "log-odds"):
             raise InputError(f"the recipe's network {name!r} is for label sets only")
-        if name in TOKEN_SCORES and input_kind == "arrays":
+        if name == Record.name and input_kind == "arrays":
             raise InputError(f"the recipe's network {name!r} is for tokens and features only")
         if energy and energy.needs == "mentions" and input_kind != "tokens":
             raise InputError(f"the recipe's network {name!r} is for sequences of tokens only")

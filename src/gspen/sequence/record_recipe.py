@@ -44,8 +44,7 @@ def for_records(recipe: Recipe, *, has_window: bool, has_own_energy: bool) -> Re
         if stage.part == "edges":
             return replace(stage, ridge=0.5, learning_rate=0.05, epochs=2 * stage.epochs)
         if stage.part == "energy" and not has_own_energy:
-            epochs = 2 * stage.epochs
-            return replace(stage, network=Record.name, learning_rate=0.1, ridge=0.7, epochs=epochs)
+            return replace(stage, network=Record.name, learning_rate=0.1, ridge=0.7)
         return stage
 
     return replace(recipe, stages=tuple(map(adapted, recipe.stages)), selective=False)

@@ -11,7 +11,6 @@ _stage = partial(Stage, schedule="linear")
 
 _WINDOW_SCORES = _stage(
     part="scores",
-    network="factored",
     hidden=(128,),
     dropout=0.3,
     input_dropout=0.3,
@@ -71,6 +70,8 @@ def token_recipe(encoder_kind: str, num_sentences: int) -> Recipe:
     folds = _FOLDS.get(encoder_kind, _DEFAULT_FOLDS)
     edges = replace(_EDGES, folds=folds)
     energy = replace(_ENERGY, folds=folds)
+    if encoder_kind == "lexical":  # Its scores leave the energy most to learn.
+        energy = replace(energy, epochs=6)
     if encoder_kind == "features":  # They do not say which tokens are the same word.
         energy = replace(energy, network="convolutional", hidden=(32,))
     stages = _SCORES[encoder_kind], edges, energy

@@ -10,7 +10,7 @@ from gspen.errors import InputError
 from gspen.limits import MAX_CLASS_PAIRS
 from gspen.matrices import Indices
 from gspen.stacking.recipe import BLEND
-from gspen.training.recipes import COMBINATIONS, TOKEN_SCORES, Recipe, Stage, find_recipe
+from gspen.training.recipes import COMBINATIONS, Recipe, Stage, find_recipe
 
 _MIN_STEPS_PER_EPOCH = 16  # With few rows, batches shrink: an epoch must move the tables.
 _MIN_BATCH_SIZE = 8
@@ -51,7 +51,7 @@ def check_networks(stages: Sequence[Stage]) -> None:
     has_mixture = False
     for stage in stages:
         name = stage.network
-        if stage.part == "scores" and name in TOKEN_SCORES:
+        if (stage.part, name) == ("scores", "record"):
             raise InputError(f"the scores of targets take 'blend' or 'mlp'; got {name!r}")
         if stage.part == "edges" and name != "table":
             raise InputError(f"the edges between targets take the network 'table'; got {name!r}")

@@ -28,11 +28,8 @@ ABLATIONS = tuple(model for model in MODELS if model not in BASELINES)
 COMBINATIONS = "combinations"
 """The default energy of categorical targets. Their model sums it out, so no solver meets it."""
 
-TOKEN_SCORES = ("factored", "record")
-"""The networks for scores that only sequences of tokens or features take."""
-
 _NETWORKS = {
-    "scores": ("mlp", "blend", *TOKEN_SCORES),
+    "scores": ("mlp", "blend", "record"),
     "edges": ("mlp", "table", "shared", "association"),
     "all": ("mlp",),
 }
@@ -48,9 +45,9 @@ class Stage(Saveable):
     Args:
         part: "scores", "edges" or "energy". Or "all", which adds nothing and trains every part.
         models: The models that run this stage; by default, all that have its part.
-        network: What computes the part. For scores, "mlp", "blend" or, for tokens, "factored" or
-            "record". For edges, an "mlp" of the input, a "table" per edge, one "shared" table or,
-            for label sets, "association". For the energy, "mlp", "quadratic", "convolutional",
+        network: What computes the part. For scores, "mlp", "blend" or, for tokens, "record".
+            For edges, an "mlp" of the input, a "table" per edge, one "shared" table or, for label
+            sets, "association". For the energy, "mlp", "quadratic", "convolutional",
             "pooled", "cooccurrence" for label sets, "combinations" for targets, "neighbourhood"
             for nodes, or "document" or "record" for tokens.
         hidden: The hidden layers' sizes. An energy and a blend have one, which a blend narrows
