@@ -1,8 +1,10 @@
 """The recipe for the nodes of graphs, and what a recipe of the user's own may hold."""
 
+from dataclasses import replace
 from functools import partial
 
 from gspen.errors import InputError, check_choice
+from gspen.stacking.recipe import BLEND
 from gspen.training.recipes import ABLATIONS, Recipe, Stage, find_recipe, stages_for
 
 _structure_stage = partial(
@@ -19,18 +21,7 @@ _structure_stage = partial(
 
 _DEFAULT = Recipe(
     stages=(
-        Stage(
-            part="scores",
-            network="blend",
-            hidden=(256,),
-            dropout=0.5,
-            input_dropout=0.2,
-            learning_rate=2e-3,
-            weight_decay=0.01,
-            averaging=0.9,
-            batch_size=32,
-            patience=4,
-        ),
+        replace(BLEND, hidden=(256,)),
         _structure_stage(
             part="edges", network="mlp", hidden=(128,), dropout=0.3, ridge=5.0, patience=6
         ),
