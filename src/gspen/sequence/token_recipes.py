@@ -59,7 +59,8 @@ _ENERGY = _stage(
 )
 
 # Each fold trains the scores once more, which for a fine-tuned model would take hours.
-_FOLDS = {"lexical": 3, "features": 3, "fine-tune": 0}
+# The BiLSTM-CNN drops most words in training, so its scores with dropout are as those of new text.
+_FOLDS = {"lexical": 3, "features": 3, "bilstm-cnn": 0, "fine-tune": 0}
 _DEFAULT_FOLDS = 2
 _STEPS_PER_EPOCH = 50
 _MAX_EPOCHS_FACTOR = 4
