@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gspen.cli.files import format_by_name, is_standard_output, open_output
 from gspen.errors import InputError
-from gspen.experiments.demo import run_demo
+from gspen.experiments.demo import TRAINING_WORDS, run_demo
 from gspen.storage.atomic import check_writable
 from gspen.tables import table
 
@@ -24,7 +24,11 @@ def demo(out: Path, blend: float, seed: int, as_json: bool) -> None:
     if is_piped and as_json:
         raise InputError("--json and the picture cannot share standard output; give --out a file")
 
-    print("Training four models to read noisy words. A first run also compiles.", file=sys.stderr)
+    print(
+        f"Training four models to read {TRAINING_WORDS:,} noisy words, the paper's middle setting. "
+        "A first run also compiles.",
+        file=sys.stderr,
+    )
     accuracies, picture = run_demo(blend, seed, image_format)
     text = json.dumps(accuracies) if as_json else _accuracy_table(accuracies)
     print(text, file=sys.stderr if is_piped else sys.stdout)

@@ -37,7 +37,8 @@ _RECIPE = Recipe(
     selective=False,
 )
 
-_SIZES = (3000, 400, 1000)  # training, validation and test
+TRAINING_WORDS = 1000  # The middle one of the paper's three sizes.
+_SIZES = (TRAINING_WORDS, 400, 1000)  # training, validation and test
 _NUM_SHOWN = 8
 # The picture's lengths are in sides of a letter's image.
 _ROW_HEIGHT, _COLUMN_WIDTH, _LETTER_WIDTH = 1.1, 2.6, 0.36
