@@ -118,7 +118,8 @@ def fit_pipeline(
     result = trainer.train(empty, stages)
     model = result.model
     # A convolutional energy learns whole patterns of tags, if the same ones recur.
-    if params.recipe == "default" and isinstance(model.energy, Convolutional):
+    is_default = has_default_recipe or recipe == SEQUENCE_RECIPES["default"]
+    if is_default and isinstance(model.energy, Convolutional):
         known = labelled.targets.recoded(tagset.tags)
         model = model.with_lexicon(Lexicon.find(known, labelled.examples.sentence_lengths))
     calibrator = (
