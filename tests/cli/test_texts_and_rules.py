@@ -186,7 +186,7 @@ def test_every_command_knows_a_label_that_only_the_rules_name(run, command):
         ("train tree.arff --out out --rules clash.csv", "clash.csv: the rules never allow label"),
         ("train tree.arff --out clash.csv --rules clash.csv", "would overwrite the input"),
         ("train tree.arff --out out --encoder tfidf", "--encoder is for texts or pictures"),
-        ("train tags.npz --out out --rules clash.csv", "--rules is for label sets"),
+        ("train tags.npz --out out --rules clash.csv", "a tagger's rule is"),
         ("predict texts.gspen tree.arff", "the model's feature 'body'"),
         ("predict tree.gspen test.csv", "the model's feature 'x'"),
         ("evaluate tree.gspen tree.arff --separator ;", "is for a table's cells"),
