@@ -82,7 +82,7 @@ def test_graphs_without_edges_are_predicted_and_reported(run):
         (f"predict m.gspen {FILES} --out edges.csv", "would overwrite the input edges.csv"),
         (f"train {FILES} --valid a --valid-edges m.gspen --out m.gspen", "would overwrite"),
         (f"train {FILES} --valid nodes.csv --out m", "--valid-edges"),
-        (f"train {FILES} --rules edges.csv --out m", "--rules is for label sets"),
+        (f"train {FILES} --rules edges.csv --out m", "but this model is for nodes' labels"),
         (f"evaluate m.gspen {FILES} --truth nodes.csv", "none is left to score"),
         (f"tune m.gspen {FILES} --truth m --metric accuracy --out m", "would overwrite"),
         ("evaluate m.gspen - --edges -", "only one of the inputs"),

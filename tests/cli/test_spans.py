@@ -91,6 +91,8 @@ def test_a_model_of_numbered_tags_names_them_and_cuts_text_as_its_tokens_were(ru
     lines = records(run("predict n raw.jsonl").out)
     assert [(line["id"], line["tokens"]) for line in lines] == [(0, tokens), (1, tokens)]
     assert lines[0]["entities"][0]["text"] == "Lind, B."
+    Path("raw.csv").write_text(f"id,text\n0,  {' '.join(tokens).replace(',', '')}\n")
+    assert records(run("predict n raw.csv").out)[0]["entities"][0]["start_char"] == 2
 
 
 def test_offsets_count_every_character_of_a_cell_of_csv(run):

@@ -119,7 +119,7 @@ class TokenTable(TokenFile):
     def _by_sentence_rows(self) -> Iterator[tuple[int, Sentence]]:
         document, previous_id = 0, None
         has_texts = self._layout.is_plain_text and not self.reads_tags
-        sheet = self._sheet.verbatim() if has_texts and self._segmenter.from_spans else self._sheet
+        sheet = self._sheet.verbatim() if has_texts else self._sheet
         for (line, cells), _ in filled_rows(sheet):
             document_id = _cell(self._layout.document, cells)
             document += document_id is None or document_id != previous_id
