@@ -13,7 +13,8 @@ from gspen.losses import Loss, check_possible
 from gspen.oracles import chain
 from gspen.regions import Energy, first_index
 from gspen.schemes import Moves, legal_moves
-from gspen.solvers.infer import Result, uncompiled
+from gspen.solvers.eager import uncompiled
+from gspen.solvers.infer import Result
 from gspen.solvers.inputs import as_mask, as_tensor, check_inputs, check_scores, working_type
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings

@@ -10,7 +10,8 @@ from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
 from gspen.losses import Loss, check_labels
 from gspen.regions import Energy, Potts
-from gspen.solvers.infer import Result, infer_with, uncompiled
+from gspen.solvers.eager import uncompiled
+from gspen.solvers.infer import Result, infer_with
 from gspen.solvers.inputs import check_graph, check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings

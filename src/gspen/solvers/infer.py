@@ -1,8 +1,7 @@
 """`infer`, and the result that it returns."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, wraps
-from typing import ParamSpec, TypeVar
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,26 +10,13 @@ from gspen.counts import Count, check_constraints
 from gspen.graph import Graph
 from gspen.regions import Energy, Potts
 from gspen.solvers.display import result_html
+from gspen.solvers.eager import uncompiled
 from gspen.solvers.inputs import check_inputs
 from gspen.solvers.labels import best_labels
 from gspen.solvers.linear import wants_edges
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
-
-Parameters = ParamSpec("Parameters")
-Outcome = TypeVar("Outcome")
-
-
-def uncompiled(function: Callable[Parameters, Outcome]) -> Callable[Parameters, Outcome]:
-    """Keep `torch.compile` out of a function, without the slow import of the compiler."""
-
-    @wraps(function)
-    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Outcome:
-        run = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-        return run(*args, **kwargs)
-
-    return wrapper
 
 
 class Result:
