@@ -18,6 +18,7 @@ from gspen.oracles.bridge import Outcome, array, tracked
 from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
+from gspen.regions import UNKNOWN
 from gspen.schemes import Moves
 
 _NO_MASK = np.empty(0, np.uint8)
@@ -61,6 +62,17 @@ def decode(scores: Chain) -> list[list[int]] | None:
             return None
         decoded += part
     return decoded
+
+
+def best_tags(scores: Chain) -> Tensor | None:
+    """Return `decode`'s tags in the layout of the mask, with `UNKNOWN` where it is False."""
+    if (decoded := decode(scores)) is None:
+        return None
+    tags = torch.full(scores.emissions.shape[:2], UNKNOWN)
+    mask = torch.ones_like(tags, dtype=torch.bool) if scores.mask is None else scores.mask
+    rows, present = (tags, mask) if scores.batch_first else (tags.T, mask.T)
+    rows[present] = torch.tensor([tag for row in decoded for tag in row], dtype=torch.long)
+    return tags
 
 
 def log_likelihood(scores: Chain, tags: object) -> Tensor | None:
