@@ -32,6 +32,9 @@ run_tests core \
   tests/formats \
   tests/layers/test_crf.py::test_marginals_and_the_best_paths_match_enumeration \
   tests/layers/test_crf.py::test_the_usual_case_takes_the_short_way \
+  tests/layers/test_onnx.py \
+  tests/layers/test_recording.py \
+  tests/layers/test_transforms.py \
   tests/oracles/test_grid.py \
   tests/report \
   tests/rows/test_classifier.py::test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe \

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gspen import forks  # noqa: F401 (it must see whether torch was imported before gspen)
+from gspen.import_hook import import_after
 from gspen.storage.migration.old_modules import install_stand_ins
 
 if TYPE_CHECKING:
@@ -74,6 +75,9 @@ _HOMES = {
 
 # Here, because this is all that pickle imports before it looks for a module of release 0.1.
 install_stand_ins()
+
+# A saved program that holds a CRF can be loaded only once torch knows its operator.
+import_after("torch", "gspen.layers.crf_operator")
 
 
 def __getattr__(name: str) -> Any:

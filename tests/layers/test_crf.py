@@ -10,6 +10,7 @@ import torchcrf
 
 from gspen import CRF, energies
 from gspen.errors import InputError
+from gspen.layers.crf_eager import EagerCRF
 from gspen.oracles import chain
 from tests.problems import assert_close, gradients, noise_like, randomised
 
@@ -21,6 +22,7 @@ both_orders = pytest.mark.parametrize("batch_first", [True, False])
 def either_way(request, monkeypatch):
     if request.param == "general way":
         monkeypatch.setattr(chain, "decode", lambda *_: None)
+        monkeypatch.setattr(chain, "best_tags", lambda *_: None)
         monkeypatch.setattr(chain, "log_likelihood", lambda *_: None)
 
 
@@ -84,8 +86,24 @@ def test_it_agrees_with_pytorch_crf(batch_first, dtype, tags, scale):
     )
 
 
+@pytest.mark.usefixtures("either_way")
+@both_orders
+@pytest.mark.parametrize("with_energy", [False, True])
+@pytest.mark.parametrize("with_known", [False, True])
+def test_best_tags_are_decode_s_in_their_places(batch_first, with_energy, with_known):
+    crf = randomised(CRF(4, batch_first, energy=energies.Pooled(4) if with_energy else None))
+    emissions, tags, _ = batch()
+    mask, known = tags > 0, tags.where(tags == 1, -100) if with_known else None
+    mask[0], mask[:, 0] = False, False
+    actual = crf.best_tags(emissions, mask, known=known)
+    assert actual.dtype == torch.int64
+    assert torch.equal(actual == -100, ~mask)
+    rows = actual if batch_first else actual.T
+    assert [row[row >= 0].tolist() for row in rows] == crf.decode(emissions, mask, known=known)
+
+
 def test_the_usual_case_takes_the_short_way(monkeypatch):
-    monkeypatch.setattr(CRF, "_objective", None)
+    monkeypatch.setattr(EagerCRF, "_objective", None)
     crf, (emissions, _, mask) = CRF(5, True, tag_names=BIO, scheme="BIO"), batch(tags=5, scale=5)
     assert len(crf.decode(emissions.float(), mask.long())) == 5
     assert crf(emissions.float(), torch.where(mask, 0, -100), mask.byte()) < 0
@@ -144,6 +162,7 @@ def test_nothing_to_tag_gives_empty_results(shape, with_energy):
             gradient.any() for gradient in gradients(value, [emissions, *crf.parameters()])
         )
     assert crf.decode(emissions, mask) == [[]] * shape[0]
+    assert torch.equal(crf.best_tags(emissions, mask), tags - 100)
     assert crf.topk(emissions, 2, mask) == [[([], 0.0)]] * shape[0]
     assert crf.sample(emissions, 2, mask) == [[[], []]] * shape[0]
     assert torch.equal(crf.marginals(emissions, mask), torch.zeros(*shape, 4).double())

@@ -1,29 +1,23 @@
 """A linear-chain CRF with pytorch-crf's interface, and an optional energy on top."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gspen.errors import InputError, check_choice, check_count
-from gspen.layers.chains import best_paths, random_paths
-from gspen.layers.packing import Packing, check_no_nan
-from gspen.losses import Loss, check_possible
-from gspen.oracles import chain
-from gspen.regions import Energy, first_index
+from gspen.layers.crf_eager import EagerCRF, encode_options
+from gspen.layers.crf_lowering import call_crf
+from gspen.losses import Loss
+from gspen.regions import UNKNOWN, Energy
 from gspen.schemes import Moves, legal_moves
-from gspen.solvers.eager import uncompiled
-from gspen.solvers.infer import Result
-from gspen.solvers.inputs import as_mask, as_tensor, check_inputs, check_scores, working_type
-from gspen.solvers.objective import Objective
+from gspen.solvers.eager import is_eager, is_simply_transformed, is_transformed, uncompiled
+from gspen.solvers.inputs import check_scores
 from gspen.solvers.settings import Settings
-from gspen.solvers.solve import solve
+from gspen.solvers.transforms import Untransformed
 
-_PARAMETERS = ("start_transitions", "transitions", "end_transitions")
-_UNINITIALISED = (
-    ". After from_pretrained, a layer that the checkpoint lacks needs reset_parameters()"
-)
+_USE_A_TENSOR = "CRF.best_tags gives the best tags as a tensor."
 
 
 class CRF(nn.Module):
@@ -88,6 +82,7 @@ class CRF(nn.Module):
         self._loss = Loss(loss, margin)
         self._settings = Settings(max_iter=max_iter)
         self._loss.check(self._settings.temperature)
+        self._options = encode_options(self._names, scheme, self._loss)
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
@@ -100,7 +95,6 @@ class CRF(nn.Module):
             nn.init.uniform_(parameter, -0.1, 0.1)
         _reset(getattr(self, "energy", None))
 
-    @uncompiled
     def forward(
         self,
         emissions: Tensor,
@@ -127,26 +121,10 @@ class CRF(nn.Module):
             A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
-        emissions, mask = self._check_inputs(emissions, mask)
-        if costs is not None:  # Logit adjustment (Menon et al. 2021).
-            emissions = emissions - _factors("costs", costs, self.num_tags, emissions).log()
-        values = self._log_likelihood(emissions, tags, mask)
-        if weights is not None:
-            weights = _factors("weights", weights, len(values), values)
-            values = values * weights
-        if reduction == "none":
-            return values
-        if reduction == "sum":
-            return values.sum()
+        if is_eager():
+            return self._eager().forward(emissions, tags, mask, reduction, weights, costs)
+        return self._under_tools(reduction, emissions, mask, tags, weights, costs)
 
-        counts = torch.ones_like(values)
-        axis = int(self.batch_first)
-        if reduction == "token_mean":
-            counts = counts * (emissions.shape[axis] if mask is None else mask.sum(axis))
-        total = counts.sum() if weights is None else (counts * weights).sum()
-        return values.sum() / torch.where(total > 0, total, 1)
-
-    @uncompiled
     def decode(
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> list[list[int]]:
@@ -160,17 +138,27 @@ class CRF(nn.Module):
         Returns:
             For each sequence, a list with a tag for each unmasked position.
         """
-        emissions, mask = self._check_inputs(emissions, mask)
-        has_fast_path = known is None and self.energy is None and emissions.is_cpu
-        if has_fast_path and (decoded := chain.decode(self._chain(emissions, mask))) is not None:
-            return decoded
-        with torch.no_grad():
-            packing, objective = self._objective(emissions, mask, known)
-            if self.energy is None:
-                return packing.lists(objective.oracle.best(objective.scores).labels)
-            return packing.lists(Result(objective).labels)
+        if is_eager():
+            return self._eager().decode(emissions, mask, known)
+        return self._decode_under_tools(emissions, mask, known)
 
-    @uncompiled
+    def best_tags(
+        self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
+    ) -> Tensor:
+        """Find the tags that `decode` does, as a tensor, which can be compiled and exported.
+
+        Args:
+            emissions: Each tag's score at each position.
+            mask: False or 0 at the positions to skip.
+            known: Tags to keep to, in either form that `forward` takes.
+
+        Returns:
+            An int64 tensor, shaped as the mask, that is -100 where masked.
+        """
+        if is_eager():
+            return self._eager().best_tags(emissions, mask, known)
+        return self._under_tools("best_tags", emissions, mask, known)
+
     def marginals(
         self, emissions: Tensor, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> Tensor:
@@ -184,11 +172,11 @@ class CRF(nn.Module):
         Returns:
             A differentiable tensor, shaped as the emissions, that is 0 where masked.
         """
-        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
-        return packing.unpack(solve(objective).beliefs.unary)
+        if is_eager():
+            return self._eager().marginals(emissions, mask, known)
+        return self._under_tools("marginals", emissions, mask, known)
 
-    @uncompiled
-    @torch.no_grad()
+    @uncompiled("CRF.topk, which returns lists,", _USE_A_TENSOR)
     def topk(
         self, emissions: Tensor, k: int, mask: Tensor | None = None, *, known: Tensor | None = None
     ) -> list[list[tuple[list[int], float]]]:
@@ -203,22 +191,10 @@ class CRF(nn.Module):
         Returns:
             For each sequence, pairs of (tags, log-probability), best first.
         """
-        check_count("k", k)
-        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
-        # In float32, a long path's score less log Z would be mostly rounding error.
-        scores = solve(objective).gradient.map(lambda table: table.cpu().double())
-        objective = Objective.of(scores, objective.polytope.cpu(), self._settings)
-        paths, totals = best_paths(*objective.polytope.forbid(scores), packing.lengths.cpu(), k)
-        ranked = (totals - solve(objective).value[:, None]).clamp_max(0).tolist()
-        return [
-            [pair for pair in zip(tags, logs, strict=True) if pair[1] > -math.inf]
-            if tags[0]
-            else [([], 0.0)]
-            for tags, logs in zip(packing.lists(paths), ranked, strict=True)
-        ]
+        _check_not_transformed("topk")
+        return self._eager().topk(emissions, k, mask, known)
 
-    @uncompiled
-    @torch.no_grad()
+    @uncompiled("CRF.sample, which returns lists,", _USE_A_TENSOR)
     def sample(
         self,
         emissions: Tensor,
@@ -240,79 +216,79 @@ class CRF(nn.Module):
         Returns:
             For each sequence, `num_samples` lists of tags.
         """
-        check_count("num_samples", num_samples)
-        packing, objective = self._objective(*self._check_inputs(emissions, mask), known)
-        tables = objective.polytope.forbid(solve(objective).gradient)
-        return packing.lists(random_paths(*tables, packing.lengths, num_samples, generator))
+        _check_not_transformed("sample")
+        return self._eager().sample(emissions, num_samples, mask, known, generator)
 
     def extra_repr(self) -> str:
         scheme = f", scheme={self._scheme!r}" if self._scheme else ""
         return f"num_tags={self.num_tags}{scheme}"
 
-    def _check_inputs(self, emissions: Tensor, mask: object) -> tuple[Tensor, Tensor | None]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._options = encode_options(self._names, self._scheme, self._loss)  # 0.1 had none.
+
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.start_transitions, self.transitions, self.end_transitions
+
+    def _eager(self) -> EagerCRF:
+        return EagerCRF(
+            self._tables(),
+            self.batch_first,
+            self._names,
+            self._scheme,
+            self._legal,
+            self._loss,
+            self._settings,
+            self.energy,
+        )
+
+    def _under_tools(
+        self,
+        output: str,
+        emissions: Tensor,
+        mask: object,
+        tags: object,
+        weights: object = None,
+        costs: object = None,
+    ) -> Tensor:
+        """`EagerCRF.compute`, for a call that one of torch's tools records or transforms."""
+        # For first derivatives, a loop over the kernels is quicker than the operator's plain torch.
+        if self.energy is not None or is_simply_transformed():
+            return self._outside_graphs(output, emissions, mask, tags, weights, costs)
         check_scores("emissions", emissions)
-        shape = emissions.shape
-        if len(shape) != 3 or shape[2] != self.num_tags:
-            axes = "batch, length" if self.batch_first else "length, batch"
-            raise InputError(
-                f"emissions must have shape [{axes}, {self.num_tags}]; got {list(shape)}"
-            )
-        transitions = self.transitions
-        if emissions.device != transitions.device:
-            raise InputError(
-                f"emissions are on {emissions.device}, the CRF on {transitions.device}"
-            )
-        if emissions.dtype is not (dtype := working_type(emissions, transitions)):
-            emissions = emissions.to(dtype)
-        return emissions, as_mask("mask", mask, shape[:2], emissions, copy=False)
+        inputs = (
+            values if values is None or isinstance(values, Tensor) else torch.as_tensor(values)
+            for values in (mask, tags, weights, costs)
+        )
+        options = output, self._options, bool(self.batch_first)
+        return call_crf(*options, *self._tables(), emissions, *inputs)
 
-    def _chain(self, emissions: Tensor, mask: Tensor | None) -> chain.Chain:
-        parameters = self.start_transitions, self.transitions, self.end_transitions
-        return chain.Chain(emissions, parameters, self._legal, mask, self.batch_first)
+    @uncompiled("A CRF with an energy", "Call it on the emissions that your program returns.")
+    def _outside_graphs(self, output: str, *inputs: Any) -> Tensor:
+        crf = self._eager()
+        if not is_transformed():
+            return crf.compute(output, *inputs)
 
-    def _log_likelihood(self, emissions: Tensor, tags: object, mask: Tensor | None) -> Tensor:
-        has_fast_path = self.energy is None and self._loss.is_likelihood and emissions.is_cpu
-        if has_fast_path:
-            values = chain.log_likelihood(self._chain(emissions, mask), tags)
-            if values is not None:
-                return values
-        packing, objective = self._objective(emissions, mask)
-        return -self._loss(objective, self._possible("tags", tags, packing, objective))
+        def compute(first: Tensor, between: Tensor, last: Tensor, *others: Any) -> Tensor:
+            *arguments, energy = others
+            unwrapped = crf._replace(parameters=(first, between, last), energy=energy)
+            return unwrapped.compute(output, *arguments)
 
-    def _objective(
-        self, emissions: Tensor, mask: Tensor | None, known: object = None
-    ) -> tuple[Packing, Objective]:
-        """Pack the unmasked positions as a batch of chains, for the general solvers."""
-        first, between, last = self._tables(emissions)
-        packing = Packing(emissions, mask, self.batch_first)
-        positions = torch.arange(packing.graph.num_nodes, device=emissions.device)[:, None]
-        unary = packing.emissions() + torch.where(positions == 0, first, 0)
-        unary = unary + torch.where(positions == packing.lengths[:, None, None] - 1, last, 0)
-        problem = check_inputs(packing.graph, unary, between, packing.mask)
-        objective = Objective.of(*problem, self._settings, self.energy)
-        if known is not None:
-            objective = objective.given(self._possible("known", known, packing, objective))
-        return packing, objective
+        return Untransformed((*crf.parameters, *inputs), self.energy).call(compute)
 
-    def _tables(self, emissions: Tensor) -> list[Tensor]:
-        """The scores of the first tag, of a move and of the last tag, with -inf where illegal."""
-        tables = []
-        for index, name in enumerate(_PARAMETERS):
-            table = getattr(self, name).to(emissions.dtype)
-            check_no_nan(name, table.detach(), _UNINITIALISED)
-            if self._legal is not None:
-                legal = torch.as_tensor(self._legal[index], device=table.device)
-                table = torch.where(legal, table, -math.inf)
-            tables.append(table)
-        return tables
-
-    def _possible(self, name: str, tags: object, packing: Packing, objective: Objective) -> Tensor:
-        """Return the tags that are possible, `[B, T, K]`, which must leave a legal path."""
-        possible = packing.possible(name, tags)
-        if self._legal is not None:
-            packing.check_moves(name, possible, self._legal, self._names, self._scheme)
-        check_possible(possible, objective.scores, objective.polytope)
-        return possible
+    @uncompiled("CRF.decode, which returns lists,", _USE_A_TENSOR)
+    def _decode_under_tools(
+        self, emissions: Tensor, mask: Tensor | None, known: Tensor | None
+    ) -> list[list[int]]:
+        if not is_transformed():
+            return self._eager().decode(emissions, mask, known)
+        tags = self.best_tags(emissions, mask, known=known)
+        try:
+            rows = (tags if self.batch_first else tags.T).tolist()
+        except RuntimeError as error:
+            message = f"CRF.decode returns lists, which this transform cannot. {_USE_A_TENSOR}"
+            raise RuntimeError(message) from error
+        return [[tag for tag in row if tag != UNKNOWN] for row in rows]
 
 
 def _checked_names(names: Sequence[str] | None, count: int, scheme: str | None) -> list[str]:
@@ -327,17 +303,11 @@ def _checked_names(names: Sequence[str] | None, count: int, scheme: str | None) 
     return list(map(str, names))
 
 
-def _factors(name: str, values: object, count: int, like: Tensor) -> Tensor:
-    """Return weights or costs as a checked tensor."""
-    factors = as_tensor(name, values, (count,), like).to(like.dtype)
-    in_range = factors > 0 if name == "costs" else factors >= 0
-    condition = "above 0" if name == "costs" else "at least 0"
-    if (invalid := ~(in_range & factors.isfinite())).any():
-        (index,) = first_index(invalid)
-        raise InputError(
-            f"{name}[{index}] is {factors[index].item()}; it must be finite and {condition}"
+def _check_not_transformed(method: str) -> None:
+    if is_transformed():
+        raise RuntimeError(
+            f"CRF.{method} returns lists, which torch.func cannot transform. {_USE_A_TENSOR}"
         )
-    return factors
 
 
 def _reset(part: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -10,11 +11,12 @@ from gspen.errors import InputError, check_choice
 from gspen.graph import Graph
 from gspen.losses import Loss, check_labels
 from gspen.regions import Energy, Potts
-from gspen.solvers.eager import uncompiled
-from gspen.solvers.infer import Result, infer_with
+from gspen.solvers.eager import is_transformed
+from gspen.solvers.infer import Result, infer_with, uncompiled_inference
 from gspen.solvers.inputs import check_graph, check_inputs
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
+from gspen.solvers.transforms import Untransformed
 
 
 class GSPEN(nn.Module):
@@ -116,9 +118,9 @@ class GSPEN(nn.Module):
         """
         settings = self._settings_with(constraints)
         graph = self._graph_or_own(graph)
-        return infer_with(settings, graph, unary, pairwise, mask, edge_mask, self.energy, context)
+        return infer_with(settings, graph, unary, pairwise, mask, edge_mask, context, self.energy)
 
-    @uncompiled
+    @uncompiled_inference
     def loss(
         self,
         unary: Tensor,
@@ -149,15 +151,32 @@ class GSPEN(nn.Module):
             A scalar, or `[B]` with the reduction "none".
         """
         check_choice("reduction", reduction, ("mean", "sum", "none"))
-        graph = self._graph_or_own(graph)
-        scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
-        settings = self._settings_with(constraints)
-        objective = Objective.of(scores, polytope, settings, self.energy, context)
-        possible = check_labels(labels, scores, objective.polytope, objective.budget)
-        losses = self._loss(objective, possible)
+        compute = partial(self._losses, self._settings_with(constraints), self._graph_or_own(graph))
+        inputs = unary, pairwise, labels, mask, edge_mask, context
+        if is_transformed():
+            losses = Untransformed(inputs, self.energy).call(compute)
+        else:
+            losses = compute(*inputs, self.energy)
         if reduction == "none":
             return losses
         return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
+
+    def _losses(
+        self,
+        settings: Settings,
+        graph: Graph | Sequence[Graph],
+        unary: Tensor,
+        pairwise: Tensor | Potts | None,
+        labels: Tensor,
+        mask: Tensor | None,
+        edge_mask: Tensor | None,
+        context: Tensor | None,
+        energy: Energy | None,
+    ) -> Tensor:
+        scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
+        objective = Objective.of(scores, polytope, settings, energy, context)
+        possible = check_labels(labels, scores, objective.polytope, objective.budget)
+        return self._loss(objective, possible)
 
     def _graph_or_own(self, graph: Graph | Sequence[Graph] | None) -> Graph | Sequence[Graph]:
         graph = self.graph if graph is None else graph

@@ -36,9 +36,10 @@ class Packing:
         packed = values.new_full((*self.mask.shape, *values.shape[2:]), fill)
         return packed.index_put((self.mask,), self._as_batch_first(values)[self._places])
 
-    def unpack(self, packed: Tensor) -> Tensor:
-        """Undo `pack`: the result is shaped as the emissions, and 0 where masked."""
-        values = packed.new_zeros(self._as_batch_first(self._emissions).shape)
+    def unpack(self, packed: Tensor, fill: float = 0) -> Tensor:
+        """Undo `pack`: the result has the caller's layout, and `fill` where masked."""
+        shape = self._as_batch_first(self._given).shape
+        values = packed.new_full((*shape, *packed.shape[2:]), fill)
         return self._as_batch_first(values.index_put(self._places, packed[self.mask])).contiguous()
 
     def lists(self, paths: Tensor) -> list[Any]:

@@ -5,6 +5,7 @@ Autograd runs a backward pass with gradients on exactly when its result is to be
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import compress
 from typing import Any
 
 import torch
@@ -30,6 +31,35 @@ def differentiable_gradients(
     if not outputs:
         return (None,) * len(inputs)
     return torch.autograd.grad(outputs, inputs, seeds, create_graph=True, allow_unused=True)
+
+
+def vector_jacobian_product(
+    function: Callable[..., Sequence[Tensor]],
+    arguments: Sequence[Any],
+    wanted: Sequence[bool],
+    seeds: Sequence[Tensor],
+) -> tuple[Tensor, ...]:
+    """Run `function(*arguments)` and its backward pass. Return the `wanted` arguments' gradients.
+
+    They can be differentiated again if gradients are on.
+    """
+    keep_graph = torch.is_grad_enabled()
+    arguments = list(arguments)
+    inputs = []
+    with torch.enable_grad():
+        for index in compress(range(len(arguments)), wanted):
+            tensor = arguments[index]
+            inputs.append(tensor.view_as(tensor) if tensor.requires_grad else tensor.detach())
+            arguments[index] = inputs[-1].requires_grad_()
+        pairs = [
+            pair for pair in zip(function(*arguments), seeds, strict=True) if pair[0].requires_grad
+        ]
+    if not pairs:
+        return tuple(map(torch.zeros_like, inputs))
+    outputs, seeds = zip(*pairs, strict=True)
+    return torch.autograd.grad(
+        outputs, inputs, seeds, create_graph=keep_graph, materialize_grads=True
+    )
 
 
 def once_differentiable(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:

@@ -1,7 +1,8 @@
 """`infer`, and the result that it returns."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +11,19 @@ from gspen.counts import Count, check_constraints
 from gspen.graph import Graph
 from gspen.regions import Energy, Potts
 from gspen.solvers.display import result_html
-from gspen.solvers.eager import uncompiled
+from gspen.solvers.eager import is_transformed, uncompiled
 from gspen.solvers.inputs import check_inputs
 from gspen.solvers.labels import best_labels
 from gspen.solvers.linear import wants_edges
 from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
+from gspen.solvers.transforms import Untransformed
+
+uncompiled_inference = uncompiled(
+    "Inference by gspen.infer or GSPEN",
+    "Call it on the scores that your program returns or, for a chain, use gspen.CRF.",
+)
 
 
 class Result:
@@ -45,7 +52,7 @@ class Result:
         return self._solution.beliefs.unary
 
     @cached_property
-    @uncompiled
+    @uncompiled_inference
     def pairwise(self) -> Tensor:
         """The edge beliefs, `[B, E, K, K]`."""
         if not self._has_edge_beliefs:
@@ -63,7 +70,7 @@ class Result:
         return self._labels if self._value_is_score else self._labels.clone()
 
     @cached_property
-    @uncompiled
+    @uncompiled_inference
     def score(self) -> Tensor:
         """⟨scores, labels⟩ + energy(labels), `[B]`. Differentiable, with the labels held fixed."""
         if self._value_is_score:
@@ -84,7 +91,7 @@ class Result:
         return plain and settings.temperature == 0
 
     @cached_property
-    @uncompiled
+    @uncompiled_inference
     def _labels(self) -> Tensor:
         if self._solution.labels is None:
             self._check_unchanged("labels")
@@ -119,6 +126,25 @@ class Result:
         batch, nodes, states = self.unary.shape
         gap = float(self.gap.max()) if batch else 0.0
         return f"<Result for {batch} examples of {nodes} nodes and {states} states; gap {gap:.2g}>"
+
+
+class _TransformedResult(Result):
+    """A `Result` under `torch.func`. Each field that is read runs inference once more."""
+
+    def __init__(self, compute: Callable[[str], Tensor]) -> None:
+        self._field = cache(compute)
+        self._field("value")  # Bad input is an error now, as it is eagerly.
+
+    unary = property(lambda self: self._field("unary"))
+    pairwise = property(lambda self: self._field("pairwise"))
+    labels = property(lambda self: self._field("labels"))
+    score = property(lambda self: self._field("score"))
+    value = property(lambda self: self._field("value"))
+    gap = property(lambda self: self._field("gap"))
+    iterations = property(lambda self: self._field("iterations"))
+
+    def __repr__(self) -> str:
+        return "<Result under torch.func>"
 
 
 def infer(
@@ -198,10 +224,10 @@ def infer(
         constraints=check_constraints(constraints),
         time_limit=time_limit,
     )
-    return infer_with(settings, graph, unary, pairwise, mask, edge_mask, energy, context)
+    return infer_with(settings, graph, unary, pairwise, mask, edge_mask, context, energy)
 
 
-@uncompiled
+@uncompiled_inference
 def infer_with(
     settings: Settings,
     graph: Graph | Sequence[Graph],
@@ -209,10 +235,18 @@ def infer_with(
     pairwise: Tensor | Potts | None,
     mask: Tensor | None,
     edge_mask: Tensor | None,
-    energy: Energy | None,
     context: Tensor | None,
+    energy: Energy | None,
 ) -> Result:
     """Run `infer` with settings that have been checked."""
+    if is_transformed():
+        inputs = Untransformed((unary, pairwise, mask, edge_mask, context), energy)
+
+        def field(name: str, *values: Any) -> Tensor:
+            return getattr(infer_with(settings, graph, *values), name)
+
+        return _TransformedResult(lambda name: inputs.call(partial(field, name)))
+
     scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
     borrowed = None
     if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
