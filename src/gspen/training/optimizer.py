@@ -17,6 +17,7 @@ from gspen.storage.state import Saveable, State
 from gspen.training.examples import Batch
 from gspen.training.model import StagedModel
 from gspen.training.recipes import Stage
+from gspen.training.update_rules import Moments, adam_step, sgd_step, sparse_step
 
 _WARM_UP = 0.05  # The share of a stage over which a linear schedule rises.
 _EXPLODED = 1e4  # With a weight this large, an error is put down to divergence.
@@ -79,7 +80,9 @@ class StageOptimizer:
         self._frozen = [parameter.requires_grad_(False) for parameter in frozen.values()]
         self._changing = [name for name in model.state_dict() if name not in frozen]
         self._averages = [p.detach().clone() for p in self.parameters] if stage.averaging else []
-        self._optimizer = _new_optimizer(stage, self.parameters) if self.parameters else None
+        self._moments: list[Moments] = [{} for _ in self.parameters]
+        is_plain_adam = stage.optimizer == "adam" and not (stage.ridge or stage.clip)
+        self._steps_sparsely = is_plain_adam and stage.part == "scores" and workers.size == 1
 
     def step(self, batch: Batch[Any] | None, num_examples: int, share_done: float) -> float:
         """Go down the loss of all workers' batches, and return it.
@@ -89,22 +92,34 @@ class StageOptimizer:
         stage, loss = self.stage, self._backward(batch)
         if not math.isfinite(loss):
             raise DivergenceError("the loss is not finite")
-        if self._optimizer is not None and any(p.grad is not None for p in self.parameters):
-            for parameter in self.parameters:
-                if stage.ridge and parameter.grad is not None:
-                    parameter.grad.add_(parameter.detach(), alpha=2 * stage.ridge / num_examples)
-            if stage.clip:
-                nn.utils.clip_grad_norm_(self.parameters, stage.clip)
-            if stage.schedule == "linear":
-                factor = min(share_done / _WARM_UP, (1 - share_done) / (1 - _WARM_UP))
-                self._optimizer.param_groups[0]["lr"] = stage.learning_rate * factor
-            self._optimizer.step()
         self.steps += 1
+        for parameter in self.parameters:
+            if stage.ridge and parameter.grad is not None:
+                parameter.grad.add_(parameter.detach(), alpha=2 * stage.ridge / num_examples)
+        if stage.clip and self.parameters:
+            nn.utils.clip_grad_norm_(self.parameters, stage.clip)
+        factor = 1.0
+        if stage.schedule == "linear":
+            factor = min(share_done / _WARM_UP, (1 - share_done) / (1 - _WARM_UP))
+        self._descend(stage.learning_rate * factor)
         # The average starts short, so that it soon forgets the initial weights.
         rate = max(1 - stage.averaging, 9 / (self.steps + 8))
         for parameter, average in zip(self.parameters, self._averages, strict=False):
             average.lerp_(parameter.detach(), rate)
         return loss
+
+    @torch.no_grad()
+    def _descend(self, rate: float) -> None:
+        """Update the parameters that have a gradient."""
+        decay, dense, their_moments = self.stage.weight_decay, [], []
+        for parameter, moments in zip(self.parameters, self._moments, strict=True):
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                sparse_step(parameter, moments, rate, decay, self.steps)
+            elif parameter.grad is not None:
+                dense.append(parameter)
+                their_moments.append(moments)
+        dense_step = sgd_step if self.stage.optimizer == "sgd" else adam_step
+        dense_step(dense, their_moments, rate, decay)
 
     def _backward(self, batch: Batch[Any] | None) -> float:
         """Set the gradients to those of the loss, summed over the workers, and return it."""
@@ -122,6 +137,9 @@ class StageOptimizer:
             loss, failure = loss + math.nan, error
         if loss.requires_grad and loss.isfinite():  # Edges have none on a batch that has no edges.
             (loss / self.stage.batch_size).backward()
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse and not self._steps_sparsely:
+                parameter.grad = parameter.grad.to_dense()
         if workers.size == 1:
             return loss.item()
 
@@ -150,7 +168,8 @@ class StageOptimizer:
 
     @property
     def has_overflowed(self) -> bool:
-        return not all(parameter.isfinite().all() for parameter in self.parameters)
+        # A finite sum is far quicker to find, and shows that every term is finite.
+        return not all(p.sum().isfinite() or p.isfinite().all() for p in self.parameters)
 
     @property
     def has_exploded(self) -> bool:
@@ -163,7 +182,6 @@ class StageOptimizer:
 
     def snapshot(self, state: TrainState, rng_states: list[np.ndarray]) -> TrainState:
         """Return the state with all that `restore` needs."""
-        moments = self._optimizer.state_dict()["state"] if self._optimizer else {}
         return replace(
             state,
             rng_states=rng_states,
@@ -172,7 +190,7 @@ class StageOptimizer:
             averages=[average.numpy(force=True) for average in self._averages],
             moments=[
                 (index, name, moment.numpy(force=True))
-                for index, named in moments.items()
+                for index, named in enumerate(self._moments)
                 for name, moment in named.items()
             ],
         )
@@ -185,11 +203,8 @@ class StageOptimizer:
         for tensors, arrays in pairs:
             for tensor, array in zip(tensors, arrays, strict=False):
                 tensor.copy_(torch.from_numpy(array))
-        if self._optimizer is not None and state.moments:
-            saved = self._optimizer.state_dict()
-            for index, name, array in state.moments:
-                saved["state"].setdefault(index, {})[name] = torch.tensor(array)
-            self._optimizer.load_state_dict(saved)
+        for index, name, array in state.moments:
+            self._moments[index][name] = torch.tensor(array, device=self.parameters[index].device)
 
     def finish(self, state: TrainState) -> None:
         """Give the model its best weights, and unfreeze it."""
@@ -208,10 +223,3 @@ def _copied(value: object) -> object:
     if isinstance(value, Tensor) and value.dtype != torch.bfloat16 and not value.is_sparse:
         return value.numpy(force=True).copy()
     return copy.deepcopy(value)
-
-
-def _new_optimizer(stage: Stage, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-    rate, decay = stage.learning_rate, stage.weight_decay
-    if stage.optimizer == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay, fused=True)
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
