@@ -4,8 +4,9 @@ import torch
 
 from gspen.encoders.tokens.mentions import mentions
 from gspen.encoders.tokens.spelling import Spelling
-from gspen.energies.documents import NUM_RELATIONS, Agreement
+from gspen.energies.documents import Agreement
 from gspen.energies.gradient import linearise
+from gspen.kernels.agreement import NUM_RELATIONS
 from gspen.kernels.hashing import find, first_alike, index
 from gspen.regions import View
 
@@ -40,16 +41,19 @@ def by_pairs(energy, beliefs, scores):
     return torch.stack(values)
 
 
-@pytest.mark.parametrize("tracked", [False, True], ids=["kernel", "torch"])
-@pytest.mark.parametrize(("states", "rank"), [(3, 8), (17, 16), (5, 3)])
-def test_sums_over_groups_give_what_the_sum_over_pairs_does(states, rank, tracked):
+@pytest.mark.parametrize(("states", "rank"), [(3, 8), (17, 16), (5, 3)])  # 3 takes plain torch.
+def test_sums_over_groups_give_what_the_sum_over_pairs_does(states, rank):
     energy, beliefs, scores = problem(states, rank)
     expected = by_pairs(energy, beliefs.requires_grad_(), scores)
-    (slope,) = torch.autograd.grad(expected.sum(), beliefs)
-    with torch.set_grad_enabled(tracked):
-        value, gradient = linearise(energy, scores)(View(beliefs, None, scores.mask))
+    (slope,) = torch.autograd.grad(expected.sum(), beliefs, create_graph=True)
+    value, gradient = linearise(energy, scores)(View(beliefs, None, scores.mask))
     torch.testing.assert_close(value, expected)
     torch.testing.assert_close(gradient.unary, slope)
+
+    inputs, seed = [beliefs, *energy.parameters()], torch.randn_like(slope)
+    actual, wanted = (torch.autograd.grad(x, inputs, seed) for x in (gradient.unary, slope))
+    torch.testing.assert_close(actual[0][scores.mask], wanted[0][scores.mask])
+    torch.testing.assert_close(actual[1:], wanted[1:])
 
 
 def test_tokens_are_related_by_word_neighbour_outline_and_case():

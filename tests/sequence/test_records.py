@@ -154,7 +154,7 @@ def test_under_rules_the_best_legal_tags_are_predicted(scheme, rules, has_energy
 def test_the_quick_sums_over_spans_are_those_of_the_chain():
     model, examples = random_tagger(TAGSETS["BIO"])
     scores = torch.tensor(examples.scores, requires_grad=True)
-    allowed = torch.ones(9, dtype=torch.bool)
+    allowed = np.ones(9, bool)
     log_z = span_log_z(scores, allowed, LENGTHS)
     tagging = decode(model, examples, with_marginals=True)
     for index in range(3):
@@ -166,11 +166,14 @@ def test_the_quick_sums_over_spans_are_those_of_the_chain():
     assert in_spans == pytest.approx(marginals[:, 1:].sum().item(), abs=1e-2)
 
 
-@pytest.mark.parametrize("annotation", [None, Annotation(0.2, 0.3)])
-def test_the_quick_loss_is_the_general_one(annotation, monkeypatch):
+@pytest.mark.parametrize(
+    ("annotation", "unknown"), [(None, -1), (None, 4), (Annotation(0.2, 0.3), -1)]
+)
+def test_the_quick_loss_is_the_general_one(annotation, unknown, monkeypatch):
     model, examples = random_tagger(TAGSETS["BIO"])
     model.annotation = annotation
-    labels = model.tagset.labels(np.array([0, -1, 4, 1, -1, 0, 2, -1]), examples.starts_sentence)
+    codes = np.array([0, unknown, 4, 1, unknown, 0, 2, unknown])
+    labels = model.tagset.labels(codes, examples.starts_sentence)
     batch = replace(examples, labels=labels, lengths=np.array([5, 3]), weights=np.ones(2)).batch(
         np.arange(2)
     )

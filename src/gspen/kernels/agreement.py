@@ -1,62 +1,118 @@
-"""The gradient of the document energy, a document at a time."""
+"""The gradient of the document energy, and its backward pass, a document at a time.
 
-import numpy as np
+A row is a token, and document d has the rows from `bounds[d]` to `bounds[d + 1]`. `context` has the
+first row of a token's group under each relation, and then its class. `outward` and `inward` are
+`[classes, K, relations, part]`, where a part is a multiple of the lanes.
+"""
 
-from gspen.kernels.runtime import Array, kernel
-from gspen.kernels.vector import LANES, load, load_first, splat, store, store_first
+from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.vector import LANES, Vector, lane_sum, load, splat, store
+
+NUM_RELATIONS = 5
+
+
+@routine
+def _project(beliefs: Array, context: Array, table: Array, low: int, high: int, out: Array) -> None:
+    """Write each token's projection to `out[0]`, and each group's sum at its first in `out[1]`."""
+    for token in range(high - low):
+        row = low + token
+        token_class = context[row, NUM_RELATIONS]
+        for column in range(0, table.shape[3], LANES):
+            a = b = c = d = e = splat(0.0, table)
+            for state in range(table.shape[1]):
+                belief = beliefs[row, state]
+                a += load(table, (token_class, state, 0, column)) * belief
+                b += load(table, (token_class, state, 1, column)) * belief
+                c += load(table, (token_class, state, 2, column)) * belief
+                d += load(table, (token_class, state, 3, column)) * belief
+                e += load(table, (token_class, state, 4, column)) * belief
+            for relation, projection in enumerate((a, b, c, d, e)):
+                group = 1, context[row, relation] - low, relation, column
+                store(out, (0, token, relation, column), projection)
+                store(out, (1, token, relation, column), splat(0.0, table))
+                store(out, group, load(out, group) + projection)
+
+
+@routine
+def _others(projected: Array, token: int, first: int, relation: int, column: int) -> Vector:
+    """The sum of the projections of the rest of a token's group."""
+    own = load(projected, (0, token, relation, column))
+    return load(projected, (1, first, relation, column)) - own
 
 
 @kernel
 def energy_grad(
     start: int,
     stop: int,
-    beliefs: Array,
+    bounds: Array,
     context: Array,
+    beliefs: Array,
     weights: Array,
     outward: Array,
     inward: Array,
+    room: Array,
     out: Array,
 ) -> None:
     """Project each token's beliefs, sum over the rest of its groups, and project the sums back.
 
-    `outward` is `[classes, K, width]` and `inward` `[classes, width, K]`. Each relation has an
-    equal part of the width, which is a multiple of the lanes. `weights` is 0 under the mask.
+    `room` is `[2, the longest document, relations, part]`.
     """
-    (_, length, states), relations, width = beliefs.shape, weights.shape[2], outward.shape[2]
-    projected = np.empty((length, width), beliefs.dtype)
-    sums, others, part = (
-        np.empty_like(projected),
-        np.empty(width, beliefs.dtype),
-        width // relations,
-    )
-    for example in range(start, stop):
-        sums[:] = 0
-        for token in range(length):
-            token_class = context[example, token, relations]
-            for relation in range(relations):
-                first = context[example, token, relation]
-                for column in range(relation * part, (relation + 1) * part, LANES):
-                    total = splat(0.0, projected)
-                    for state in range(states):
-                        total += (
-                            load(outward, (token_class, state, column))
-                            * beliefs[example, token, state]
-                        )
-                    store(projected, (token, column), total)
-                    store(sums, (first, column), load(sums, (first, column)) + total)
-        for token in range(length):
-            token_class = context[example, token, relations]
-            for relation in range(relations):
-                first, weight = context[example, token, relation], weights[example, token, relation]
-                for column in range(relation * part, (relation + 1) * part, LANES):
-                    rest = load(sums, (first, column)) - load(projected, (token, column))
-                    store(others, column, rest * weight)
-            for state in range(0, states, LANES):
-                a = b = c = d = splat(0.0, projected)  # Four sums, so that none waits for the last.
-                left = states - state
-                for row in range(0, width, 4):
-                    a += load_first(inward, (token_class, row, state), left) * others[row]
-                    b += load_first(inward, (token_class, row + 1, state), left) * others[row + 1]
-                    c += load_first(inward, (token_class, row + 2, state), left) * others[row + 2]
-                    d += load_first(inward, (token_class, row + 3, state), left) * others[row + 3]
-                store_first(out, (example, token, state), left, a + b + c + d)
+    for document in range(start, stop):
+        low, high = bounds[document], bounds[document + 1]
+        _project(beliefs, context, outward, low, high, room)
+        for row in range(low, high):
+            token, token_class = row - low, context[row, NUM_RELATIONS]
+            for relation in range(NUM_RELATIONS):
+                first, weight = context[row, relation] - low, weights[row, relation]
+                for column in range(0, inward.shape[3], LANES):
+                    heard = _others(room, token, first, relation, column) * weight
+                    store(room, (0, token, relation, column), heard)
+            for state in range(inward.shape[1]):
+                total = splat(0.0, inward)
+                for column in range(0, inward.shape[3], LANES):
+                    for relation in range(NUM_RELATIONS):
+                        heard = load(room, (0, token, relation, column))
+                        total += load(inward, (token_class, state, relation, column)) * heard
+                out[row, state] = lane_sum(total)
+
+
+@kernel
+def backward(
+    start: int,
+    stop: int,
+    bounds: Array,
+    context: Array,
+    beliefs: Array,
+    weights: Array,
+    outward: Array,
+    inward: Array,
+    seed: Array,
+    rooms: Array,
+    by_weight: Array,
+    by_table: Array,
+) -> None:
+    """Write the gradient of ⟨seed, `energy_grad`⟩ in the weights, which are equal within a group.
+
+    Those in `outward` and `inward` are added to `by_table`. `rooms` is two of `energy_grad`'s.
+    """
+    of_beliefs, of_seed = rooms[0], rooms[1]
+    for document in range(start, stop):
+        low, high = bounds[document], bounds[document + 1]
+        _project(beliefs, context, outward, low, high, of_beliefs)
+        _project(seed, context, inward, low, high, of_seed)
+        for row in range(low, high):
+            token, token_class = row - low, context[row, NUM_RELATIONS]
+            for relation in range(NUM_RELATIONS):
+                first, weight = context[row, relation] - low, weights[row, relation]
+                total = splat(0.0, inward)
+                for column in range(0, inward.shape[3], LANES):
+                    heard = _others(of_beliefs, token, first, relation, column)
+                    total += heard * load(of_seed, (0, token, relation, column))
+                    heard *= weight
+                    echo = _others(of_seed, token, first, relation, column) * weight
+                    for state in range(inward.shape[1]):
+                        place = 0, token_class, state, relation, column
+                        store(by_table, place, load(by_table, place) + echo * beliefs[row, state])
+                        place = 1, token_class, state, relation, column
+                        store(by_table, place, load(by_table, place) + heard * seed[row, state])
+                by_weight[row, relation] = lane_sum(total)

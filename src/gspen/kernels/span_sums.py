@@ -6,9 +6,33 @@ is open, and of which type. So one number, `closed`, stands for the states O, E 
 
 import numpy as np
 
+from gspen.kernels.elementary import exp
 from gspen.kernels.runtime import Array, kernel
+from gspen.kernels.vector import LANES, lane_max, load_first, maximum, splat, store_first, where
 
 _B, _I, _E, _S = range(1, 5)
+_LOWEST = -80.0  # Below the best state of its position. No legal path then underflows to 0.
+
+
+@kernel
+def exponentiate(scores: Array, allowed: Array, potentials: Array, shifts: Array) -> None:
+    """Fill in each row's best allowed score, and exp(score − that) where `allowed` is 1, or else 0.
+
+    `allowed` has a row for each of `scores`, or one for all.
+    """
+    states = scores.shape[1]
+    for row in range(len(scores)):
+        flags, peaks = allowed[min(row, len(allowed) - 1)], splat(-np.inf, scores)
+        for state in range(0, states, LANES):
+            is_allowed = load_first(flags, state, states - state) > 0.0
+            values = load_first(scores, (row, state), states - state)
+            peaks = maximum(peaks, where(is_allowed, values, -np.inf))
+        shifts[row] = peak = lane_max(peaks)
+        for state in range(0, states, LANES):
+            is_allowed = load_first(flags, state, states - state) > 0.0
+            values = maximum(load_first(scores, (row, state), states - state) - peak, _LOWEST)
+            weights = where(is_allowed, exp(values), 0.0)
+            store_first(potentials, (row, state), states - state, weights)
 
 
 @kernel

@@ -1,7 +1,9 @@
 """From a sequence model's inference to tags, their probabilities, and entities."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from gspen.matrices import Doubles, Flags, Floats, Indices
 from gspen.regions import UNKNOWN
 from gspen.runtime import Workers
+from gspen.sequence.chains import OutOfRangeError
 from gspen.sequence.decision import Decision, drop_entities
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.model import SequenceModel
@@ -105,6 +108,16 @@ class _Wanted(NamedTuple):
     conditionals: bool
 
 
+class _Inferred(NamedTuple):
+    """What inference found, with a row per position."""
+
+    states: Indices
+    beliefs: Floats | None = None  # These two are there if the decoder needs them.
+    transitions: Callable[[], Transitions] | None = None
+    has_edges: bool = True
+    candidates: Candidates | None = None
+
+
 @dataclass(frozen=True)
 class _BatchDecoder:
     model: SequenceModel
@@ -137,22 +150,16 @@ class _BatchDecoder:
 
     def _decode(self, batch: Batch[SequenceExamples]) -> Tagging:
         tagset, wanted, starts = self.model.tagset, self.wanted, batch.examples.starts_sentence
-        objective, solution = self.model.infer(batch, given=self.given)
-        mask = batch.examples.mask(objective.polytope.graph.num_nodes)
-        reranking = self.model.rerank(objective, solution.value) if self.model.reranks else None
-        candidates = None if reranking is None else Candidates.of(reranking, mask)
-        states = self._best_states(objective, solution, reranking).cpu().numpy()[mask]
+        states, beliefs, find_transitions, has_edges, candidates = self._infer(batch)
         tagging = self._new_tagging(len(starts))
         tagging.codes[:] = tagset.codes(states, starts)
-        if not (any(wanted) or self.decision.by_position):
+        if beliefs is None or find_transitions is None:
             return tagging
 
-        beliefs = solution.beliefs.unary.cpu().numpy()[mask]
         transitions = None
-        has_edges = objective.polytope.graph.num_edges > 0
         marginals_need_edges = wanted.marginals and tagset.scheme == "IOB1"
         if wanted.confidences or marginals_need_edges or (wanted.conditionals and has_edges):
-            transitions = _transitions(objective, solution, mask, starts)
+            transitions = find_transitions()
         if wanted.marginals or self.decision.by_position:
             marginals = tag_marginals(tagset, beliefs, transitions, starts)
             if candidates is not None:
@@ -180,6 +187,29 @@ class _BatchDecoder:
             if candidates is not None:
                 tagging.log_conditionals[starts] += candidates.log_factors_of(states, starts)
         return tagging
+
+    def _infer(self, batch: Batch[SequenceExamples]) -> _Inferred:
+        model, starts = self.model, batch.examples.starts_sentence
+        needs_beliefs = any(self.wanted) or self.decision.by_position
+        if model.infers_by_rows and not (self.given or self.rules):
+            with suppress(OutOfRangeError):
+                chains, scores, _ = model.infer_by_rows(batch)
+                if not needs_beliefs:
+                    return _Inferred(chains.best(scores))
+                _, beliefs, transitions = chains.marginals(scores)
+                return _Inferred(chains.best(scores), beliefs.numpy(), transitions)
+
+        objective, solution = model.infer(batch, given=self.given)
+        graph = objective.polytope.graph
+        mask = batch.examples.mask(graph.num_nodes)
+        reranking = model.rerank(objective, solution.value) if model.reranks else None
+        return _Inferred(
+            self._best_states(objective, solution, reranking).cpu().numpy()[mask],
+            solution.beliefs.unary.cpu().numpy()[mask] if needs_beliefs else None,
+            partial(_transitions, objective, solution, mask, starts),
+            has_edges=graph.num_edges > 0,
+            candidates=None if reranking is None else Candidates.of(reranking, mask),
+        )
 
     def _best_states(
         self, objective: Objective, solution: Solution, reranking: Reranking | None
@@ -237,7 +267,7 @@ def _transitions(
         scores, temperature = solution.source
         unary, table = (x.cpu().numpy() / temperature for x in objective.polytope.forbid(scores))
         if table.size == num_states**2:
-            return SharedTransitions(unary[mask], table[0, 0], starts)
+            return SharedTransitions.of_scores(unary[mask], table[0, 0], starts)
     edges = np.zeros((len(starts), num_states, num_states), np.float32)
     if not starts.all():
         examples, positions = mask.nonzero()

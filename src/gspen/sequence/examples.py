@@ -32,7 +32,8 @@ class SequenceExamples(Examples):
 
     @property
     def sentence_lengths(self) -> Indices:
-        return np.diff(np.flatnonzero(self.starts_sentence), append=len(self.starts_sentence))
+        bounds = np.append(self.starts_sentence, True).nonzero()[0]
+        return bounds[1:] - bounds[:-1]
 
     @property
     def example_of_sentence(self) -> Indices:
@@ -55,8 +56,8 @@ class SequenceExamples(Examples):
             self.features[rows],
             self.lengths[indices],
             self.starts_sentence[rows],
-            None if self.mentions is None else self.mentions[rows],
-            None if self.scores is None else self.scores[rows],
+            None if self.mentions is None else self.mentions.take(rows, 0),
+            None if self.scores is None else self.scores.take(rows, 0),
         )
 
     def split(self, size: int) -> Self:

@@ -2,25 +2,34 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from gspen.encoders.features import Scaler
 from gspen.encoders.tokens.attributes import Attributes
 from gspen.encoders.tokens.base import EncodedTokens, Lengths, NetworkSettings, TokenEncoder
+from gspen.energies.base import full_precision
+from gspen.energies.documents import Agreement
 from gspen.energies.records import Record
-from gspen.errors import DivergenceError, InputError
+from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.kernels.hashing import first_alike
 from gspen.losses import Loss
+from gspen.matrices import Flags, Indices
 from gspen.regions import UNKNOWN, Energy
+from gspen.sequence.chains import Chains, OutOfRangeError
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.lexicon import Lexicon
 from gspen.sequence.reranking import Reranking
+from gspen.sequence.single_step import single_step, takes_single_step
 from gspen.sequence.span_losses import Annotation, expected_in_spans, span_log_z
 from gspen.sequence.tagset import Tagset
 from gspen.solvers.objective import Objective
@@ -36,6 +45,14 @@ from gspen.training.recipes import Stage, built_in_energy
 _DEFAULT_HIDDEN = 128
 _MIN_BELIEF = 1e-20
 _LENGTH_STEP = 32  # Long chains are padded to a multiple of this, as each length needs its graph.
+
+
+class RowSolution(NamedTuple):
+    """The answer of inference, with a row per position: the sentences' chains under some scores."""
+
+    chains: Chains
+    scores: Tensor
+    beliefs: Tensor | None  # if an energy has needed them
 
 
 class Transitions(Tables):
@@ -129,12 +146,19 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
     def loss(self, batch: Batch[SequenceExamples]) -> Tensor:
         if self._has_only_legal_spans:
             return self._span_loss(batch)
+        if self._has_independent_tags:
+            return self._cross_entropy(batch)
         if self.reranks:
             objective = self.objective(batch)
             possible = self._possible_states(batch, objective)
             return self.rerank(objective, maximum(objective)).loss(possible)
         if self.annotation is not None:
             return self._incomplete_loss(batch, self.annotation)
+        stage = self.stages[-1]
+        is_energy_alone = stage.part == "energy" and stage.loss == "marginal" and not stage.reveal
+        if is_energy_alone and self.infers_by_rows:
+            with suppress(OutOfRangeError):
+                return self._marginal_loss(batch)
         return super().loss(batch)
 
     def node_scores(self, examples: SequenceExamples) -> Tensor:
@@ -156,23 +180,13 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             table = rows.new_zeros(mask.size, *rows.shape[1:]).index_copy_(0, places, rows)
             return table.unflatten(0, mask.shape)
 
-        scores = self.node_scores(examples)
-        if not math.isfinite(scores.detach().sum()):
-            self._check_finite(batch, padded(scores))
-        for flags, table in zip((starts, np.roll(starts, -1)), self._end_scores(), strict=False):
-            rows = torch.from_numpy(np.flatnonzero(flags)).to(self.device)
-            scores = scores.index_add(0, rows, table.expand(len(rows), -1))
-
-        pairwise: Tensor | None = None
-        if isinstance(self.edges, Tables):
-            pairwise = self.edges.tables
-        elif self.edges is not None:  # An edge is scored from its second position.
+        scores = self._with_end_scores(self._finite_scores(batch), starts)
+        pairwise: Tensor | None = self.edges.tables if isinstance(self.edges, Tables) else None
+        if self.edges is not None and pairwise is None:  # An edge is scored from its second end.
             assert self.scaler is not None
             flat = padded(self.edges(self.scaler(examples.features)))[:, 1:]
             pairwise = flat.unflatten(2, (self.num_states, self.num_states))
-        if self.tagset.legal is not None:
-            forbidden = self._forbidding(self.tagset.legal.between)
-            pairwise = forbidden if pairwise is None else forbidden + pairwise
+        pairwise = self._with_legal_moves(pairwise)
 
         is_cut = pairwise is not None and examples.num_sentences > len(examples)
         return BatchScores(
@@ -183,6 +197,30 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             edge_mask=padded(~starts)[:, 1:] if is_cut else None,
             context=padded(_mention_groups(examples)) if self.reads_mentions else None,
         )
+
+    @property
+    def infers_by_rows(self) -> bool:
+        """Whether `infer_by_rows` applies, as it does to the default taggers of tokens."""
+        stage, energy = self.stages[-1], self.energy
+        has_chains = self.encoder is not None and (self.edges or self.tagset.legal) is not None
+        is_exact = stage.temperature == 1 and stage.entropy != "regions"
+        is_plain = isinstance(energy, Agreement) and energy.has_closed_form()
+        is_quick = energy is None or (is_plain and takes_single_step(stage))
+        return has_chains and is_exact and is_quick and self.device.type == "cpu"
+
+    def infer_by_rows(self, batch: Batch[SequenceExamples]) -> RowSolution:
+        """Return what `infer` finds, sooner. It may raise an `OutOfRangeError`."""
+        examples = batch.examples
+        with full_precision(self.device):
+            scores = self._with_end_scores(self._finite_scores(batch), examples.starts_sentence)
+            table = self._with_legal_moves(getattr(self.edges, "tables", None))
+            assert table is not None
+            chains = Chains(examples.sentence_lengths, table.numpy(force=True))
+            if not isinstance(self.energy, Agreement):
+                return RowSolution(chains, scores, None)
+            context = torch.from_numpy(_mention_groups(examples))
+            energy_grad = self.energy.bind_rows(context, examples.lengths)
+            return RowSolution(chains, *single_step(scores, chains, energy_grad, examples))
 
     def get_state(self) -> State:
         return {
@@ -218,13 +256,55 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         require(is_chain, "the graph is not a chain")
 
     @property
-    def _has_only_legal_spans(self) -> bool:
-        """Whether the loss is the likelihood of BIOES states, whose moves have no scores."""
+    def _is_likelihood(self) -> bool:
+        """Whether the loss is the exact likelihood of a model without an energy."""
         stage = self.stages[-1]
         is_likelihood = Loss(stage.loss, stage.margin).is_likelihood and stage.temperature == 1
         is_exact = stage.entropy != "regions" and not stage.reveal
-        has_scores_alone = self.edges is None and self.energy is None and self.tagset.expanded
-        return has_scores_alone and is_likelihood and is_exact and self.device.type == "cpu"
+        return is_likelihood and is_exact and self.energy is None
+
+    @property
+    def _has_independent_tags(self) -> bool:
+        """Whether the loss is the likelihood of tokens' tags that nothing joins."""
+        has_no_moves = self.edges is None and self.tagset.legal is None
+        return self._is_likelihood and has_no_moves and self.encoder is not None
+
+    @property
+    def _has_only_legal_spans(self) -> bool:
+        """Whether the loss is the likelihood of BIOES states, whose moves have no scores."""
+        has_scores_alone = self.edges is None and self.tagset.expanded
+        return self._is_likelihood and has_scores_alone and self.device.type == "cpu"
+
+    def _cross_entropy(self, batch: Batch[SequenceExamples]) -> Tensor:
+        """Return the loss of independent tags, which needs no solver and no padding."""
+        examples = batch.examples
+        scores, labels = self._finite_scores(batch), torch.from_numpy(examples.labels)
+        losses = functional.cross_entropy(
+            scores, labels.to(self.device), ignore_index=UNKNOWN, reduction="none"
+        )
+        return _sum_runs(losses, examples.lengths)
+
+    def _marginal_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
+        """Return the loss "marginal" of the energy's stage, by `infer_by_rows`."""
+        beliefs, labels = self.infer_by_rows(batch).beliefs, batch.examples.labels
+        assert beliefs is not None
+        possible = torch.from_numpy(self._states_of(labels).astype(np.float32))
+        likelihoods = (beliefs * possible).sum(1).where(torch.from_numpy(labels != UNKNOWN), 1)
+        if likelihoods.min() < _MIN_BELIEF:
+            raise OutOfRangeError
+        return _sum_runs(-likelihoods.log(), batch.examples.lengths)
+
+    def _states_of(self, labels: NDArray[np.integer]) -> Flags:
+        """Return the states that each label leaves possible, `[rows, K]`."""
+        return self.tagset.states_of_label[labels.clip(min=0)] | (labels == UNKNOWN)[:, None]
+
+    def _finite_scores(self, batch: Batch[SequenceExamples]) -> Tensor:
+        """Return the node scores, `[rows, K]`, or raise the error for those that overflow."""
+        scores = self.node_scores(batch.examples)
+        if not math.isfinite(scores.detach().sum()):
+            by_example = scores.split(batch.examples.lengths.tolist())
+            self._check_finite(batch, pad_sequence(list(by_example), batch_first=True))
+        return scores
 
     def _span_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
         """Return that likelihood's loss, in time linear in the states.
@@ -233,16 +313,16 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         prediction must forbid.
         """
         examples, tagset = batch.examples, self.tagset
-        scores, lengths = self.node_scores(examples), examples.sentence_lengths
-        if not math.isfinite(scores.detach().sum()):
-            raise DivergenceError("the scores overflow")
-        has_tag = torch.from_numpy(tagset.tag_of_state[-1] >= 0)
-        possible = tagset.states_of_label[examples.labels.clip(min=0)]
-        possible = torch.from_numpy(possible | (examples.labels == UNKNOWN)[:, None]) & has_tag
-        given = scores
-        if self.annotation is not None:
-            given = scores + self._overlooking(examples.labels == UNKNOWN, self.annotation)
-        losses = span_log_z(scores, has_tag, lengths) - span_log_z(given, possible, lengths)
+        scores, lengths = self._finite_scores(batch), examples.sentence_lengths
+        has_tag, labels = tagset.tag_of_state[-1] >= 0, examples.labels
+        if labels.min() >= 0 and labels.max() < self.num_states:  # Each label is one state.
+            losses = span_log_z(scores, has_tag, lengths, less=labels.astype(np.int64))
+        else:
+            given = scores
+            if self.annotation is not None:
+                given = scores + self._overlooking(labels == UNKNOWN, self.annotation)
+            log_z_given = span_log_z(given, self._states_of(labels) & has_tag, lengths)
+            losses = span_log_z(scores, has_tag, lengths) - log_z_given
         if self.annotation is not None:
             share = expected_in_spans(scores, has_tag, lengths) / len(scores)
             losses = losses + self.annotation.ratio_penalty(share)
@@ -271,14 +351,26 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         is_unmarked = torch.as_tensor(is_unmarked, device=self.device)
         return (is_unmarked[..., None] & counted) * math.log(1 - annotation.recall)
 
-    def _end_scores(self) -> list[Tensor]:
-        """Return the scores of a sentence's first state and of its last, if there are any."""
+    def _with_end_scores(self, scores: Tensor, starts: Flags) -> Tensor:
+        """Return node scores plus those of a sentence's first state and of its last."""
         ends, legal = [], self.tagset.legal
         if isinstance(self.edges, Transitions):
             ends.append(torch.stack([self.edges.first, self.edges.last]))
         if legal is not None:
             ends.append(self._forbidding(np.stack([legal.first, legal.last])))
-        return list(torch.stack(ends).sum(0)) if ends else []
+        if not ends:
+            return scores
+        first, last = torch.stack(ends).sum(0)
+        by_place = torch.stack([torch.zeros_like(first), first, last, first + last])
+        places = torch.from_numpy(starts + 2 * np.roll(starts, -1)).to(self.device)
+        return scores + by_place.index_select(0, places)
+
+    def _with_legal_moves(self, pairwise: Tensor | None) -> Tensor | None:
+        """Return edge scores that forbid what the scheme does."""
+        if self.tagset.legal is None:
+            return pairwise
+        forbidden = self._forbidding(self.tagset.legal.between)
+        return forbidden if pairwise is None else forbidden + pairwise
 
     def _forbidding(self, allowed: np.ndarray) -> Tensor:
         return torch.from_numpy(np.where(allowed, 0, -np.inf).astype(np.float32)).to(self.device)
@@ -362,6 +454,12 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
 @lru_cache(maxsize=256)
 def chain_graph(length: int, *, with_edges: bool = True) -> Graph:
     return Graph.chain(length) if with_edges else Graph(length)
+
+
+def _sum_runs(values: Tensor, lengths: Indices) -> Tensor:
+    """Return the sums of consecutive `values`, in runs of these lengths."""
+    runs = torch.from_numpy(np.arange(len(lengths)).repeat(lengths)).to(values.device)
+    return values.new_zeros(len(lengths)).index_add_(0, runs, values)
 
 
 def _parts_of_states(tagset: Tagset) -> np.ndarray:

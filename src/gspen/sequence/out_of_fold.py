@@ -47,6 +47,8 @@ class OutOfFoldScores:
             examples = replace(examples, scores=self.cache[key])
         reads_documents = not scoring_stages and encoder is not None and encoder.reads_documents
         reads_documents |= model.energy is not None and not model.reranks
+        if not model.reads_mentions:  # Every batch would copy them.
+            examples = replace(examples, mentions=None)
         return examples if reads_documents else examples.sentences()
 
     def with_frozen_scores(

@@ -71,11 +71,12 @@ class SequencePipeline(Pipeline):
         self, X: object, known: object = None, *, runtime: Runtime | None = None
     ) -> list[Any]:
         corpus = Corpus.of(X, "X")
-        tags_only = not self.preprocessor.takes_as_texts(corpus)
-        corpus, tagged = self.tag_sentences(corpus, known, tags_only=tags_only)
-        if corpus.texts is not None:
+        if self.preprocessor.takes_as_texts(corpus):
+            corpus, tagged = self.tag_sentences(corpus, known)
             return [list(map(tuple, records.text_spans(x))) for x in _by_text(corpus, tagged)]
-        return corpus.nested(sentence.tags for sentence in tagged)
+        positions, examples = self.examples(corpus, known)
+        tagging = self.decode(examples, given=known is not None, tags_only=True)
+        return positions.nested(self._tags(tagging))
 
     def predict_entities(self, X: object, known: object = None) -> list[Any]:
         if self.model.tagset.scheme is None:
@@ -120,7 +121,7 @@ class SequencePipeline(Pipeline):
         tagset = self.model.tagset
         positions, examples = self.examples(corpus, known)
         tagging = self.decode(examples, given=known is not None, tags_only=tags_only)
-        tags = positions.per_sentence(np.array(tagset.tags, object)[tagging.codes].tolist())
+        tags = positions.per_sentence(self._tags(tagging))
         if tags_only:
             return positions.corpus, list(map(TaggedSentence, tags))
         entities: Iterable[list[decoder.Entity] | None] = repeat(None)
@@ -287,6 +288,9 @@ class SequencePipeline(Pipeline):
         width, names = self.preprocessor.layout
         if names is not None:
             check_names("feature names", names, width)
+
+    def _tags(self, tagging: decoder.Tagging) -> list[Tag]:
+        return np.array(self.model.tagset.tags, object)[tagging.codes].tolist()
 
     def _metrics(self, data: LabelledSequences, tagging: decoder.Tagging) -> dict[str, float]:
         return tagging_metrics(self.model.tagset, data.examples, data.targets, tagging.codes)

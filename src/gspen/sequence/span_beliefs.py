@@ -6,6 +6,7 @@ Arrays have a row for the positions of all sentences in turn.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -50,23 +51,27 @@ class EdgeTransitions(Transitions):
 
 
 class SharedTransitions(Transitions):
-    """From node scores and one table for all edges, in memory that is linear in the states.
+    """From one table of weights for all edges, in memory that is linear in the states.
 
     The probability of a move from a to b is `moves[a, b] · ahead[i, b] / totals[i, a]`, where
-    `ahead` is the backward algorithm's message with the position's own potential.
+    `ahead` is the backward algorithm's message with the position's own potential, at any scale.
     """
 
-    def __init__(self, unary: Floats, table: Floats, starts_sentence: Flags) -> None:
-        self.moves = np.exp(table.astype(float) - table.max())
-        self.ahead = np.exp(unary.astype(float) - unary.max(1, keepdims=True))
-        self.totals = np.ones_like(self.ahead)
+    def __init__(self, moves: Doubles, ahead: Doubles) -> None:
+        self.moves, self.ahead = moves, ahead
+        self.totals = (ahead @ moves.T).clip(min=_TINY)
+
+    @classmethod
+    def of_scores(cls, unary: Floats, table: Floats, starts_sentence: Flags) -> Self:
+        """Run the backward algorithm."""
+        moves = np.exp(table.astype(float) - table.max())
+        ahead = np.exp(unary.astype(float) - unary.max(1, keepdims=True))
         positions = np.flatnonzero(np.roll(starts_sentence, -1))
         while len(positions := positions[~starts_sentence[positions]]):
-            totals = self.ahead[positions] @ self.moves.T
-            self.totals[positions] = totals.clip(min=_TINY)
+            messages = ahead[positions - 1] * (ahead[positions] @ moves.T)
             positions = positions - 1
-            ahead = self.ahead[positions] * totals
-            self.ahead[positions] = ahead / ahead.max(1, keepdims=True).clip(min=_TINY)
+            ahead[positions] = messages / messages.max(1, keepdims=True).clip(min=_TINY)
+        return cls(moves, ahead)
 
     def step(self, allowed: Flags) -> Step:
         moves = self.moves * allowed

@@ -6,42 +6,51 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gspen.kernels.span_sums import span_marginals
-from gspen.matrices import Indices
+from gspen.kernels.span_sums import exponentiate, span_marginals
+from gspen.matrices import Flags, Indices
+from gspen.oracles.bridge import array
 
 _RATIO_WEIGHT = 1.0  # per sentence
 _RATIO_MARGIN = 0.1  # of the ratio
 _STEP = 0.05
-_LOWEST = -80.0  # Below the best state of its position. No legal path then underflows to 0.
 
 
 class _LogZ(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, allowed: Tensor, lengths: Indices) -> Tensor:
-        highest = scores.where(allowed, -torch.inf).amax(1, keepdim=True)
-        potentials = (scores - highest).clamp_(_LOWEST, 0).exp_().mul_(allowed)
-        log_z, marginals = np.empty(len(lengths)), torch.empty_like(potentials)
-        span_marginals(potentials.numpy(), lengths, log_z, marginals.numpy())
-        log_z += np.add.reduceat(highest.numpy()[:, 0], lengths.cumsum() - lengths, dtype=float)
-        ctx.marginals, ctx.lengths = marginals, torch.from_numpy(lengths)
-        return torch.from_numpy(log_z)
+    def forward(
+        ctx: Any, scores: Tensor, allowed: Flags, lengths: Indices, path: Indices | None
+    ) -> Tensor:
+        values = array(scores)
+        potentials, marginals = np.empty_like(values), np.empty_like(values)
+        shifts, log_z = np.empty(len(values)), np.empty(len(lengths))
+        exponentiate(values, np.atleast_2d(allowed).astype(values.dtype), potentials, shifts)
+        span_marginals(potentials, lengths, log_z, marginals)
+        if path is not None:
+            on_path = np.arange(0, values.size, values.shape[1]) + path
+            shifts -= values.ravel()[on_path]
+            marginals.ravel()[on_path] -= 1
+        ctx.slopes, ctx.lengths = marginals, lengths
+        return torch.from_numpy(log_z + np.add.reduceat(shifts, lengths.cumsum() - lengths))
 
     @staticmethod
-    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor, None, None]:
-        seeds = seed.to(ctx.marginals).repeat_interleave(ctx.lengths)
-        return seeds[:, None] * ctx.marginals, None, None
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor, None, None, None]:
+        seeds = array(seed).astype(ctx.slopes.dtype).repeat(ctx.lengths)
+        return torch.from_numpy(seeds[:, None] * ctx.slopes), None, None, None
 
 
-def span_log_z(scores: Tensor, allowed: Tensor, lengths: Indices) -> Tensor:
+def span_log_z(
+    scores: Tensor, allowed: Flags, lengths: Indices, *, less: Indices | None = None
+) -> Tensor:
     """Return each sentence's log Z in float64, over the legal paths of `allowed` BIOES states.
 
-    `scores` is `[rows, K]`, on the CPU, and `allowed` broadcasts to it.
+    `scores` is `[rows, K]`, on the CPU, and `allowed` broadcasts to it. `less` is a path of states
+    whose score is subtracted, which gives its negative log-likelihood.
     """
-    log_z: Tensor = _LogZ.apply(scores.contiguous(), allowed, lengths)
+    log_z: Tensor = _LogZ.apply(scores, allowed, lengths, less)
     return log_z
 
 
-def expected_in_spans(scores: Tensor, allowed: Tensor, lengths: Indices) -> Tensor:
+def expected_in_spans(scores: Tensor, allowed: Flags, lengths: Indices) -> Tensor:
     """Return how many positions lie in spans, in expectation.
 
     It is the slope of log Z in the score of all spans' states. As a central difference, its own

@@ -9,14 +9,15 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gspen.encoders.features import fast_dropout
 from gspen.encoders.tokens.base import Lengths, NetworkSettings
+from gspen.encoders.tokens.window_layers import WindowWeights, draw_seed, embed, score_windows
+from gspen.kernels.products import Csr
+from gspen.kernels.sparse_rows import KEEP_ALL, distinct, take
+from gspen.kernels.windows import RADIUS, WINDOW, around
 from gspen.matrices import Flags, Indices
 from gspen.storage.checks import check_array, check_within
 
 _EMBEDDING_WIDTH = 64
-_RADIUS = 2
-_WINDOW = 2 * _RADIUS + 1
 _FEATURE_DROPOUT = 0.15
 _MAX_FEATURES = 1 << 18
 _FEW_FEATURES = 20_000
@@ -40,79 +41,43 @@ class WindowTagger(nn.Module):
     that lack them. For records, it also reads a token's place, and all that is on either side.
     """
 
-    keep_probabilities: Tensor
-
     def __init__(self, counts: Indices, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings
         # From 0, a feature that only other folds have stays as silent as an unknown one.
         self.embeddings = nn.Parameter(torch.zeros(len(counts), _EMBEDDING_WIDTH))
-        self.hidden = nn.Linear(_WINDOW * _EMBEDDING_WIDTH, settings.hidden)
+        self.hidden = nn.Linear(WINDOW * _EMBEDDING_WIDTH, settings.hidden)
         self.output = nn.Linear(settings.hidden, settings.num_states)
         self.direct = nn.Linear(_EMBEDDING_WIDTH, settings.num_states, bias=False)
         self.context = None
         if settings.reads_whole_sequence:
             self.context = nn.Linear(2 * _EMBEDDING_WIDTH + 3, settings.hidden, bias=False)
-        probabilities = torch.from_numpy((1 - _FEATURE_DROPOUT) * counts / (counts + 1))
-        self.register_buffer("keep_probabilities", probabilities.float(), persistent=False)
+        probabilities = (1 - _FEATURE_DROPOUT) * counts / (counts + 1)
+        self.keep_probabilities = probabilities.astype(np.float32)
 
     def forward(self, bags: Bags, lengths: Lengths) -> Tensor:
-        distinct_rows, bag_of_token = np.unique(bags.rows, return_inverse=True)
-        bag_vectors = self._embed(bags.matrix[distinct_rows])
-        if self.training:
-            return self._score_with_dropout(bag_vectors, bag_of_token, lengths.sentences)
-        return self._score_by_lookup(bag_vectors, bag_of_token, lengths.sentences)
-
-    def _embed(self, matrix: sparse.csr_array) -> Tensor:
-        columns = self._tensor(matrix.indices).long()
-        values = self._tensor(matrix.data)
-        if self.training:
-            kept = torch.rand_like(values) < self.keep_probabilities[columns]
-            values = values * kept / (1 - _FEATURE_DROPOUT)
-        return functional.embedding_bag(
-            columns,
-            self.embeddings,
-            self._tensor(matrix.indptr).long(),
-            mode="sum",
-            per_sample_weights=values,
-            include_last_offset=True,
-        )
-
-    def _score_with_dropout(
-        self, bag_vectors: Tensor, bag_of_token: Indices, sentence_lengths: Indices
-    ) -> Tensor:
-        num_tokens = len(bag_of_token)
-        vectors = bag_vectors.index_select(0, self._tensor(bag_of_token))
-        vectors = fast_dropout(vectors, self.settings.input_dropout)
-        neighbours = _windows(np.arange(num_tokens), sentence_lengths, padding=num_tokens)
-        windows = _with_zero_row(vectors).index_select(0, self._tensor(neighbours).flatten())
-        hidden = self.hidden(windows.view(num_tokens, -1))
+        settings = self.settings
+        input_dropout = settings.input_dropout if self.training else 0.0
+        dropout = settings.dropout if self.training else 0.0
+        rows, bag_of_token = distinct(bags.rows, bags.matrix.shape[0])
+        vectors = embed(self._features(bags.matrix, rows), self.embeddings, input_dropout)
+        windows = around(bag_of_token, lengths.sentences, len(rows))
+        biases = self.hidden.bias[None]
         if self.context is not None:
-            hidden = hidden + self.context(_surroundings(vectors, sentence_lengths))
-        return self.output(fast_dropout(hidden.relu(), self.settings.dropout)) + self.direct(
-            vectors
+            own = vectors.index_select(0, torch.from_numpy(windows[:, RADIUS]).to(vectors.device))
+            biases = biases + self.context(_surroundings(own, lengths.sentences))
+        weights = WindowWeights(
+            self.hidden.weight, biases, self.output.weight, self.output.bias, self.direct.weight
         )
+        return score_windows(vectors, windows, weights, dropout)
 
-    def _score_by_lookup(
-        self, bag_vectors: Tensor, bag_of_token: Indices, sentence_lengths: Indices
-    ) -> Tensor:
-        """Compute the same without dropout, where each distinct bag meets the hidden layer once.
-
-        The layer is linear, so it is a sum over the window of a table's rows for (bag, offset).
-        """
-        weights = self.hidden.weight.view(-1, _WINDOW, _EMBEDDING_WIDTH).permute(2, 1, 0).flatten(1)
-        table = (_with_zero_row(bag_vectors) @ weights).view(-1, self.settings.hidden)
-        neighbours = _windows(bag_of_token, sentence_lengths, padding=len(bag_vectors))
-        table_rows = neighbours * _WINDOW + np.arange(_WINDOW)
-        hidden = functional.embedding_bag(self._tensor(table_rows), table, mode="sum")
-        if self.context is not None:
-            vectors = bag_vectors.index_select(0, self._tensor(bag_of_token))
-            hidden += self.context(_surroundings(vectors, sentence_lengths))
-        direct = self.direct(bag_vectors).index_select(0, self._tensor(bag_of_token))
-        return self.output(hidden.add_(self.hidden.bias).relu_()) + direct
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self.embeddings.device)
+    def _features(self, matrix: sparse.csr_array, rows: Indices) -> Csr:
+        """Return these bags, less what training drops, and then an empty one for padding."""
+        entries = matrix.indptr, matrix.indices, matrix.data
+        if not self.training:
+            return take(entries, rows, KEEP_ALL, 0)
+        starts, columns, values = take(entries, rows, self.keep_probabilities, draw_seed())
+        return starts, columns, values / (1 - _FEATURE_DROPOUT)
 
 
 def select_features(counts: Indices, keep_if_rare: Flags | bool = False) -> Indices:
@@ -126,16 +91,6 @@ def check_counts(counts: np.ndarray) -> None:
     """Check a model file's counts of features."""
     check_array("the encoder's counts", counts, np.int64, None)
     check_within("the encoder's counts", counts, 0, 2**62)
-
-
-def _windows(values: Indices, sentence_lengths: Indices, padding: int) -> Indices:
-    """Return the values around each token, `[tokens, window]`, padded past its sentence's ends."""
-    num_sentences = len(sentence_lengths)
-    sentence_of_token = np.repeat(np.arange(num_sentences), sentence_lengths)
-    window_starts = np.arange(len(values)) + _RADIUS * sentence_of_token
-    padded = np.full(len(values) + _RADIUS * (num_sentences + 1), padding)
-    padded[window_starts + _RADIUS] = values
-    return np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[window_starts]
 
 
 def _surroundings(vectors: Tensor, sentence_lengths: Indices) -> Tensor:
@@ -156,7 +111,3 @@ def _surroundings(vectors: Tensor, sentence_lengths: Indices) -> Tensor:
     place = torch.cat([share, from_start / (from_start + 6), from_end / (from_end + 6)], 1)
     means = before.to(vectors) / (from_start + 3), after.to(vectors) / (from_end + 3)
     return 4 * torch.cat([*means, place - 0.5], 1)
-
-
-def _with_zero_row(vectors: Tensor) -> Tensor:
-    return functional.pad(vectors, (0, 0, 0, 1))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gspen.encoders.tokens.spelling import Spelling
-from gspen.energies.documents import NUM_RELATIONS
 from gspen.kernels import hashing
+from gspen.kernels.agreement import NUM_RELATIONS
 from gspen.kernels.terms import Keys
 from gspen.matrices import Flags
 
