@@ -102,8 +102,7 @@ class StageOptimizer:
         if stage.schedule == "linear":
             factor = min(share_done / _WARM_UP, (1 - share_done) / (1 - _WARM_UP))
         self._descend(stage.learning_rate * factor)
-        # The average starts short, so that it soon forgets the initial weights.
-        rate = max(1 - stage.averaging, 9 / (self.steps + 8))
+        rate = average_rate(stage, self.steps)
         for parameter, average in zip(self.parameters, self._averages, strict=False):
             average.lerp_(parameter.detach(), rate)
         return loss
@@ -216,6 +215,11 @@ class StageOptimizer:
         self.model.zero_grad()
         for parameter in self._frozen:
             parameter.requires_grad_(True)
+
+
+def average_rate(stage: Stage, steps: int) -> float:
+    """Return how far the moving average moves. It starts short, to forget the initial weights."""
+    return max(1 - stage.averaging, 9 / (steps + 8))
 
 
 def _copied(value: object) -> object:

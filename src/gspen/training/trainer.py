@@ -114,7 +114,7 @@ class Trainer(Generic[ModelT]):
             except InputError as error:
                 if not (isinstance(error, DivergenceError) or optimizer.has_exploded):
                     raise
-                _report_divergence(stage, state, has_fallback=bool(before.records))
+                report_divergence(stage, state, has_fallback=bool(before.records))
             state = state.as_finished()
             checkpoints.put(key, state)
         optimizer.finish(state)
@@ -224,7 +224,8 @@ def _draw_batches(
     return batches
 
 
-def _report_divergence(stage: Stage, state: TrainState, *, has_fallback: bool) -> None:
+def report_divergence(stage: Stage, state: TrainState, *, has_fallback: bool) -> None:
+    """Warn that a stage diverged or, if there is no model to go back to, raise."""
     advice = (
         f"training {stage.part!r} diverged; lower its learning_rate, set its clip, or scale the "
         "features down"
