@@ -32,3 +32,10 @@ def test_unit_rows_have_length_one_and_an_empty_row_stays_empty():
     np.testing.assert_allclose(matrices.unit_rows(rows), normalize(rows), atol=1e-6)
     found = matrices.unit_rows(sparse.csr_array(rows), idf).toarray()
     np.testing.assert_allclose(found, normalize(rows * idf), atol=1e-6)
+
+
+@pytest.mark.parametrize("width", [0, 1, 28, 64, 75])
+def test_a_sparse_matrix_times_a_dense_one_of_any_width_and_layout(width):
+    left, right = draw(0, 20, 7), draw(1, width, 7).T
+    found = matrices.product(sparse.csr_array(left), right)
+    np.testing.assert_allclose(found, left @ right, atol=1e-6)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from gspen.kernels.products import add_product
+from gspen.kernels.products import Csr, add_product, times_dense
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -58,9 +58,9 @@ def take(table: object, indices: ArrayLike, axis: int = 0) -> Any:
 
 def product(left: Matrix, right: Matrix) -> Floats:
     """Return the matrix product as a dense array."""
-    if is_sparse(left) and is_sparse(right):
+    if is_sparse(left):
         return _sparse_product(left, right)
-    if is_sparse(left) or is_sparse(right):
+    if is_sparse(right):
         return left @ right
     # The caller controls torch's threads, and not NumPy's.
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
@@ -89,12 +89,19 @@ def unit_rows(matrix: Matrix, idf: Floats | None = None) -> Matrix:
     return sparse.csr_array((values / divisors, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _sparse_product(left: sparse.csr_array, right: sparse.csr_array) -> Floats:
-    if left.shape[1] != right.shape[0]:  # The kernel would read past the end.
+def csr_arrays(matrix: sparse.csr_array) -> Csr:
+    """Return a sparse matrix as the kernels take it."""
+    return matrix.indptr, matrix.indices, matrix.data
+
+
+def _sparse_product(left: sparse.csr_array, right: Matrix) -> Floats:
+    if left.shape[1] != right.shape[0]:  # The kernels would read past the end.
         raise ValueError(f"cannot multiply {left.shape} by {right.shape}")
     out = np.zeros((left.shape[0], right.shape[1]), np.float32)
-    left_arrays = left.indptr.astype(np.int64), left.indices.astype(np.int64), left.data
-    add_product(left_arrays, (right.indptr, right.indices, right.data), out)
+    if is_sparse(right):
+        add_product(csr_arrays(left), csr_arrays(right), out)
+    else:
+        times_dense(csr_arrays(left), np.ascontiguousarray(right, np.float32), out)
     return out
 
 

@@ -1,6 +1,10 @@
-"""Products of sparse matrices that are dense. SciPy would build them as sparse, in two passes."""
+"""Products of a sparse matrix that are dense."""
 
-from gspen.kernels.runtime import Array, kernel
+from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.vector import LANES, load_first, splat, store_first
+
+STRIP = 4 * LANES
+"""The sums of this many columns stay in registers, and hide each other's latency."""
 
 Csr = tuple[Array, Array, Array]
 """Where each row starts, and the column and the value of each entry."""
@@ -8,7 +12,7 @@ Csr = tuple[Array, Array, Array]
 
 @kernel
 def add_product(left: Csr, right: Csr, out: Array) -> None:
-    """Add `left @ right` to the dense matrix `out`."""
+    """Add `left @ right` to the dense matrix `out`. SciPy would build it sparse, in two passes."""
     (starts, middles, factors), (firsts, columns, values) = left, right
     for row in range(len(out)):
         sums = out[row]
@@ -17,3 +21,30 @@ def add_product(left: Csr, right: Csr, out: Array) -> None:
             span = slice(firsts[middle], firsts[middle + 1])
             for column, value in zip(columns[span], values[span]):  # noqa: B905 (Numba lacks it)
                 sums[column] += factor * value
+
+
+@routine
+def combine_rows(matrix: Array, rows: Array, factors: Array, out: Array) -> None:
+    """Write `factors @ matrix[rows]` to `out`."""
+    for start in range(0, len(out), STRIP):
+        left = len(out) - start
+        first = second = third = fourth = splat(0.0, out)
+        for entry in range(len(rows)):
+            row, factor = rows[entry], factors[entry]
+            first += load_first(matrix, (row, start), left) * factor
+            second += load_first(matrix, (row, start + LANES), left - LANES) * factor
+            third += load_first(matrix, (row, start + 2 * LANES), left - 2 * LANES) * factor
+            fourth += load_first(matrix, (row, start + 3 * LANES), left - 3 * LANES) * factor
+        store_first(out, start, left, first)
+        store_first(out, start + LANES, left - LANES, second)
+        store_first(out, start + 2 * LANES, left - 2 * LANES, third)
+        store_first(out, start + 3 * LANES, left - 3 * LANES, fourth)
+
+
+@kernel
+def times_dense(left: Csr, right: Array, out: Array) -> None:
+    """Write `left @ right` to `out`, where `right` is dense too."""
+    starts, columns, values = left
+    for row in range(len(out)):
+        entries = slice(starts[row], starts[row + 1])
+        combine_rows(right, columns[entries], values[entries], out[row])

@@ -1,6 +1,10 @@
 """A network with one hidden layer, which shares what it learns between the labels."""
 
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from threading import Event
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,8 +15,10 @@ from gspen.encoders.features import Scaler
 from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, row_slice
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
+from gspen.stacking import sparse_network
 from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, logit
 from gspen.stacking.quantised import QuantisedMatrix
+from gspen.stacking.sparse_network import Parameters
 from gspen.storage.checks import check_array, check_indices, require
 from gspen.storage.state import State
 from gspen.training.energy_spec import EnergyFactory
@@ -42,6 +48,12 @@ class Network(BaseModel):
     hidden_bias: Floats
     output_weights: Floats | QuantisedMatrix
     output_bias: Floats
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> Self:
+        """Return the network that reads all of its features."""
+        num_features = len(parameters.hidden_weights)
+        return cls(num_features, np.arange(num_features), *parameters)
 
     def log_odds(self, features: Matrix) -> Floats:
         if len(self.columns) < features.shape[1]:
@@ -106,11 +118,10 @@ class _TrainedNetwork(StagedModel[RowExamples]):
         losses = functional.binary_cross_entropy_with_logits(log_odds, on, known, reduction="none")
         return losses.sum(1)
 
-    def as_base_model(self) -> Network:
+    def as_arrays(self) -> Parameters:
         hidden, output = (weights.numpy(force=True) for weights in self.layers.weights)
         hidden_bias, output_bias = (bias.numpy(force=True) for bias in self.layers.biases)
-        columns = np.arange(len(hidden))
-        return Network(len(columns), columns, hidden, hidden_bias, output, output_bias)
+        return Parameters(hidden, hidden_bias, output, output_bias)
 
 
 def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
@@ -124,24 +135,58 @@ def submit(data: FoldedData, runtime: Runtime, stage: Stage) -> PendingFit:
         stage, network="mlp", hidden=(hidden,), batch_size=batch_size, epochs=epochs, models=None
     )
 
+    by_kernels = sparse_network.can_train(examples, stage, runtime)
+    train = sparse_network.train if by_kernels else _train_by_torch
+    # Torch spreads each step over its threads, and the kernels take a fold on each.
+    folds_per_job = torch.get_num_threads() if by_kernels else 1
+    stopped = Event()
+
     def train_fold(fold: int) -> Network:
         held_features = examples.features[held_out[fold]]
 
-        def validate(model: _TrainedNetwork) -> ValidationScore:
-            loss = data.log_loss(model.as_base_model().log_odds(held_features), held_out[fold])
-            return ValidationScore(-loss, -loss)
+        def validation_loss(parameters: Parameters) -> float:
+            if stopped.is_set():
+                raise CancelledError
+            return data.log_loss(Network.of(parameters).log_odds(held_features), held_out[fold])
 
-        trainer = Trainer(
-            examples=examples.subset(np.flatnonzero(~held_out[fold])),
-            seed=data.seed + fold,
-            runtime=runtime.for_job(),
-            validate=validate,
-        )
-        empty = _TrainedNetwork(len(columns), is_sparse(data.features), logit(data.prior))
-        return trainer.train(empty.to(runtime.device), [stage]).model.as_base_model()
+        rows, seed = np.flatnonzero(~held_out[fold]), data.seed + fold
+        bias, alone = logit(data.prior), runtime.for_job()
+        return Network.of(train(examples, rows, stage, bias, validation_loss, seed, alone))
 
-    wait = runtime.submit("network", train_fold, range(len(held_out)))
-    return lambda: _average(data, columns, wait())
+    def train_folds(first: int) -> list[Network]:
+        folds = range(len(held_out))[first : first + folds_per_job]
+        if len(folds) == 1:
+            return [train_fold(first)]
+        with ThreadPoolExecutor(len(folds)) as pool:
+            try:
+                return list(pool.map(train_fold, folds))
+            except BaseException:
+                stopped.set()  # Or Ctrl-C would wait for the folds to end.
+                raise
+
+    firsts = range(0, len(held_out), folds_per_job)
+    wait = runtime.submit(("network", folds_per_job), train_folds, firsts)
+    return lambda: _average(data, columns, [network for job in wait() for network in job])
+
+
+def _train_by_torch(
+    examples: RowExamples,
+    rows: Indices,
+    stage: Stage,
+    initial_bias: Floats,
+    validation_loss: Callable[[Parameters], float],
+    seed: int,
+    runtime: Runtime,
+) -> Parameters:
+    """Do what `sparse_network.train` does, for any rows, stage and device."""
+
+    def validate(model: _TrainedNetwork) -> ValidationScore:
+        score = -validation_loss(model.as_arrays())
+        return ValidationScore(score, score)
+
+    trainer = Trainer(examples=examples.subset(rows), seed=seed, runtime=runtime, validate=validate)
+    empty = _TrainedNetwork(examples.features.shape[1], is_sparse(examples.features), initial_bias)
+    return trainer.train(empty.to(runtime.device), [stage]).model.as_arrays()
 
 
 def _affordable_units(num_features: int, num_labels: int) -> int:
