@@ -20,6 +20,18 @@ def test_edges_set_the_odds_ratio_and_leave_each_label_s_probability(seed):
     np.testing.assert_allclose(ratios, 8 * (edges.strengths / 2).tanh().expand(6, 4), atol=1e-4)
 
 
+def test_the_kernel_s_scores_and_gradient_are_those_of_plain_torch_and_autograd():
+    torch.manual_seed(0)
+    edges, odds = Association(gspen.Graph.complete(4)), 8 * torch.randn(9, 4)
+    edges.strengths.data.normal_()
+    along = torch.randn(9, 6, 2, 2)
+    answers = []
+    for log_odds in (odds, odds.clone().requires_grad_()):
+        tables = edges(log_odds)
+        answers.append((tables, torch.autograd.grad(tables, edges.strengths, along)))
+    torch.testing.assert_close(*answers, atol=1e-4, rtol=1e-5)
+
+
 def test_edges_stay_finite_for_certain_labels_and_the_strongest_ties():
     edges = Association(gspen.Graph.complete(4))
     edges.strengths.data = torch.tensor([1e3, -1e3, 0, 1e3, -1e3, 1e3])

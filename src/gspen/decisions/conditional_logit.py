@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
-from gspen.matrices import Doubles, Indices
+from gspen.matrices import Doubles, Floats, Indices
 
 _MAX_STEPS = 50
+_TOLERANCE = 1e-7  # A smaller relative gain is lost in the rounding of float32.
+_NEGLIGIBLE = -60.0  # Below this, a logit's exponential is slow to compute and to multiply.
 
 
 def fit_conditional_logit(
-    logits: Callable[[Doubles], Doubles],
-    pull_back: Callable[[Doubles], Doubles],
+    logits: Callable[[Doubles], Floats],
+    pull_back: Callable[[Floats], Doubles],
     chosen: Indices,
     weights: Doubles,
     ridge: Doubles,
@@ -20,7 +21,7 @@ def fit_conditional_logit(
     """Return the parameters with the least log loss of the `chosen` alternatives.
 
     Args:
-        logits: An affine function from the parameters to `[n, alternatives]`.
+        logits: An affine function from the parameters to a new array `[alternatives, n]`.
         pull_back: Turns a gradient in the logits into one in the parameters.
         chosen: Each row's true alternative.
         weights: Each row's weight.
@@ -31,13 +32,17 @@ def fit_conditional_logit(
     rows = np.arange(len(chosen))
 
     def loss_and_gradient(parameters: Doubles) -> tuple[float, Doubles]:
-        log_chances = special.log_softmax(logits(parameters), axis=1)
-        loss = ridge @ parameters**2 - weights @ log_chances[rows, chosen]
-        errors = np.exp(log_chances)
-        errors[rows, chosen] -= 1
-        return loss, 2 * ridge * parameters + pull_back(errors * weights[:, None])
+        scores = logits(parameters)
+        scores -= scores.max(0)
+        of_chosen = scores[chosen, rows]
+        odds = np.exp(np.maximum(scores, _NEGLIGIBLE, out=scores), out=scores)
+        totals = odds.sum(0)
+        loss = ridge @ parameters**2 + weights @ (np.log(totals) - of_chosen)
+        errors = np.multiply(odds, (weights / totals).astype(np.float32), out=odds)
+        errors[chosen, rows] -= weights
+        return loss, 2 * ridge * parameters + pull_back(errors)
 
-    start, options = np.zeros(len(ridge)), {"maxiter": _MAX_STEPS}
+    start, options = np.zeros(len(ridge)), {"maxiter": _MAX_STEPS, "ftol": _TOLERANCE}
     return optimize.minimize(
         loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options
     ).x

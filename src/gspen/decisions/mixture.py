@@ -86,7 +86,7 @@ class LabelSetMixture(Saveable):
         self, log_odds: Doubles, known: NDArray[np.integer] | None, embeddings: Matrix | None
     ) -> "SetPosterior":
         """Return the distribution over the sets for some rows, given their `known` labels."""
-        scores = label_scores(log_odds, self.scale, self.curvature)
+        scores = self.scale * log_odds + self.curvature * np.logaddexp(0, log_odds)
         logits = (self.sets @ scores.T).T + self.bias
         if self.neighbours is not None:
             logits += self.neighbours.log_density(product(embeddings, self.neighbours.embeddings))
@@ -131,11 +131,6 @@ class LabelSetMixture(Saveable):
         if self.neighbours is not None:
             check_kind("the neighbours", self.neighbours, Neighbours)
             check_sparse("the neighbours' sets", self.neighbours.members, len(self.bias), None)
-
-
-def label_scores(log_odds: Doubles, scale: Doubles | float, curvature: float) -> Doubles:
-    """Return what each label adds to the logit of a set that holds it."""
-    return scale * log_odds + curvature * np.logaddexp(0, log_odds)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Fits a `LabelSetMixture` to the label sets that recur. Nothing of a single example is kept."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse, special
 
 from gspen.decisions.conditional_logit import fit_conditional_logit
-from gspen.decisions.mixture import LabelSetMixture, label_scores
-from gspen.matrices import Doubles, Flags, Indices
+from gspen.decisions.mixture import LabelSetMixture
+from gspen.matrices import Doubles, Flags, Floats, Indices, product, transposed
 
 _MIN_EXAMPLES = 2  # A set that one example alone has could give that example away.
 _MAX_SETS = 4096
@@ -27,6 +27,27 @@ class _RecurringSets(NamedTuple):
     counts: Doubles  # the total weight of each set's rows
     set_of_row: Indices  # -1 where a row's set does not recur
     other_counts: Doubles  # a row's set's count without that row; 0 if it would not recur
+
+
+class _Rows(NamedTuple):
+    """Examples, along the last axis of each array, where sums over sets and labels are quickest."""
+
+    log_odds: Floats  # [labels, n]
+    softplus: Floats
+    own_sets: Indices  # -1 where a row's set does not recur
+    count_changes: Doubles  # of its log count without the row; -inf if it would then not recur
+
+    @classmethod
+    def of(
+        cls, log_odds: Doubles, set_of_row: Indices, other_counts: Doubles, counts: Doubles
+    ) -> Self:
+        by_label = np.ascontiguousarray(log_odds.T, np.float32)
+        with np.errstate(divide="ignore"):
+            changes = np.log(other_counts.clip(min=0) / counts[set_of_row])
+        return cls(by_label, np.logaddexp(0, by_label), set_of_row, changes)
+
+    def subset(self, chosen: Flags) -> Self:
+        return self._make(values.compress(chosen, axis=-1) for values in self)
 
 
 def fit_mixture(
@@ -50,11 +71,9 @@ def fit_mixture(
     logit = _SetLogit(
         recurring.sets, recurring.counts, special.logit(frequencies), log_odds.mean(0)
     )
-    chosen = set_of_row[is_remembered]
-    parameters = logit.fit(
-        log_odds[is_remembered], chosen, other_counts[is_remembered], weights[is_remembered]
-    )
-    posterior = special.softmax(logit.left_out(parameters, log_odds, set_of_row, other_counts), 1)
+    rows = _Rows.of(log_odds, set_of_row, other_counts, recurring.counts)
+    parameters = logit.fit(rows.subset(is_remembered), weights[is_remembered])
+    posterior = special.softmax(logit.left_out(parameters, rows), 0).T.astype(float)
 
     by_model = _likelihoods(probabilities, sets)
     label_share = _best_share(by_model, _likelihoods(posterior @ recurring.sets, sets), weights)
@@ -96,31 +115,29 @@ class _SetLogit:
     base_log_odds: Doubles  # of each label's frequency, which the log-odds hold as the counts do
     mean_log_odds: Doubles  # about which a label's own scale turns
 
-    def fit(
-        self, log_odds: Doubles, chosen: Indices, other_counts: Doubles, weights: Doubles
-    ) -> Doubles:
+    def fit(self, rows: _Rows, weights: Doubles) -> Doubles:
         """Return the parameters, given rows whose sets would recur without them."""
-        softplus, centred = np.logaddexp(0, log_odds), log_odds - self.mean_log_odds
-        rows, count_changes = np.arange(len(chosen)), np.log(other_counts / self.counts[chosen])
+        sets_by_label, own = transposed(self.sets), (rows.own_sets, np.arange(len(weights)))
 
-        def pull_back(gradient: Doubles) -> Doubles:
-            by_label, by_set = gradient @ self.sets, gradient.sum(0)
-            label_bias = by_label.sum(0)
+        def pull_back(gradient: Floats) -> Doubles:
+            by_label, by_set = product(sets_by_label, gradient), gradient.sum(1)
+            label_bias = by_label.sum(1)
+            by_scale = np.einsum("ij,ij->i", by_label, rows.log_odds)
             shared = [
-                np.vdot(by_label, log_odds),
-                np.vdot(by_label, softplus),
-                by_set @ np.log(self.counts) + gradient[rows, chosen] @ count_changes,
+                by_scale.sum(),
+                np.einsum("ij,ij->i", by_label, rows.softplus).sum(),
+                by_set @ np.log(self.counts) + gradient[own] @ rows.count_changes,
                 -label_bias @ self.base_log_odds,
                 label_bias.sum(),
             ]
-            label_scale = _LABEL_SCALE_UNIT * (by_label * centred).sum(0)
+            label_scale = _LABEL_SCALE_UNIT * (by_scale - label_bias * self.mean_log_odds)
             return np.concatenate([shared, label_scale, label_bias, by_set])
 
         num_sets, num_labels = self.sets.shape
         return fit_conditional_logit(
-            lambda parameters: self.left_out(parameters, log_odds, chosen, other_counts),
+            lambda parameters: self.left_out(parameters, rows),
             pull_back,
-            chosen,
+            rows.own_sets,
             weights,
             np.repeat([_SHARED_RIDGE, _OWN_RIDGE], [5, 2 * num_labels + num_sets]),
         )
@@ -140,16 +157,16 @@ class _SetLogit:
         bias = set_bias + self.sets @ by_label + power * np.log(self.counts)
         return scale + label_scale, float(curvature), bias, power
 
-    def left_out(
-        self, parameters: Doubles, log_odds: Doubles, set_of_row: Indices, other_counts: Doubles
-    ) -> Doubles:
-        """Return the logits `[n, sets]`, with each row left out of the counts."""
+    def left_out(self, parameters: Doubles, rows: _Rows) -> Floats:
+        """Return the logits `[sets, n]`, with each row left out of the counts."""
         scale, curvature, bias, power = self.unpack(parameters)
-        logits = label_scores(log_odds, scale, curvature) @ self.sets.T + bias
-        rows = np.flatnonzero(set_of_row >= 0)
-        own, left = set_of_row[rows], other_counts[rows]
-        changes = power * np.log(left.clip(min=1e-30) / self.counts[own])
-        logits[rows, own] += np.where(left > 0, changes, -1e30)
+        scores = scale.astype(np.float32)[:, None] * rows.log_odds + curvature * rows.softplus
+        logits = product(self.sets, scores)
+        logits += bias.astype(np.float32)[:, None]
+        counted = np.flatnonzero(rows.own_sets >= 0)
+        changes = rows.count_changes[counted]
+        recurs = np.isfinite(changes)
+        logits[rows.own_sets[counted], counted] += np.where(recurs, power * changes, -1e30)
         return logits
 
 

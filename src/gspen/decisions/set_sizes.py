@@ -77,13 +77,13 @@ class SizePrior(Saveable):
         """
         sizes = sets.sum(1)
         is_top_set = (sets == (label_ranks(probabilities) < sizes[:, None])).all(1)
-        scores = top_scores[is_top_set]
+        scores = np.ascontiguousarray(top_scores[is_top_set].T)
         bias = fit_conditional_logit(
-            lambda bias: scores + bias,
-            lambda gradient: gradient.sum(0),
+            lambda bias: (scores + bias[:, None]).astype(np.float32),
+            lambda gradient: gradient.sum(1),
             sizes[is_top_set],
             weights[is_top_set],
-            np.full(scores.shape[1], _RIDGE),
+            np.full(len(scores), _RIDGE),
         )
         return cls(bias)
 

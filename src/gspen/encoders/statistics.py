@@ -108,9 +108,12 @@ def _are_outlying_entries(matrix: sparse.csr_array) -> Flags:
     if not len(present) or sizes.max() <= _OUTLIER_FACTOR * sizes[present].min():
         return np.zeros(len(sizes), bool)
     columns = matrix.indices[present]
-    by_column = sizes[present[np.lexsort((sizes[present], columns))]]
+    # Positive floats sort as their bits do, and one sort of integers is far quicker than `lexsort`.
+    bits = sizes[present].astype(np.float32).view(np.uint32)
+    keys = np.sort(columns.astype(np.uint64) << np.uint64(32) | bits)
     counts = np.bincount(columns, minlength=matrix.shape[1])
-    reaches = by_column[counts.cumsum() - counts + _end_of_bulk(counts)]
+    ends = keys[counts.cumsum() - counts + _end_of_bulk(counts)]
+    reaches = ends.astype(np.uint32).view(np.float32).astype(float)
     return sizes > _OUTLIER_FACTOR * reaches[matrix.indices]
 
 

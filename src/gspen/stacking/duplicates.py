@@ -14,12 +14,22 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from gspen.matrices import Doubles, Floats, Indices, Matrix, chunks, is_sparse, take, unit_rows
+from gspen.matrices import (
+    Doubles,
+    Floats,
+    Indices,
+    Matrix,
+    chunks,
+    is_sparse,
+    product,
+    squared_norms,
+    take,
+    unit_rows,
+)
 from gspen.stacking.scaling import fit_scaler
 from gspen.training.examples import RowExamples
 
@@ -169,15 +179,21 @@ def _isolated_clusters(points: Floats) -> Indices:
     """Return each point's cluster: it joins the neighbours that lie before a gap in distance."""
     sources, targets = [], []
     for block in _blocks(points):
-        centred = torch.from_numpy(points[block] - points[block].mean(0))
+        centred = points[block] - points[block].mean(0)
+        norms = squared_norms(centred)[:, None]
+        # These are the squared distances, each less the squared length of its row's point.
+        offsets = product(-2 * centred, centred.T)
+        offsets += norms.T
         count = min(_MAX_NEAR_COPIES + 1, len(block))
-        distances, neighbours = torch.cdist(centred, centred).topk(count, largest=False)
+        nearest = np.sort(np.partition(offsets, count - 1)[:, :count])[:, 1:]
         # Below this floor, a distance is rounding error.
-        distances = distances[:, 1:].clamp_min(2e-3 * centred.norm(dim=1, keepdim=True) + 1e-9)
-        ratios, last = (distances[:, :-1] / distances[:, 1:]).min(1, keepdim=True)
-        rows, ranks = ((ratios < _GAP) & (torch.arange(count) <= last + 1)).numpy().nonzero()
-        sources.append(block[rows])
-        targets.append(block[neighbours.numpy()[rows, ranks]])
+        squares = np.maximum(nearest + norms, 4e-6 * norms + 1e-18)
+        ratios = squares[:, :-1] / squares[:, 1:]
+        rows = np.flatnonzero(ratios.min(1) < _GAP**2)
+        reaches = nearest[rows, ratios[rows].argmin(1)]
+        links, neighbours = (offsets[rows] <= reaches[:, None]).nonzero()
+        sources.append(block[rows[links]])
+        targets.append(block[neighbours])
     pairs = np.concatenate(sources), np.concatenate(targets)
     links = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (len(points), len(points)))
     # The links must go both ways, or an outlier would join the cluster that is nearest to it.
