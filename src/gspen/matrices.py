@@ -1,5 +1,6 @@
 """Arithmetic on matrices with a row per example, whether they are dense or sparse."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeGuard
 
@@ -66,6 +67,17 @@ def product(left: Matrix, right: Matrix) -> Floats:
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
+def product_by_lookup(left: sparse.csr_array, rows: Indices, right: Floats) -> Floats:
+    """Return the product with the matrix whose row i is `right[rows[i]]`, or 0 where that is -1."""
+    found = rows[left.indices]
+    entries = np.flatnonzero(found >= 0)
+    starts = entries.searchsorted(left.indptr).astype(left.indptr.dtype)
+    columns = found[entries].astype(left.indices.dtype)
+    out = np.empty((left.shape[0], right.shape[1]), np.float32)
+    times_dense((starts, columns, left.data[entries]), np.ascontiguousarray(right, np.float32), out)
+    return out
+
+
 def transposed(matrix: Matrix) -> Matrix:
     """Return the transpose as a copy that is stored by rows."""
     return sparse.csr_array(matrix.T) if is_sparse(matrix) else matrix.T.copy()
@@ -86,7 +98,14 @@ def unit_rows(matrix: Matrix, idf: Floats | None = None) -> Matrix:
     values = matrix.data if idf is None else matrix.data * idf[matrix.indices]
     lengths = np.sqrt(_row_sums(matrix, np.square(values)))
     divisors = np.repeat(np.maximum(lengths, _MIN_LENGTH), np.diff(matrix.indptr))
-    return sparse.csr_array((values / divisors, matrix.indices, matrix.indptr), matrix.shape)
+    return with_values(matrix, values / divisors)
+
+
+def with_values(matrix: sparse.csr_array, values: Floats) -> sparse.csr_array:
+    """Return a matrix with other values in the same places, without SciPy's slow checks."""
+    changed = copy.copy(matrix)
+    changed.data = values
+    return changed
 
 
 def csr_arrays(matrix: sparse.csr_array) -> Csr:

@@ -28,6 +28,26 @@ _HALVINGS = 8
 
 
 @routine
+def _derivatives(rows: Array, values: Array, state: Array) -> tuple[Vector, Vector]:
+    """The loss's slope and curvature in the weight of a column with these entries."""
+    slope = curvature = other_slope = other_curvature = splat(0.0, state)
+    for entry in range(len(rows)):
+        value = splat(values[entry], state)
+        slope += load(state, (rows[entry], 0)) * value
+        curvature += load(state, (rows[entry], 1)) * (value * value)
+        # Two sums take turns, so that no addition waits for the last.
+        slope, other_slope, curvature, other_curvature = other_slope, slope, other_curvature, curvature
+    return slope + other_slope, curvature + other_curvature
+
+
+@routine
+def _move(rows: Array, values: Array, change: Vector, state: Array) -> None:
+    for entry in range(len(rows)):
+        moved = load(state, (rows[entry], 1)) * (change * values[entry])
+        store(state, (rows[entry], 0), load(state, (rows[entry], 0)) + moved)
+
+
+@routine
 def _pass(
     columns: Columns, l1: float, l2: float, whole: bool, weights: Array, state: Array
 ) -> None:
@@ -38,18 +58,14 @@ def _pass(
         old = load(weights, column)
         if not (whole or any_lane(magnitude(old) > 0.0)):
             continue
-        slope = curvature = zero
-        for entry in range(starts[column], starts[column + 1]):
-            slope += load(state, (rows[entry], 0)) * values[entry]
-            curvature += load(state, (rows[entry], 1)) * (values[entry] * values[entry])
+        entries = slice(starts[column], starts[column + 1])
+        slope, curvature = _derivatives(rows[entries], values[entries], state)
         unshrunk = curvature * old - slope
         size = maximum(magnitude(unshrunk) - l1, 0.0) / (curvature + l2)
         change = where(unshrunk > 0.0, size, zero - size) - old
         if any_lane(magnitude(change) > 0.0):
             store(weights, column, old + change)
-            for entry in range(starts[column], starts[column + 1]):
-                moved = load(state, (rows[entry], 1)) * (change * values[entry])
-                store(state, (rows[entry], 0), load(state, (rows[entry], 0)) + moved)
+            _move(rows[entries], values[entries], change, state)
 
 
 @routine

@@ -71,7 +71,7 @@ def check_curve(curve: Floats) -> None:
 def _stretches(log_odds: Floats) -> Iterator[Floats]:
     """Yield how much of the way from 0 to the log-odds lies on each stretch."""
     for low, high in pairwise([-math.inf, *_KNOTS, math.inf]):
-        yield log_odds.clip(low, high) - min(max(0.0, low), high)
+        yield np.minimum(np.maximum(log_odds, low), high) - min(max(0.0, low), high)
 
 
 def _fit_shared_weights(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:

@@ -146,7 +146,8 @@ def _tune(data: PooledData) -> tuple[float, float]:
     trials = {}
     for gamma in (share / typical for share in _GAMMAS):
         # The floor keeps subnormal numbers, which are slow, out of the products.
-        trials[gamma] = try_kernel(data, rows, (-gamma * distances).clamp_min_(-30).exp_())
+        kernel = (-gamma * distances).clamp_min_(-30).exp_()
+        trials[gamma] = try_kernel(data, rows, kernel.numpy())
     best = min(trials, key=trials.__getitem__)
     return best, trials[best].penalty
 

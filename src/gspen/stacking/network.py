@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from threading import Event
 from typing import Self
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gspen.encoders.features import Scaler
-from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, row_slice
+from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, product_by_lookup, row_slice
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking import sparse_network
@@ -56,13 +57,11 @@ class Network(BaseModel):
         return cls(num_features, np.arange(num_features), *parameters)
 
     def log_odds(self, features: Matrix) -> Floats:
-        if len(self.columns) < features.shape[1]:
-            features = features[:, self.columns]
-        first, second = _values(self.hidden_weights), _values(self.output_weights)
-        log_odds = np.tile(self.output_bias, (features.shape[0], 1))
+        second = _values(self.output_weights)
+        log_odds = np.empty((features.shape[0], len(self.output_bias)), np.float32)
         for rows in chunks(features, max(second.shape)):
-            hidden = product(row_slice(features, rows), first) + self.hidden_bias
-            log_odds[rows] += product(np.maximum(hidden, 0), second)
+            hidden = self._times_hidden_weights(row_slice(features, rows)) + self.hidden_bias
+            log_odds[rows] = product(np.maximum(hidden, 0), second) + self.output_bias
         return log_odds
 
     @property
@@ -90,6 +89,21 @@ class Network(BaseModel):
         first, second = _values(self.hidden_weights), _values(self.output_weights)
         check_array("the network's hidden layer", first, np.float32, inputs, hidden)
         check_array("the network's output layer", second, np.float32, hidden, labels)
+
+    def _times_hidden_weights(self, features: Matrix) -> Floats:
+        weights = _values(self.hidden_weights)
+        if len(self.columns) == features.shape[1]:
+            return product(features, weights)
+        if is_sparse(features):
+            return product_by_lookup(features, self._input_of_feature, weights)
+        return product(features[:, self.columns], weights)
+
+    @cached_property
+    def _input_of_feature(self) -> Indices:
+        """Each feature's place among `columns`, or -1. SciPy is slow to pick columns of a row."""
+        places = np.full(self.num_features, -1)
+        places[self.columns] = np.arange(len(self.columns))
+        return places
 
 
 def _values(weights: Floats | QuantisedMatrix) -> Floats:

@@ -81,7 +81,7 @@ def _tune(data: PooledData) -> tuple[Floats | None, float]:
     rows, trials = tuning_rows(data), []
     for idf in idfs:
         sample = unit_rows(data.features[rows], idf)
-        kernel = torch.from_numpy(product(sample, transposed(sample))) + 1
+        kernel = product(sample, transposed(sample)) + 1
         trials.append(try_kernel(data, rows, kernel))
     best = trials.index(min(trials))
     return idfs[best], _EXTRA_SHRINKAGE * trials[best].penalty

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gspen.encoders.statistics import without_lone_columns, without_outliers
-from gspen.matrices import Doubles, Flags, Floats, Indices, Matrix, chunks, count_nonzero, is_sparse
+from gspen.matrices import Doubles, Flags, Floats, Indices, Matrix, chunks, count_nonzero, is_sparse, with_values
 from gspen.storage.checks import check_array, check_indices, check_kind, check_number
 from gspen.storage.state import Saveable, State
 
@@ -73,7 +73,7 @@ class LogScaler(Saveable):
         features = features if is_sparse(features) else sparse.csr_array(features)
         values = np.sign(features.data) * np.log1p(np.abs(features.data))
         values = (values * self.factors[features.indices]).clip(-_MAX_LOG_SCALED, _MAX_LOG_SCALED)
-        scaled = sparse.csr_array((values, features.indices, features.indptr), features.shape)
+        scaled = with_values(features, values)
         if self.standard is None:
             return scaled
         measurements = sparse.csr_array(self.standard.transform(features[:, self.measured]))
