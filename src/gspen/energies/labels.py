@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gspen.energies.base import Bound, BuiltInEnergy, ValueAndGrad
+from gspen.matrices import Floats
 from gspen.regions import Scores, View
 
 # Under one ridge penalty, this holds `mixing` about six times as tightly as `coupling`.
@@ -79,6 +81,15 @@ class Cooccurrence(_LabelEnergy):
     @property
     def num_nodes(self) -> int:
         return len(self.mixing)
+
+    def as_arrays(self) -> tuple[Floats, Floats, Floats]:
+        """Return the parameters for `gspen.kernels.cooccurrence`, which has the formula too."""
+        shared, mixing, coupling = (
+            parameter.numpy(force=True) for parameter in (self.shared, self.mixing, self.coupling)
+        )
+        symmetric = np.add(coupling, coupling.T, order="C") / 2
+        np.fill_diagonal(symmetric, 0)
+        return shared, np.multiply(mixing, _MIXING_SCALE, order="C"), symmetric
 
     def _mix(self, probabilities: Tensor) -> Tensor:
         return probabilities @ self.mixing

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from gspen.graph import Graph
 from gspen.kernels import plackett
+from gspen.matrices import Floats
 
 _MAX_LOG_ODDS_RATIO = 8.0
 _SCALE = 4.0  # Odds ratios reach thousands, so they must move faster than other parameters.
@@ -28,10 +29,20 @@ class Association(nn.Module):
 
     def forward(self, log_odds: Tensor) -> Tensor:
         """Return the edges' scores `[B, E, 2, 2]`, given the labels' log-odds `[B, L]`."""
-        unbounded = self.strengths.double() * (_SCALE / _MAX_LOG_ODDS_RATIO)
-        log_ratios = _MAX_LOG_ODDS_RATIO * unbounded.tanh()
         by_kernel = log_odds.is_cpu and not log_odds.requires_grad
-        return (_by_kernel if by_kernel else _in_plain_torch)(log_odds, self.pairs, log_ratios)
+        compute = _by_kernel if by_kernel else _in_plain_torch
+        return compute(log_odds, self.pairs, self._log_ratios())
+
+    def lifts(self, log_odds: Floats) -> Floats:
+        """Return the exponentials of the edges' scores, `[B, E, 4]`."""
+        pairs, log_ratios = self.pairs.numpy(), self._log_ratios().numpy(force=True)
+        lifts = np.empty((len(log_odds), len(pairs), 4), np.float32)
+        plackett.tables(log_odds, pairs, log_ratios, lifts, lifts[:0])
+        return lifts
+
+    def _log_ratios(self) -> Tensor:
+        unbounded = self.strengths.double() * (_SCALE / _MAX_LOG_ODDS_RATIO)
+        return _MAX_LOG_ODDS_RATIO * unbounded.tanh()
 
 
 def _by_kernel(log_odds: Tensor, pairs: Tensor, log_ratios: Tensor) -> Tensor:

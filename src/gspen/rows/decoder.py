@@ -11,6 +11,7 @@ from gspen.decisions.mixture import LabelSetMixture, SetPosterior
 from gspen.decisions.set_sizes import SetScores, SizePrior
 from gspen.graph import Graph
 from gspen.matrices import Doubles, Flags, Indices, row_slice
+from gspen.rows.fused import fused_beliefs
 from gspen.rows.model import LabelSetModel
 from gspen.rows.rules import LabelRules, keep_known, take_rows
 from gspen.rows.sizes import batch_size
@@ -75,8 +76,12 @@ class LabelSetDecoder(Saveable):
         binding = _NO_RULES if is_greedy else rules
 
         def predict_batch(batch: Batch[RowExamples]) -> list[np.ndarray]:
-            objective, solution = model.infer(batch, given=given)
-            beliefs = solution.beliefs.unary[..., 1].cpu().numpy().astype(float).clip(0, 1)
+            beliefs = fused_beliefs(model, batch.examples, given=given)
+            if beliefs is None or metric == "exact_match":
+                objective, solution = model.infer(batch, given=given)
+            if beliefs is None:
+                beliefs = solution.beliefs.unary[..., 1].cpu().numpy().astype(float)
+            beliefs = beliefs.clip(0, 1)
             known = take_rows(all_known, batch.indices)
             posterior = self._set_posterior(
                 examples, batch, batch.examples.labels if given else None
