@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from gspen.kernels.products import Csr, add_product, times_dense
+from gspen.kernels.products import Csr, add_product, row_squares, times_dense
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -19,6 +19,7 @@ Flags = NDArray[np.bool_]
 Matrix: TypeAlias = Floats | sparse.csr_array
 
 _ENTRIES_PER_CHUNK = 1 << 22
+_TOO_SMALL_FOR_THREADS = 1 << 16  # multiplications
 _MIN_LENGTH = np.float32(1e-20)  # So a row of zeros stays one.
 
 
@@ -61,7 +62,7 @@ def product(left: Matrix, right: Matrix) -> Floats:
     """Return the matrix product as a dense array."""
     if is_sparse(left):
         return _sparse_product(left, right)
-    if is_sparse(right):
+    if is_sparse(right) or left.size * right.shape[1] <= _TOO_SMALL_FOR_THREADS:
         return left @ right
     # The caller controls torch's threads, and not NumPy's.
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
@@ -86,7 +87,7 @@ def transposed(matrix: Matrix) -> Matrix:
 def squared_norms(matrix: Matrix) -> Floats:
     """Return each row's squared length."""
     if is_sparse(matrix):
-        return _row_sums(matrix, np.square(matrix.data))
+        return row_squares(matrix.indptr, matrix.data)
     return np.square(matrix).sum(1)
 
 
@@ -96,8 +97,8 @@ def unit_rows(matrix: Matrix, idf: Floats | None = None) -> Matrix:
         lengths = np.sqrt(squared_norms(matrix))
         return matrix / np.maximum(lengths, _MIN_LENGTH)[:, None]
     values = matrix.data if idf is None else matrix.data * idf[matrix.indices]
-    lengths = np.sqrt(_row_sums(matrix, np.square(values)))
-    divisors = np.repeat(np.maximum(lengths, _MIN_LENGTH), np.diff(matrix.indptr))
+    lengths = np.sqrt(row_squares(matrix.indptr, values))
+    divisors = np.maximum(lengths, _MIN_LENGTH).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
     return with_values(matrix, values / divisors)
 
 
@@ -122,9 +123,3 @@ def _sparse_product(left: sparse.csr_array, right: Matrix) -> Floats:
     else:
         times_dense(csr_arrays(left), np.ascontiguousarray(right, np.float32), out)
     return out
-
-
-def _row_sums(matrix: sparse.csr_array, values: Floats) -> Floats:
-    """Sum, by row, a value for each of the matrix's stored entries."""
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    return np.bincount(rows, values, matrix.shape[0]).astype(np.float32)

@@ -1,19 +1,17 @@
 """The label set with the highest expected F1."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from gspen.matrices import Doubles, Flags, Indices, chunks
+from gspen.kernels import f_measure
+from gspen.matrices import Doubles, Flags, Indices
 from gspen.storage.checks import check_array, check_number, require
 from gspen.storage.state import Saveable, State
 
 _PRIOR_ROWS = 5.0  # The fit is drawn towards independence with the weight of this many examples.
-_MAX_LENGTHS = 128  # Up to this many, every length of the chosen set is tried.
-_LENGTHS_PER_ROUND = 16
 
 
 @dataclass(frozen=True)
@@ -63,20 +61,11 @@ class ExpectedF1Decoder(Saveable):
 
     def decode(self, probabilities: Doubles, inverse_sizes: Doubles, allowed: Flags) -> Flags:
         """Return the set of `allowed` labels with the highest expected F1."""
-        count = min(probabilities.shape[1], 2 * self.max_size + 8)
-        rows, chances = np.arange(len(probabilities)), probabilities * allowed
-        likeliest = np.argpartition(-chances, count - 1, axis=1)[:, :count]
-        chances = chances[rows[:, None], likeliest]
-        sizes = 1 / inverse_sizes[rows[:, None], likeliest] - self.mean_size
-
-        lengths, expected_f1 = np.empty(len(rows), np.int64), np.empty(len(rows))
-        for chunk in chunks(chances, count * _MAX_LENGTHS):
-            lengths[chunk], expected_f1[chunk] = _best_lengths(chances[chunk], sizes[chunk])
-        gains = 2 * chances / (lengths[:, None] + sizes)
-        ranks = np.argsort(np.argsort(-gains, kind="stable"))
-        chosen = np.zeros_like(allowed)
-        chosen[rows[:, None], likeliest] = (ranks < lengths[:, None]) & (chances > 0)
-
+        chances, sizes = probabilities * allowed, 1 / inverse_sizes - self.mean_size
+        likeliest = (-chances).argsort(1)[:, : 2 * self.max_size + 8].copy()
+        chosen = np.zeros(chances.shape, bool)
+        chances, sizes = np.ascontiguousarray(chances), np.ascontiguousarray(sizes)
+        expected_f1 = f_measure.best_sets(chances, sizes, likeliest, chosen)
         return chosen & (expected_f1 > self._f1_of_empty(probabilities, chances.max(1)))[:, None]
 
     def decode_legal(
@@ -136,23 +125,3 @@ class ExpectedF1Decoder(Saveable):
         check_number("the chance of an empty set", self.empty_ratio)
         is_size = type(self.max_size) is int and 0 <= self.max_size <= labels
         require(is_size, f"the largest set has {self.max_size!r:.40} of {labels} labels")
-
-
-def _best_lengths(chances: Doubles, sizes: Doubles) -> tuple[Indices, Doubles]:
-    """Return how many labels each row's best set has, and its expected F1.
-
-    Many lengths are searched from coarse to fine. That finds the best if F1 has one peak over
-    them, as it has when the labels' set sizes are equal.
-    """
-    rows, count = np.arange(len(chances)), chances.shape[1]
-    num_tried = count if count <= _MAX_LENGTHS else _LENGTHS_PER_ROUND
-    shortest, span = np.ones((len(rows), 1), np.int64), count - 1
-    while True:
-        step = max(1, math.ceil(span / max(1, num_tried - 1)))
-        lengths = np.minimum(shortest + step * np.arange(num_tried), count)[..., None]
-        gains = np.sort(2 * chances[:, None] / (lengths + sizes[:, None]))  # [n, length, label]
-        expected_f1 = (gains * (np.arange(count, 0, -1) <= lengths)).sum(2)
-        best = expected_f1.argmax(1)
-        if step == 1:
-            return lengths[rows, best, 0], expected_f1[rows, best]
-        shortest, span = np.maximum(lengths[rows, best] - step, 1), 2 * step

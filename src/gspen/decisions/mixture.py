@@ -82,6 +82,10 @@ class LabelSetMixture(Saveable):
     def sets_by_label(self) -> sparse.csr_array:
         return sparse.csr_array(self.sets.T, dtype=np.float64)
 
+    @cached_property
+    def set_sizes(self) -> NDArray[np.integer]:
+        return np.diff(self.sets.indptr)
+
     def posterior(
         self, log_odds: Doubles, known: NDArray[np.integer] | None, embeddings: Matrix | None
     ) -> "SetPosterior":
@@ -141,10 +145,6 @@ class SetPosterior:
     weights: Doubles  # [n, sets]
     shares: Doubles  # [n, 2]: for labels, and for whole sets
 
-    @property
-    def set_sizes(self) -> NDArray[np.integer]:
-        return np.diff(self.mixture.sets.indptr)
-
     def mix(self, by_model: Doubles, by_set: Doubles | float = 1.0) -> Doubles:
         """Mix the model's mean of (label · a function of the set) with the sets' own."""
         by_sets = (self.mixture.sets_by_label @ (self.weights * by_set).T).T
@@ -160,7 +160,7 @@ class SetPosterior:
         by_model = (sets @ log_odds.T).T + log_empty
         if size_prior is not None:  # Or a set that the prior has turned down would come back.
             best_size = model_best.sum(1, keepdims=True)
-            by_model += size_prior.of_sizes(self.set_sizes) - size_prior.of_sizes(best_size)
+            by_model += size_prior.of_sizes(self.mixture.set_sizes) - size_prior.of_sizes(best_size)
         chances = share * self.weights + (1 - share) * np.exp(by_model)
         best_chance = (1 - share) * np.exp(
             (log_odds * model_best).sum(1, keepdims=True) + log_empty

@@ -1,5 +1,7 @@
 """Products of a sparse matrix that are dense."""
 
+import numpy as np
+
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.vector import LANES, load_first, splat, store_first
 
@@ -21,6 +23,18 @@ def add_product(left: Csr, right: Csr, out: Array) -> None:
             span = slice(firsts[middle], firsts[middle + 1])
             for column, value in zip(columns[span], values[span]):  # noqa: B905 (Numba lacks it)
                 sums[column] += factor * value
+
+
+@kernel
+def row_squares(starts: Array, values: Array) -> Array:
+    """Return each row's product with itself."""
+    squares = np.empty(len(starts) - 1, np.float32)
+    for row in range(len(squares)):
+        total = 0.0
+        for value in values[starts[row] : starts[row + 1]]:
+            total += value * value
+        squares[row] = total
+    return squares
 
 
 @routine

@@ -194,7 +194,7 @@ class LabelSetDecoder(Saveable):
         assert self.expected_f1 is not None
         inverse_sizes = self.expected_f1.inverse_sizes(beliefs)
         if posterior is not None:  # The sets of the mixture know their own sizes.
-            by_set = 1 / (self.expected_f1.mean_size + posterior.set_sizes)
+            by_set = 1 / (self.expected_f1.mean_size + posterior.mixture.set_sizes)
             joint = posterior.mix(beliefs * inverse_sizes, by_set)
             np.divide(joint, mixed, out=inverse_sizes, where=mixed > 1e-12)
         return inverse_sizes

@@ -1,8 +1,7 @@
 """From several base models' out-of-fold scores to calibrated log-odds."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -20,6 +19,8 @@ _PRIOR_PRECISION = np.diag([400.0, 20.0])  # of the changes to a label's scale a
 _NEWTON_STEPS = 3
 _MAX_NEWTON_STEP = 0.3
 _KNOTS = (-3.0, -1.0, 1.0, 3.0)  # The log-odds at which the curve may bend.
+_ENDS = np.array([-math.inf, *_KNOTS, math.inf], np.float32)[:, None, None]  # of its stretches
+_NEAREST_TO_ZERO = np.clip(0, _ENDS[:-1], _ENDS[1:]).astype(np.float32)
 _CURVE_RIDGE = 2
 _MIN_SLOPE = 0.2
 
@@ -35,7 +36,8 @@ def weighted_sum(scores: Iterable[Floats], weights: Floats, bias: Floats) -> Flo
     """Return the blend of the base models' log-odds."""
     blended = None
     for log_odds, weight in zip(scores, weights, strict=True):
-        blended = np.tile(bias, (len(log_odds), 1)) if blended is None else blended
+        if blended is None:
+            blended = np.full(log_odds.shape, bias)
         for rows in chunks(blended):
             blended[rows] += weight * log_odds[rows]
     assert blended is not None
@@ -57,9 +59,8 @@ def fit_curve(data: FoldedData, blended: Floats) -> Floats:
 
 def bend(log_odds: Floats, curve: Floats) -> Floats:
     """Map log-odds through an increasing, piecewise linear curve, in place."""
-    for rows in chunks(log_odds):
-        pairs = zip(curve[1:], _stretches(log_odds[rows]), strict=True)
-        log_odds[rows] = sum((slope * stretch for slope, stretch in pairs), curve[0])
+    for rows in chunks(log_odds, len(curve) * log_odds.shape[1]):
+        log_odds[rows] = curve[0] + (curve[1:, None, None] * _stretches(log_odds[rows])).sum(0)
     return log_odds
 
 
@@ -68,10 +69,9 @@ def check_curve(curve: Floats) -> None:
     check_array("the blend's curve", curve, np.float32, len(_KNOTS) + 2)
 
 
-def _stretches(log_odds: Floats) -> Iterator[Floats]:
-    """Yield how much of the way from 0 to the log-odds lies on each stretch."""
-    for low, high in pairwise([-math.inf, *_KNOTS, math.inf]):
-        yield np.minimum(np.maximum(log_odds, low), high) - min(max(0.0, low), high)
+def _stretches(log_odds: Floats) -> Floats:
+    """Return how much of the way from 0 to the log-odds lies on each stretch, along a new axis."""
+    return np.minimum(np.maximum(log_odds, _ENDS[:-1]), _ENDS[1:]) - _NEAREST_TO_ZERO
 
 
 def _fit_shared_weights(data: FoldedData, scores: list[Floats]) -> tuple[Floats, Floats]:

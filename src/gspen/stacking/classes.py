@@ -27,6 +27,8 @@ def to_indicators(classes: NDArray[np.integer], num_classes: Indices) -> NDArray
 
 def to_logits(log_odds: Floats, num_classes: Indices) -> Floats:
     """Turn the columns of each target that is not binary into log-probabilities, in place."""
+    if (num_classes == 2).all():
+        return log_odds
     ends = column_counts(num_classes).cumsum()
     for target in np.flatnonzero(num_classes != 2):
         columns = log_odds[:, ends[target] - num_classes[target] : ends[target]]
