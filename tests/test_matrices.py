@@ -39,3 +39,9 @@ def test_a_sparse_matrix_times_a_dense_one_of_any_width_and_layout(width):
     left, right = draw(0, 20, 7), draw(1, width, 7).T
     found = matrices.product(sparse.csr_array(left), right)
     np.testing.assert_allclose(found, left @ right, atol=1e-6)
+
+
+def test_a_lookup_stands_for_the_columns_that_it_picks():
+    left, right, rows = draw(0, 20, 7), draw(1, 3, 9), np.array([-1, 2, -1, -1, 0, 1, -1])
+    found = matrices.product_by_lookup(sparse.csr_array(left), rows, right)
+    np.testing.assert_allclose(found, left[:, [4, 5, 1]] @ right, atol=1e-6)

@@ -37,6 +37,15 @@ def test_decoding_for_f1_is_nearly_the_best_that_enumeration_finds(centre):
     assert (expected.max(1) - reached).mean() < 0.003
 
 
+def test_the_decoder_finds_the_best_of_all_sets_under_its_own_formula():
+    random, count = np.random.default_rng(0), SETS.shape[1]
+    chances, sizes = random.random((50, count)) ** 3, random.uniform(1, count, (50, count))
+    gains = 2 * chances[:, None] / (SETS.sum(1)[:, None] + sizes[:, None])
+    decoder = ExpectedF1Decoder(1.0, count, np.zeros(2), np.zeros(count), empty_ratio=0.0)
+    chosen = decoder.decode(chances, 1 / (1 + sizes), chances > 0)
+    np.testing.assert_array_equal(chosen, SETS[(gains * SETS).sum(2).argmax(1)])
+
+
 def test_a_label_that_comes_alone_beats_a_likelier_one_that_comes_in_a_crowd():
     # Alone it gets an F1 of 1 in 28% of rows. Any one of a crowd of twelve gets 2/13 in 30%.
     sets = np.repeat(np.eye(9, dtype=bool), [280, 300, *[60] * 7], 0).repeat([1, 12, *[1] * 7], 1)

@@ -4,7 +4,12 @@ import torch
 
 import gspen
 from gspen.energies.labels import Cooccurrence
+from gspen.regions import UNKNOWN
 from gspen.rows.association import Association
+from gspen.rows.model import LabelSetModel
+from gspen.rows.recipes import LABEL_SET_RECIPES
+from gspen.training.examples import RowExamples
+from gspen.training.model import StructuredModel
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -30,6 +35,23 @@ def test_the_kernel_s_scores_and_gradient_are_those_of_plain_torch_and_autograd(
         tables = edges(log_odds)
         answers.append((tables, torch.autograd.grad(tables, edges.strengths, along)))
     torch.testing.assert_close(*answers, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("pairs", [[(1, 0), (1, 2), (3, 2)], [(0, 1), (1, 2), (2, 0)], []])
+@pytest.mark.parametrize("states", [[0, 1], [0, 1, UNKNOWN]])
+def test_the_edges_loss_and_its_gradient_are_those_of_inference(pairs, states):
+    random, model = np.random.default_rng(0), LabelSetModel(gspen.Graph(5, pairs), None)
+    for stage in LABEL_SET_RECIPES["default"].stages[:2]:
+        model.grow(stage)
+    strengths = model.edges.strengths
+    strengths.data += torch.linspace(-0.4, 0.6, len(pairs))
+    labels, log_odds = random.choice(np.int8(states), (9, 5)), random.normal(size=(9, 5), scale=2)
+    batch = RowExamples(labels, np.ones(9, "f"), log_odds.astype("f")).batch(np.arange(9))
+    losses = model.loss(batch), StructuredModel.loss(model, batch)
+    torch.testing.assert_close(*losses)
+    if pairs:
+        gradients = (torch.autograd.grad(loss.sum(), strengths) for loss in losses)
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_edges_stay_finite_for_certain_labels_and_the_strongest_ties():

@@ -39,7 +39,9 @@ def random_rows(spread=3.0):
 def test_the_kernel_takes_the_solver_s_steps(spread, steps, edges, given):
     model, rows = random_model(spread, edges=edges, max_iter=steps), random_rows()
     _, solution = model.infer(rows.batch(np.arange(200)), given=given)
-    errors = np.abs(fused_beliefs(model, rows, given=given) - solution.beliefs.unary[..., 1].numpy())
+    errors = np.abs(
+        fused_beliefs(model, rows, given=given) - solution.beliefs.unary[..., 1].numpy()
+    )
     # Where a step gains next to nothing, the solver's rounding decides its next rate.
     assert np.quantile(errors.max(1), 0.9) < 2e-5
     assert errors.max() < 1e-3

@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 from scipy import sparse, special
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -112,6 +112,15 @@ def test_the_closed_form_for_leaving_one_out_is_what_refitting_gives(monkeypatch
     expected = peer.fit(features, targets, data.weights).predict(new)
     expected = special.expit(regression.soft_log_odds(expected, data.prior))
     np.testing.assert_allclose(special.expit(model.log_odds(-X)), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1, 2])
+def test_the_penalty_is_the_one_that_scikit_learn_finds_by_leaving_one_out(scale):
+    X, y = signs(80)
+    data = folded(X * np.float32(scale), y).pooled()
+    trial = regression.try_kernel(data, np.arange(80), data.features @ data.features.T)
+    peer = RidgeCV(regression._PENALTIES, fit_intercept=False).fit(data.features, data.targets)
+    assert trial == pytest.approx((-peer.best_score_ * y.size, peer.alpha_), rel=1e-3)
 
 
 def test_fourier_features_give_the_rbf_kernel():

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gspen.kernels.softmax import cross_entropy
 from gspen.matrices import Doubles, Floats, Indices
 
 _MAX_STEPS = 50
 _TOLERANCE = 1e-7  # A smaller relative gain is lost in the rounding of float32.
-_NEGLIGIBLE = -60.0  # Below this, a logit's exponential is slow to compute and to multiply.
 
 
 def fit_conditional_logit(
@@ -29,18 +29,12 @@ def fit_conditional_logit(
     """
     from scipy import optimize  # Slow to import, and prediction needs none.
 
-    rows = np.arange(len(chosen))
+    row_weights = weights.astype(np.float32)
 
     def loss_and_gradient(parameters: Doubles) -> tuple[float, Doubles]:
-        scores = logits(parameters)
-        scores -= scores.max(0)
-        of_chosen = scores[chosen, rows]
-        odds = np.exp(np.maximum(scores, _NEGLIGIBLE, out=scores), out=scores)
-        totals = odds.sum(0)
-        loss = ridge @ parameters**2 + weights @ (np.log(totals) - of_chosen)
-        errors = np.multiply(odds, (weights / totals).astype(np.float32), out=odds)
-        errors[chosen, rows] -= weights
-        return loss, 2 * ridge * parameters + pull_back(errors)
+        table = np.ascontiguousarray(logits(parameters))  # It becomes the gradient.
+        loss = cross_entropy(table, chosen, row_weights)
+        return loss + float(ridge @ parameters**2), pull_back(table) + 2 * ridge * parameters
 
     start, options = np.zeros(len(ridge)), {"maxiter": _MAX_STEPS, "ftol": _TOLERANCE}
     return optimize.minimize(

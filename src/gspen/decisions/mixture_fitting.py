@@ -47,7 +47,7 @@ class _Rows(NamedTuple):
         return cls(by_label, np.logaddexp(0, by_label), set_of_row, changes)
 
     def subset(self, chosen: Flags) -> Self:
-        return self._make(values.compress(chosen, axis=-1) for values in self)
+        return type(self)(*(values.compress(chosen, axis=-1) for values in self))
 
 
 def fit_mixture(

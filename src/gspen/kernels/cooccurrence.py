@@ -25,7 +25,7 @@ def _sigmoid(score: float) -> float:
 
 @routine
 def _bind(log_odds: Array, shared: Array, mixed: Array, probabilities: Array, out: Array) -> None:
-    """Write the energy's linear term, of which `mixed` is the other labels' part, and its centre."""
+    """Write the energy's linear term and its centre. `mixed` is what the other labels add."""
     total = likeliest = 0.0
     for probability in probabilities:
         total, likeliest = total + probability, max(likeliest, probability)

@@ -36,7 +36,12 @@ def _derivatives(rows: Array, values: Array, state: Array) -> tuple[Vector, Vect
         slope += load(state, (rows[entry], 0)) * value
         curvature += load(state, (rows[entry], 1)) * (value * value)
         # Two sums take turns, so that no addition waits for the last.
-        slope, other_slope, curvature, other_curvature = other_slope, slope, other_curvature, curvature
+        slope, other_slope, curvature, other_curvature = (
+            other_slope,
+            slope,
+            other_curvature,
+            curvature,
+        )
     return slope + other_slope, curvature + other_curvature
 
 

@@ -15,6 +15,7 @@ from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.limits import MAX_PAIRED_LABELS
 from gspen.losses import check_labels
+from gspen.oracles.topology import topology
 from gspen.regions import UNKNOWN, Energy
 from gspen.rows.association import Association
 from gspen.solvers.objective import Objective
@@ -61,15 +62,18 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
         return BatchScores(self.active_graph, unary, pairwise)
 
     def loss(self, batch: Batch[RowExamples]) -> Tensor:
-        stage = self.stages[-1]
-        if self.name != "unary" or stage.temperature != 1 or stage.margin or stage.reveal:
+        if not self._has_closed_form(batch):
             return super().loss(batch)
-        # It is each label's cross-entropy, which needs no inference.
         _, log_odds = self._log_odds(batch)
         labels = torch.from_numpy(batch.examples.labels).to(self.device)
         on, known = (labels == 1).float(), (labels != UNKNOWN).float()
         losses = functional.binary_cross_entropy_with_logits(log_odds, on, known, reduction="none")
-        return losses.sum(1)
+        if self.edges is None:
+            return losses.sum(1)
+        first, second = self.graph.edges.to(self.device).unbind(1)
+        cells = (2 * labels[:, first] + labels[:, second]).long()
+        edge_scores = self.edges(log_odds).flatten(2).gather(2, cells[..., None])
+        return losses.sum(1) - edge_scores.sum((1, 2))
 
     def get_state(self) -> State:
         return {"scaler": self.scaler, **get_parts(self)}
@@ -90,6 +94,24 @@ class LabelSetModel(StructuredModel[RowExamples], Saveable):
     @cached_property
     def _graph_without_edges(self) -> Graph:
         return Graph(self.graph.num_nodes)
+
+    def _has_closed_form(self, batch: Batch[RowExamples]) -> bool:
+        """Whether the loss is a negative log-likelihood that needs no inference.
+
+        Without edges it is the labels' cross-entropy. On a forest, `Association` leaves the
+        partition function as it is, and only adds its scores of the true labels.
+        """
+        stage = self.stages[-1]
+        if stage.temperature != 1 or stage.margin or stage.reveal:
+            return False
+        return self.name == "unary" or (
+            self.name == "struct"
+            and isinstance(self.edges, Association)
+            and stage.loss == "ssvm"
+            and stage.entropy != "regions"
+            and topology(self.graph).is_forest
+            and not (batch.examples.labels == UNKNOWN).any()
+        )
 
     def _log_odds(self, batch: Batch[RowExamples]) -> tuple[Inputs, Tensor]:
         """Return what the networks read, and the labels' log-odds."""

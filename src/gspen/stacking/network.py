@@ -13,7 +13,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gspen.encoders.features import Scaler
-from gspen.matrices import Floats, Indices, Matrix, chunks, is_sparse, product, product_by_lookup, row_slice
+from gspen.matrices import (
+    Floats,
+    Indices,
+    Matrix,
+    chunks,
+    is_sparse,
+    product,
+    product_by_lookup,
+    row_slice,
+)
 from gspen.regions import UNKNOWN
 from gspen.runtime import Runtime
 from gspen.stacking import sparse_network

@@ -62,6 +62,6 @@ def soft_log_odds(centred: Floats, prior: Floats) -> Floats:
     return np.log(on / off)
 
 
-def _softplus(values: Floats) -> Floats:
+def _softplus(values: np.ndarray) -> np.ndarray:
     """It is several times as fast as `logaddexp`, and as exact beside what is added to it."""
     return np.maximum(values, 0) + np.log(1 + np.exp(-np.abs(values)))

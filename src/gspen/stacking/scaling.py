@@ -8,7 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from gspen.encoders.statistics import without_lone_columns, without_outliers
-from gspen.matrices import Doubles, Flags, Floats, Indices, Matrix, chunks, count_nonzero, is_sparse, with_values
+from gspen.matrices import (
+    Doubles,
+    Flags,
+    Floats,
+    Indices,
+    Matrix,
+    chunks,
+    count_nonzero,
+    is_sparse,
+    with_values,
+)
 from gspen.storage.checks import check_array, check_indices, check_kind, check_number
 from gspen.storage.state import Saveable, State
 
