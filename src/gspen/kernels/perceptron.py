@@ -7,6 +7,7 @@ to whole strips with weights of 0, which stay 0.
 
 import numpy as np
 
+from gspen.kernels.draws import uniform
 from gspen.kernels.elementary import exp
 from gspen.kernels.hashing import mixed
 from gspen.kernels.products import STRIP, Csr, combine_rows
@@ -19,16 +20,13 @@ _Entries = tuple[Array, Array]  # The positions and the values of a sparse vecto
 
 
 @routine
-def _dropout(
-    entries: _Entries, rate: float, random: np.uint64, bias_row: int, out: _Entries
-) -> int:
+def _dropout(entries: _Entries, rate: float, key: np.uint64, bias_row: int, out: _Entries) -> int:
     """Write the entries that survive, scaled up, and then a 1 for the bias. Return how many."""
     (positions, values), (kept_positions, kept_values) = entries, out
-    threshold, scale, count = np.uint64(rate * 2**32), np.float32(1 / (1 - rate)), 0
+    seed, scale, count = int(key >> np.uint64(33)), np.float32(1 / (1 - rate)), 0
     for entry in range(len(values)):
-        random = mixed(random, entry)
         kept_positions[count], kept_values[count] = positions[entry], values[entry] * scale
-        count += (random >> np.uint64(32) >= threshold) & (values[entry] != 0)
+        count += (uniform(seed, entry) >= rate) & (values[entry] != 0)
     kept_positions[count], kept_values[count] = bias_row, 1
     return count + 1
 
@@ -94,16 +92,16 @@ def add_gradient(
     alive = np.empty(num_units + 1, np.int32), np.empty(num_units + 1, np.float32)
     hidden, outputs = np.empty(first.shape[1], np.float32), np.empty(second.shape[1], np.float32)
     for example in batch:
-        random = mixed(key, example)
+        own_key = mixed(key, example)
         row = slice(starts[example], starts[example + 1])
         features = columns[row], values[row]
-        count = _dropout(features, input_dropout, mixed(random, 1), num_features, kept)
+        count = _dropout(features, input_dropout, mixed(own_key, 1), num_features, kept)
         inputs = kept[0][:count], kept[1][:count]
         combine_rows(first, inputs[0], inputs[1], hidden)
         for unit in range(num_units):
             alive[0][unit], alive[1][unit] = unit, max(hidden[unit], 0)
         units = alive[0][:num_units], alive[1][:num_units]
-        count = _dropout(units, dropout, mixed(random, 2), num_units, alive)
+        count = _dropout(units, dropout, mixed(own_key, 2), num_units, alive)
         active = alive[0][:count], alive[1][:count]
         combine_rows(second, active[0], active[1], outputs)
 
