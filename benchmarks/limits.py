@@ -44,9 +44,9 @@ def _in_kernels(call: Callable[[], Any]) -> float:
     """The microseconds that a call spends on the tasks that it gives to `over_batch`."""
     spent: list[float] = []
 
-    def timed(*arguments: Any) -> Any:
+    def timed(*arguments: Any, **options: Any) -> Any:
         started = time.perf_counter()
-        outcome = threads.over_batch(*arguments)
+        outcome = threads.over_batch(*arguments, **options)
         spent[-1] += time.perf_counter() - started
         return outcome
 

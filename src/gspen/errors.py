@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 
+_REAL = (float, int, Real)  # Asking the abstract class is slow.
+
 
 class InputError(ValueError):
     """The error for bad data, files or settings. Its message names the place and the cause.
@@ -49,7 +51,7 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 
 def check_non_negative(name: str, value: object) -> None:
     """Raise an `InputError` unless the setting `name` is a finite number, 0 or more."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, _REAL) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a finite number, at least 0; got {value!r}")
 
 

@@ -78,12 +78,46 @@ def test_it_agrees_with_pytorch_crf(batch_first, dtype, tags, scale):
         )
         assert actual.dtype == dtype
         assert_close(actual, expected, tol)
-    seed = noise_like(expected)
-    assert_close(
-        gradients(actual * seed, [converted, *crf.parameters()]),
-        gradients(expected * seed, [emissions, *peer.parameters()]),
-        tol,
-    )
+        seed = noise_like(expected)
+        if reduction in ("mean", "none"):
+            assert_close(
+                gradients(actual * seed, [converted, *crf.parameters()]),
+                gradients(expected * seed, [emissions, *peer.parameters()]),
+                tol,
+            )
+
+
+@both_orders
+@pytest.mark.parametrize("reduction", ["token_mean", "none"])
+def test_each_backward_pass_through_one_graph_is_right(batch_first, reduction):
+    peer, crf = randomised(torchcrf.CRF(4, batch_first)), CRF(4, batch_first).double()
+    crf.load_state_dict(peer.state_dict())
+    emissions, tags, mask = (x if batch_first else x.transpose(0, 1) for x in batch(3, 150))
+    emissions.requires_grad_()
+    values = [layer(emissions, tags, mask, reduction) for layer in (crf, peer)]
+    passes = [
+        [
+            torch.autograd.grad(value, [emissions, *layer.parameters()], seed, retain_graph=True)
+            for seed in (noise_like(value, 1), noise_like(value, 2), torch.ones_like(value))
+        ]
+        for value, layer in zip(values, (crf, peer), strict=True)
+    ]
+    assert_close(*passes)
+
+
+def test_parameters_of_the_wrong_shape_are_never_read():
+    crf, (emissions, tags, _) = layer(), batch()
+    crf.end_transitions = torch.nn.Parameter(torch.zeros(3).double())
+    for call in (lambda: crf(emissions, tags), lambda: crf.decode(emissions)):
+        with pytest.raises(InputError, match=r"must have shape \[4\].*got \[4\], \[3\]"):
+            call()
+
+
+def test_a_parametrization_of_the_transitions_is_obeyed():
+    crf, plain, (emissions, tags, _) = layer(), layer(), batch()
+    torch.nn.utils.parametrize.register_parametrization(crf, "transitions", torch.nn.Tanh())
+    plain.transitions.data.tanh_()
+    assert_close(crf(emissions, tags), plain(emissions, tags))
 
 
 @pytest.mark.usefixtures("either_way")

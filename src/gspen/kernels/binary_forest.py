@@ -10,19 +10,23 @@ import numpy as np
 
 from gspen.kernels.blocks import (
     add_lanes,
-    aligned,
     blank_absent,
     blocks_for,
+    is_finite,
     masked,
+    new_block,
+    new_blocks,
     pack,
     pack_problem,
     soften,
     unpack,
 )
-from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 from gspen.kernels.vector import (
     LANES,
     Vector,
+    cast_for,
+    lane_bits,
     load,
     maximum,
     splat,
@@ -30,8 +34,9 @@ from gspen.kernels.vector import (
     store_first,
     where,
     widen,
-    widen_for,
 )
+
+_BITS = 64
 
 
 @routine
@@ -53,14 +58,32 @@ def _column(
 
 
 @routine
-def _absorb(below: Array, node: int, off: Vector, on: Vector) -> Vector:
-    """Add to a node's scores, shift them so that the better is 0, and return the shift."""
-    off, on = off + load(below, 2 * node), on + load(below, 2 * node + 1)
+def _levelled(off: Vector, on: Vector, like: Array) -> Vector:
+    """Shift two scores so that the better is 0. Return them, and the shift."""
     peak = maximum(off, on)
-    shift = where(peak > -np.inf, peak, 0.0)
-    store(below, 2 * node, off - shift)
-    store(below, 2 * node + 1, on - shift)
-    return widen(peak)
+    shift = maximum(peak, np.finfo(like.dtype).min)
+    return off - shift, on - shift, peak
+
+
+@routine
+def _absorb(below: Array, node: int, off: Vector, on: Vector) -> Vector:
+    """Add to a node's scores, level them, and return the shift."""
+    off, on, shift = _levelled(off + load(below, 2 * node), on + load(below, 2 * node + 1), below)
+    store(below, 2 * node, off)
+    store(below, 2 * node + 1, on)
+    return shift
+
+
+@routine
+def _table(tables: Array, present: Array, edge: int, flipped: int) -> Vector:
+    """An edge's entries, by the child's state and then the parent's."""
+    first = 4 * edge if len(tables) > 4 else 0
+    return (
+        masked(load(tables, first), present, edge),
+        masked(load(tables, first + 1 + flipped), present, edge),
+        masked(load(tables, first + 2 - flipped), present, edge),
+        masked(load(tables, first + 3), present, edge),
+    )
 
 
 @kernel
@@ -72,43 +95,75 @@ def best(
     pairwise: Array,
     mask: Array,
     edge_mask: Array,
+    check: bool,
     value: Array,
     labels: Array,
-) -> None:
-    """Write the best labelling of each example, as floats, and its score."""
+) -> bool:
+    """Write the best labelling of each example, and its score."""
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     below, tables, _, linked = blocks
-    chosen = aligned(len(tree), LANES, unary)
-    zero, one = splat(0.0, unary), splat(1.0, unary)
-    for first in range(start, stop, LANES):
-        pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
-        total = widen(zero)
-        for step in range(len(tree)):  # A finished node's `below` holds its best state instead.
-            node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
-            total += _absorb(below, node, zero, zero)
-            if parent < 0:
-                on_wins = load(below, 2 * node + 1) > load(below, 2 * node)
-                store(chosen, node, where(on_wins, one, zero))
-                continue
-            off_0, on_0 = _column(tables, linked, edge, flipped, 0, below, node)
-            off_1, on_1 = _column(tables, linked, edge, flipped, 1, below, node)
-            total += _absorb(below, parent, maximum(off_0, on_0), maximum(off_1, on_1))
-            store(below, 2 * node, where(on_0 > off_0, one, zero))
-            store(below, 2 * node + 1, where(on_1 > off_1, one, zero))
-        for step in range(len(tree) - 1, -1, -1):
-            node, parent = tree[step, 0], tree[step, 1]
-            if parent >= 0:
-                on = load(chosen, parent) > 0.0
-                store(chosen, node, where(on, load(below, 2 * node + 1), load(below, 2 * node)))
-        store_first(value, first, stop - first, total)
-        unpack(chosen, first, stop, labels)
+    choices = np.empty((2, len(tree)), np.uint64)
+    for group in range(start, stop, _BITS):
+        end = min(group + _BITS, stop)
+        choices[:] = 0
+        for first in range(group, end, LANES):
+            if not pack_problem((unary, pairwise, mask, edge_mask), first, blocks) and check:
+                return False
+            total = _max_product(tree, below, tables, linked, np.uint64(first - group), choices)
+            store_first(value, first, stop - first, cast_for(total, value))
+        _trace_back(tree, choices, labels[group:end])
+    return not check or is_finite(value[start:stop])
+
+
+@routine
+def _max_product(
+    tree: Array, below: Array, tables: Array, linked: Array, bit: np.uint64, choices: Array
+) -> Vector:
+    """Return the best score. Note each node's best state, for each of its parent's, in `choices`.
+
+    A lane's choice is a bit. Those of this block start at `bit`.
+    """
+    sum_0 = sum_1 = splat(0.0, below)
+    total, held = widen(sum_0), -1
+    for step in range(len(tree)):
+        node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
+        off, on, shift = _levelled(load(below, 2 * node), load(below, 2 * node + 1), below)
+        if parent < 0:
+            choices[0, step] |= lane_bits(on > off) << bit
+        else:
+            off_0, off_1, on_0, on_1 = _table(tables, linked, edge, flipped)
+            off_0, off_1, on_0, on_1 = off_0 + off, off_1 + off, on_0 + on, on_1 + on
+            choices[0, step] |= lane_bits(on_0 > off_0) << bit
+            choices[1, step] |= lane_bits(on_1 > off_1) << bit
+            if parent != held:  # Siblings come together, and need not wait for memory.
+                held, sum_0, sum_1 = parent, load(below, 2 * parent), load(below, 2 * parent + 1)
+            sum_0, sum_1 = sum_0 + maximum(off_0, on_0), sum_1 + maximum(off_1, on_1)
+            sum_0, sum_1, peak = _levelled(sum_0, sum_1, below)
+            store(below, 2 * parent, sum_0)
+            store(below, 2 * parent + 1, sum_1)
+            shift += peak
+        total += widen(shift)
+    return total
+
+
+@subroutine
+def _trace_back(tree: Array, choices: Array, labels: Array) -> None:
+    """Write the labels of up to `_BITS` examples, which are a bit each of `choices`."""
+    is_on = np.empty(len(tree), np.uint64)
+    for step in range(len(tree) - 1, -1, -1):
+        node, parent = tree[step, 0], tree[step, 1]
+        above = is_on[parent] if parent >= 0 else np.uint64(0)
+        is_on[node] = choices[0, step] & ~above | choices[1, step] & above
+    for example in range(len(labels)):
+        for node in range(len(tree)):
+            labels[example, node] = is_on[node] >> np.uint64(example) & np.uint64(1)
 
 
 @routine
 def _ascend(
     tree: Array, below: Array, tables: Array, linked: Array, temperature: float, given: Array
 ) -> Vector:
-    """Return A. Leave the roots' beliefs in `below`, and each P(node | parent) in `given`."""
+    """Return A. Leave the roots' beliefs in `below`, and P(a | b) in `given[node, 2a + b]`."""
     zero, warmth, coldness = (
         splat(0.0, below),
         splat(temperature, below),
@@ -124,16 +179,16 @@ def _ascend(
             store(below, 2 * node + 1, on)
             total += widen(peak)
             continue
-        total += _absorb(below, node, zero, zero)
+        total += widen(_absorb(below, node, zero, zero))
         off, on = _column(tables, linked, edge, flipped, 0, below, node)
         message_0, off_0, on_0 = soften(off, on, warmth, coldness)
         off, on = _column(tables, linked, edge, flipped, 1, below, node)
         message_1, off_1, on_1 = soften(off, on, warmth, coldness)
-        store(given, (node, 0, 0), off_0)
-        store(given, (node, 1, 0), on_0)
-        store(given, (node, 0, 1), off_1)
-        store(given, (node, 1, 1), on_1)
-        total += _absorb(below, parent, message_0, message_1)
+        store(given, (node, 0), off_0)
+        store(given, (node, 2), on_0)
+        store(given, (node, 1), off_1)
+        store(given, (node, 3), on_1)
+        total += widen(_absorb(below, parent, message_0, message_1))
     return total
 
 
@@ -147,8 +202,8 @@ def _descend(tree: Array, given: Array, beliefs: Array, linked: Array, joint: Ar
         off, on = load(beliefs, 2 * parent), load(beliefs, 2 * parent + 1)
         scale = 1.0 / (off + on)  # Or rounding would add up along a long chain.
         for state in range(2):
-            with_off = load(given, (node, state, 0)) * (off * scale)
-            with_on = load(given, (node, state, 1)) * (on * scale)
+            with_off = load(given, (node, 2 * state)) * (off * scale)
+            with_on = load(given, (node, 2 * state + 1)) * (on * scale)
             store(beliefs, 2 * node + state, with_off + with_on)
             if len(joint):
                 store(joint, _entry(joint, edge, flipped, state, 0), masked(with_off, linked, edge))
@@ -164,25 +219,28 @@ def marginals(
     pairwise: Array,
     mask: Array,
     edge_mask: Array,
+    check: bool,
     temperature: float,
     value: Array,
     beliefs: Array,
     edge_beliefs: Array,
-) -> None:
+) -> bool:
     """Write A = τ log Σ exp(score / τ), the node beliefs and, if asked for, the edge beliefs."""
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     below, tables, present, linked = blocks
-    given = aligned(len(tree), 4 * LANES, unary).reshape(len(tree), 2, 2, LANES)
-    joint = aligned(edge_beliefs.shape[1], LANES, unary)
+    given = new_blocks(len(tree), 4, unary)
+    joint = new_block(edge_beliefs.shape[1], unary)
     for first in range(start, stop, LANES):
-        pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
+        if not pack_problem((unary, pairwise, mask, edge_mask), first, blocks) and check:
+            return False
         total = _ascend(tree, below, tables, linked, temperature, given)
         _descend(tree, given, below, linked, joint)
         blank_absent(below, present)
-        store_first(value, first, stop - first, total)
+        store_first(value, first, stop - first, cast_for(total, value))
         unpack(below, first, stop, beliefs)
         if len(joint):
             unpack(joint, first, stop, edge_beliefs)
+    return not check or is_finite(value[start:stop])
 
 
 @kernel
@@ -205,9 +263,9 @@ def backward(
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     beliefs, tables, present, linked = blocks
     slope, along, seeds, _ = blocks_for(along_unary, along_pairwise, seed, edge_mask)
-    change = aligned(len(beliefs), LANES, unary)
-    joint = aligned(out_pairwise.shape[1], LANES, out_pairwise)
-    given = aligned(len(tree), 4 * LANES, unary).reshape(len(tree), 2, 2, LANES)
+    change = new_block(len(beliefs), unary)
+    joint = new_block(out_pairwise.shape[1], out_pairwise)
+    given = new_blocks(len(tree), 4, unary)
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)
         _ascend(tree, beliefs, tables, linked, temperature, given)
@@ -221,7 +279,7 @@ def backward(
             _centre(slope, beliefs, node)
             for above in range(2 if parent >= 0 else 0):
                 off, on = _column(along, linked, edge, flipped, above, slope, node)
-                mean = load(given, (node, 0, above)) * off + load(given, (node, 1, above)) * on
+                mean = load(given, (node, above)) * off + load(given, (node, 2 + above)) * on
                 store(slope, 2 * parent + above, load(slope, 2 * parent + above) + mean)
 
         joint[:] = 0
@@ -236,7 +294,7 @@ def backward(
             total_off = total_on = splat(0.0, unary)
             for above in range(2):
                 slope_off, slope_on = _column(along, linked, edge, flipped, above, slope, node)
-                off, on = load(given, (node, 0, above)), load(given, (node, 1, above))
+                off, on = load(given, (node, above)), load(given, (node, 2 + above))
                 moved = load(beliefs, 2 * parent + above) * off * on * (slope_on - slope_off)
                 inherited = load(change, 2 * parent + above)
                 off, on = inherited * off - moved, inherited * on + moved
@@ -244,7 +302,7 @@ def backward(
                 if len(joint):
                     for state, part in enumerate((off, on)):
                         entry = _entry(joint, edge, flipped, state, above)
-                        addend = widen_for(masked(part, linked, edge), joint)
+                        addend = cast_for(masked(part, linked, edge), joint)
                         store(joint, entry, load(joint, entry) + addend)
             store(change, 2 * node, total_off)
             store(change, 2 * node + 1, total_on)

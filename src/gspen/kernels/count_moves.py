@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subroutine import subroutine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 
 _PARTNERS = 4  # that a move into a count tries, to make room for it
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from gspen.kernels.count_moves import Counts, Example
 from gspen.kernels.count_propagation import Domains
-from gspen.kernels.runtime import Array, routine
-from gspen.kernels.subroutine import subroutine
+from gspen.kernels.runtime import Array, routine, subroutine
 
 PENALTY = 1e8
 """A score this large is taken to stand for -inf, and so says nothing of the others' scale."""

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gspen.kernels.count_moves import Counts, Edges, Example, select
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subroutine import subroutine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 
 TRAIL, QUEUE, WORK = 0, 1, 2  # the places in `Domains.sizes`
 

@@ -25,8 +25,7 @@ from gspen.kernels.count_propagation import (
     restrict,
     undo,
 )
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subroutine import subroutine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 
 # A part's search ends after so many steps, which take a few milliseconds.
 _STEPS = 100_000

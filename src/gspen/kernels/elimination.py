@@ -12,8 +12,7 @@ import math
 
 import numpy as np
 
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, kernel, routine, subkernel
 
 Plan = tuple[Array, Array, Array, Array]
 

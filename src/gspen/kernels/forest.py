@@ -6,15 +6,21 @@ edge's second end.
 
 The upward pass works on scores, so nothing overflows, and leaves each edge's conditional
 P(child | parent). The downward pass only multiplies those. One `exp` per table entry does for both.
+
+With `check`, the scores have not been looked at yet. A kernel then returns False at the first
+example that has one which is not finite, or at the end if a value is not.
 """
 
 import numpy as np
 
-from gspen.kernels.blocks import aligned, transpose
+from gspen.kernels.blocks import aligned, is_finite, transpose
 from gspen.kernels.elementary import exp, log
-from gspen.kernels.runtime import Array, kernel, routine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 from gspen.kernels.vector import (
     LANES,
+    cast_for,
+    first_lane,
+    first_lanes,
     lane_max,
     lane_sum,
     load,
@@ -23,8 +29,9 @@ from gspen.kernels.vector import (
     splat,
     store,
     store_first,
-    widen_for,
+    where,
 )
+from gspen.kernels.vector_matrix import max_sum
 
 # Conditionals are kept between the passes up to this many entries, and computed twice beyond it.
 _MAX_KEPT = 1 << 20
@@ -71,12 +78,18 @@ def start_example(unary: Array, mask: Array, example: int, below: Array) -> floa
     states, shift = unary.shape[2], 0.0
     for node in range(len(below)):
         if is_present(mask, example, node):
-            store(below, (node, below.shape[1] - LANES), splat(-np.inf, below))
             for state in range(0, states, LANES):
                 scores = load_first(unary, (example, node, state), states - state)
-                store_first(below, (node, state), states - state, scores)
+                store(below, (node, state), where(first_lanes(states - state), scores, -np.inf))
             shift += level_node(below, node)
     return shift
+
+
+@subroutine
+def _are_finite(unary: Array, pairwise: Array, example: int) -> bool:
+    """Check an example's own scores. After the upward pass they are in the cache."""
+    is_shared = len(pairwise) == 1
+    return is_finite(unary[example].ravel()) and (is_shared or is_finite(pairwise[example].ravel()))
 
 
 @routine
@@ -97,12 +110,15 @@ def best(
     pairwise: Array,
     mask: Array,
     edge_mask: Array,
+    check: bool,
     value: Array,
     labels: Array,
-) -> None:
+) -> bool:
     """Write the best labelling of each example, and its score. Ties go to the lower state."""
     _, nodes, states = unary.shape
-    below = aligned(nodes, -(-states // LANES) * LANES, unary)
+    room = aligned(nodes + 1, -(-states // LANES) * LANES, unary)
+    below, message = room[:nodes], room[nodes]
+    message[:] = 0
     spare = np.empty((states, states), unary.dtype)
     for example in range(start, stop):
         tree = trees[min(example, len(trees) - 1)]
@@ -111,11 +127,20 @@ def best(
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
             if parent >= 0 and is_present(edge_mask, example, edge):
                 table = upright_table(pairwise, example, edge, flipped, spare)
+                if states < LANES:
+                    store(message, 0, _peaks(table, below[node], 0))
+                else:
+                    max_sum(below[node], table, message)
                 for column in range(0, states, LANES):
-                    peaks = _peaks(table, below[node], column)
-                    store(below, (parent, column), load(below, (parent, column)) + peaks)
+                    store(
+                        below,
+                        (parent, column),
+                        load(below, (parent, column)) + load(message, column),
+                    )
                 total += level_node(below, parent)
         value[example] = total
+        if check and not _are_finite(unary, pairwise, example):
+            return False
 
         for step in range(nodes - 1, -1, -1):
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
@@ -123,16 +148,30 @@ def best(
             if is_present(mask, example, node):
                 if parent >= 0 and is_present(edge_mask, example, edge):
                     table = stored_table(pairwise, example, edge)
-                    above = labels[example, parent]
-                    for state in range(states):
-                        below[node, state] += (
-                            table[above, state] if flipped else table[state, above]
-                        )
-                peak = below[node, 0]
-                for state in range(1, states):
-                    if below[node, state] > peak:
-                        label, peak = state, below[node, state]
+                    _add_given(table, flipped, labels[example, parent], below[node])
+                label = _first_best(below[node])
             labels[example, node] = label
+    return not check or is_finite(value[start:stop])
+
+
+@routine
+def _add_given(table: Array, flipped: int, above: int, scores: Array) -> None:
+    """Add an edge's scores for each of the child's states, given the parent's."""
+    given = np.uint64(above)  # Unsigned, or each use would be tested for a wrap-around.
+    for state in range(len(table)):
+        scores[state] += table[given, state] if flipped else table[state, given]
+
+
+@routine
+def _first_best(scores: Array) -> int:
+    peaks, best_state = splat(-np.inf, scores), 0
+    for state in range(0, len(scores), LANES):
+        peaks = maximum(load(scores, state), peaks)
+    peak = lane_max(peaks)
+    for state in range(len(scores) - LANES, -1, -LANES):
+        lane = first_lane(load(scores, state) >= peak)
+        best_state = state + lane if lane < LANES else best_state
+    return best_state
 
 
 @routine
@@ -193,11 +232,12 @@ def marginals(
     pairwise: Array,
     mask: Array,
     edge_mask: Array,
+    check: bool,
     temperature: float,
     value: Array,
     beliefs: Array,
     edge_beliefs: Array,
-) -> None:
+) -> bool:
     """Write A = τ log Σ exp(score / τ), the node beliefs and, if asked for, the edge beliefs."""
     _, nodes, states = unary.shape
     below, weights, sums = workspace(unary)
@@ -213,6 +253,8 @@ def marginals(
                 condition(table, below[node], temperature, weights[slot], sums[slot])
                 add(sums[slot, 1], below[parent])
                 total += level_node(below, parent)
+        if check and not _are_finite(unary, pairwise, example):
+            return False
 
         for step in range(nodes - 1, -1, -1):  # From here on `below` turns into the beliefs.
             node, parent, edge, flipped = tree[step, 0], tree[step, 1], tree[step, 2], tree[step, 3]
@@ -235,6 +277,7 @@ def marginals(
                     clear(below[node : node + 1])
             copy(below[node], beliefs[example, node], states)
         value[example] = total
+    return not check or is_finite(value[start:stop])
 
 
 @kernel
@@ -265,7 +308,7 @@ def add(source: Array, target: Array) -> None:
     """Add `source` to `target`, whose type may be wider."""
     for state in range(0, len(target), LANES):
         count = len(target) - state
-        addend = widen_for(load_first(source, state, count), target)
+        addend = cast_for(load_first(source, state, count), target)
         store_first(target, state, count, load_first(target, state, count) + addend)
 
 

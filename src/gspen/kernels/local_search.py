@@ -6,8 +6,7 @@ that it does not need hold node -1.
 
 import numpy as np
 
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subroutine import subroutine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 
 Tables = tuple[Array, Array, Array, Array, Array, Array, Array]
 """unary, pairwise, mask and edge_mask, and then the graphs' starts, ends and node at each end.

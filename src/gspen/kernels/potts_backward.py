@@ -35,8 +35,7 @@ from gspen.kernels.potts_sweeps import (
     split_reply,
     visiting_order,
 )
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, kernel, routine, subkernel
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.sweeps_backward import DIVERGED
 from gspen.kernels.vector import (

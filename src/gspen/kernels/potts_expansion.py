@@ -15,8 +15,7 @@ import numpy as np
 
 from gspen.kernels.potts_layout import Model
 from gspen.kernels.potts_rounding import score
-from gspen.kernels.runtime import Array, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, routine, subkernel
 
 MAX_CYCLES = 10
 _FREE, _ROOT, _ORPHAN = -1, -2, -3

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gspen.kernels.blocks import aligned
-from gspen.kernels.runtime import Array, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, routine, subkernel
 from gspen.kernels.vector import (
     LANES,
     Vector,

@@ -24,8 +24,7 @@ from gspen.kernels.potts_layout import (
 )
 from gspen.kernels.potts_rounding import best_constant, improve, round_off, score
 from gspen.kernels.relaxation import BOLD_SWEEPS, GENEROUS, LOOSE, ROUND_EVERY
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, kernel, routine, subkernel
 from gspen.kernels.vector import (
     LANES,
     any_lane,

@@ -4,8 +4,7 @@ import numpy as np
 
 from gspen.kernels.potts_layout import Model, is_state, peak_of, place_of
 from gspen.kernels.rounding import MAX_PASSES
-from gspen.kernels.runtime import Array, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, routine, subkernel
 from gspen.kernels.vector import LANES, Vector, load, splat, store, where
 
 _FORBIDDEN = -100.0  # A few nodes that forbid a state should not rule it out for the others.

@@ -27,8 +27,7 @@ from gspen.kernels.potts_layout import (
     write_row,
     zero_rows,
 )
-from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.subkernel import subkernel
+from gspen.kernels.runtime import Array, kernel, routine, subkernel
 from gspen.kernels.sweeps import FAR, NO_NEARER, PATIENCE
 from gspen.kernels.vector import (
     LANES,

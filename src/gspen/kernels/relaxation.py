@@ -14,7 +14,15 @@ ends with a few bold sweeps, in which the shares grow to 1, as in max-product be
 
 import numpy as np
 
-from gspen.kernels.blocks import aligned, blocks_for, masked, pack, pack_problem, unpack
+from gspen.kernels.blocks import (
+    blocks_for,
+    masked,
+    new_block,
+    new_blocks,
+    pack,
+    pack_problem,
+    unpack,
+)
 from gspen.kernels.rounding import Layout, improve, round_off, score
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.sweeps import entry_of, level
@@ -31,6 +39,9 @@ from gspen.kernels.vector import (
     where,
     widen,
 )
+
+Places = tuple[np.uint64, np.uint64]
+"""A range of `ends`. An unsigned index needs no test for a wrap-around."""
 
 BOLD_SWEEPS, LOOSE, GENEROUS = 16, 0.01, 200
 """There are this many, where the relative gap is this large, if that many sweeps are allowed."""
@@ -80,8 +91,9 @@ def _visit(
     states: int,
     blocks: tuple[Array, ...],
     node: int,
-    around: Array,
-    ahead: Array,
+    ends: Array,
+    around: Places,
+    ahead: Places,
     share: Vector,
     active: Vector,
     scratch: tuple[Array, ...],
@@ -91,11 +103,12 @@ def _visit(
     messages, _, total, offer, reply = scratch
     for state in range(states):
         heard = load(scores, node * states + state)
-        for end in around:
-            heard += load(messages, end * states + state)
+        for place in range(*around):
+            heard += load(messages, ends[place] * states + state)
         store(total, state, heard)
     peaks = level(total, 0, states)
-    for end in ahead:
+    for place in range(*ahead):
+        end = ends[place]
         for state in range(states):  # NaN, from -inf less -inf, becomes -inf.
             rest = share * load(total, state) - load(messages, end * states + state)
             store(offer, state, maximum(rest, -np.inf))
@@ -116,8 +129,9 @@ def _visit(
 def _visit_binary(
     blocks: tuple[Array, ...],
     node: int,
-    around: Array,
-    ahead: Array,
+    ends: Array,
+    around: Places,
+    ahead: Places,
     share: Vector,
     active: Vector,
     messages: Array,
@@ -125,11 +139,13 @@ def _visit_binary(
     """`_visit` for two states, which stay in registers."""
     scores, tables, _, linked = blocks
     off, on, lowest = load(scores, 2 * node), load(scores, 2 * node + 1), np.finfo(scores.dtype).min
-    for end in around:
+    for place in range(*around):
+        end = ends[place]
         off, on = off + load(messages, 2 * end), on + load(messages, 2 * end + 1)
     peaks = maximum(off, on)
     off, on = (off - maximum(peaks, lowest)) * share, (on - maximum(peaks, lowest)) * share
-    for end in ahead:
+    for place in range(*ahead):
+        end = ends[place]
         if_off = maximum(off - load(messages, 2 * end), -np.inf)
         if_on = maximum(on - load(messages, 2 * end + 1), -np.inf)
         first, far = entry_of(tables, 2, end, 0, 0), 2 * (end ^ 1)
@@ -158,13 +174,14 @@ def _sweep(
     nodes, shares, bound = len(splits), scratch[1], widen(splat(0.0, blocks[0]))
     for step in range(2 * nodes):
         node = step if step < nodes else 2 * nodes - 1 - step
-        around = ends[starts[node] : starts[node + 1]]
-        split, share = splits[node] - starts[node], load(shares, node) * (1 - boldness) + boldness
-        ahead = around[split:] if step < nodes else around[:split]
+        row, share = np.uint64(node), load(shares, node) * (1 - boldness) + boldness
+        around = np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)])
+        split = np.uint64(splits[row])
+        ahead = (split, around[1]) if step < nodes else (around[0], split)
         if states == 2:
-            peaks = _visit_binary(blocks, node, around, ahead, share, active, scratch[0])
+            peaks = _visit_binary(blocks, node, ends, around, ahead, share, active, scratch[0])
         else:
-            peaks = _visit(states, blocks, node, around, ahead, share, active, scratch)
+            peaks = _visit(states, blocks, node, ends, around, ahead, share, active, scratch)
         if step >= nodes:
             bound += widen(peaks)
     return bound
@@ -183,7 +200,7 @@ def _try_rounding(
     """In these lanes, replace `labellings[0]` if the messages give one above its `value`."""
     best, trial = labellings[0], labellings[1]
     round_off(states, layout, blocks, messages, trial)
-    improve(states, layout, blocks, trial)
+    improve(states, layout, blocks, trial, labellings[3, :, 0])
     reached = score(states, layout, blocks, trial)
     better = lanes & (reached >= value)
     for node in range(len(best)):
@@ -257,9 +274,9 @@ def best(
     """
     nodes = len(layout[1])
     states, blocks = unary.shape[1] // nodes, blocks_for(unary, pairwise, mask, edge_mask)
-    sent, spare = aligned(messages.shape[1], LANES, unary), aligned(messages.shape[1], LANES, unary)
-    by_node = aligned(3 * nodes, LANES, unary).reshape(3, nodes, LANES)
-    small = aligned(3 * states, LANES, unary).reshape(3, states, LANES)
+    sent, spare = new_block(messages.shape[1], unary), new_block(messages.shape[1], unary)
+    by_node = new_blocks(4, nodes, unary)
+    small = new_blocks(3, states, unary)
     scratch = sent, by_node[2], small[0], small[1], small[2]
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)

@@ -46,13 +46,22 @@ def round_off(
 
 
 @routine
-def improve(states: int, layout: Layout, blocks: tuple[Array, ...], labels: Array) -> None:
-    """Give each node in turn its best state given its neighbours, until none changes."""
+def improve(
+    states: int, layout: Layout, blocks: tuple[Array, ...], labels: Array, is_due: Array
+) -> None:
+    """Give each node in turn its best state given its neighbours, until none changes.
+
+    `is_due` is room for a flag per node: whether a neighbour has changed since its turn.
+    """
     starts, splits, ends, node_at = layout
-    zero = splat(0.0, labels)
+    for node in range(len(splits)):
+        is_due[node] = True
     for _ in range(MAX_PASSES):
-        changed = zero > zero
+        changed = False
         for node in range(len(splits)):
+            if not is_due[node]:
+                continue
+            is_due[node] = False
             peak = held = splat(-np.inf, labels)
             label = former = load(labels, node)
             for state in range(states):
@@ -62,9 +71,12 @@ def improve(states: int, layout: Layout, blocks: tuple[Array, ...], labels: Arra
                     total += _given(states, blocks, end, state, load(labels, node_at[end ^ 1]))
                 label, peak = where(total > peak, state, label), where(total > peak, total, peak)
                 held = where(former >= state, total, held)
-            store(labels, node, where(peak > held, label, former))
-            changed |= peak > held
-        if not any_lane(changed):
+            if any_lane(peak > held):
+                store(labels, node, where(peak > held, label, former))
+                changed = True
+                for place in range(starts[node], starts[node + 1]):
+                    is_due[node_at[ends[place] ^ 1]] = True
+        if not changed:
             break
 
 

@@ -16,6 +16,8 @@ import numba
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
+from gspen.kernels.compiler import KernelCompiler
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -82,7 +84,16 @@ def _source_and_imports(name: str) -> tuple[str, list[str]]:
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and keep the machine code on disk where possible."""
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
+    return _cached(function, nogil=True)
+
+
+def kernel_with_gil(function: Function) -> Function:
+    """As `kernel`, for one that makes Python's objects."""
+    return _cached(function, nogil=False)
+
+
+def _cached(function: Function, *, nogil: bool) -> Function:
+    compiled: Any = _jit(function, nogil=nogil)
     with suppress(OSError, RuntimeError):  # There is no source, or no folder is writable.
         compiled._cache = _KernelCache(function)  # noqa: SLF001 (Numba has no public hook)
     return compiled
@@ -90,11 +101,27 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Compile a part of a kernel. It cannot allocate, and so it counts no references."""
+    return _jit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a part of a kernel that may allocate, and is not copied into each of its callers.
+
+    Python cannot call it. The code that would unpack its arguments takes long to compile.
+    """
+    return _jit(function, no_cpython_wrapper=True)
+
+
+def subroutine(function: Function) -> Function:
+    """Paste a function into its callers. Unlike a `routine`, it may allocate or return a view."""
+    return _jit(function, inline="always")
+
+
+def _jit(function: Function, **options: object) -> Function:
     return numba.njit(
         function,
         error_model="numpy",
-        _nrt=False,
-        forceinline=True,
-        no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
+        pipeline_class=KernelCompiler,
+        **options,
     )

@@ -4,7 +4,6 @@ They serve a graph per example, and batches too small to fill the lanes. Their s
 rows that are padded to whole vectors. So have their messages: loads stall behind masked stores.
 """
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -13,7 +12,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from gspen.kernels.blocks import aligned
-from gspen.kernels.runtime import Array, Function, kernel, routine
+from gspen.kernels.runtime import Array, kernel, routine, subroutine
 from gspen.kernels.vector import (
     INT32,
     LANES,
@@ -46,11 +45,6 @@ _CACHE_LINE = 64
 _CACHED_ENDS = 1 << 12  # A graph up to this size stays in the processor's cache between sweeps.
 
 
-def _inlined(function: Function) -> Function:
-    """Paste a function into its callers. Unlike a `routine`, it may return a view of an array."""
-    return numba.njit(function, inline="always")
-
-
 @intrinsic
 def _prefetch(typing: object, address: Type) -> Lowering:
     """Ask the processor to bring the memory at `address` into its cache. It cannot fault."""
@@ -72,13 +66,13 @@ def prefetch_rows(array: Array, row: int, count: int) -> None:
         _prefetch(address)
 
 
-@_inlined
+@subroutine
 def row_of(array: Array, example: int) -> Array:
     """Return an example's part of an array, which all examples may share."""
     return array[min(example, len(array) - 1)]
 
 
-@_inlined
+@subroutine
 def facing(tables: Tables, end: int) -> Array:
     """Return the table of an end's edge, with the far states down and the end's own across."""
     return row_of(tables[0] if end & 1 else tables[1], end >> 1)

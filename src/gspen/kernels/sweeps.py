@@ -16,10 +16,11 @@ than it was `PATIENCE` sweeps before, goes only half of the way in each sweep fr
 import numpy as np
 
 from gspen.kernels.blocks import (
-    aligned,
     blank_absent,
     blocks_for,
     masked,
+    new_block,
+    new_blocks,
     pack,
     pack_problem,
     soften,
@@ -218,8 +219,8 @@ def marginals(
     blocks = blocks_for(unary, pairwise, mask, edge_mask)
     _, tables, present, linked = blocks
     sent, replies, believed, joint = blocks_for(messages, messages, unary, edge_beliefs)
-    node_values, before = aligned(nodes, LANES, unary), aligned(len(sent), LANES, unary)
-    small = aligned(3 * states * states, LANES, unary).reshape(3, states * states, LANES)
+    node_values, before = new_block(nodes, unary), new_block(len(sent), unary)
+    small = new_blocks(3, states * states, unary)
     iterate, scratch = (sent, believed, node_values), (replies, small[0], small[1], small[2])
     for first in range(start, stop, LANES):
         pack_problem((unary, pairwise, mask, edge_mask), first, blocks)

@@ -10,7 +10,7 @@ the result of a single sweep, which is the derivative with all distant messages 
 
 import numpy as np
 
-from gspen.kernels.blocks import aligned, blocks_for, masked, pack, unpack
+from gspen.kernels.blocks import blocks_for, masked, new_blocks, pack, unpack
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.sweeps import damp, entry_of, watch
 from gspen.kernels.vector import (
@@ -144,10 +144,10 @@ def backward(
     starts, ends, weights, _ = graph
     states = beliefs.shape[1] // (len(starts) - 1)
     inputs = beliefs, edge_beliefs, along_unary, along_pairwise
-    blocks = blocks_for(*inputs)
+    blocks = blocks_for(beliefs, edge_beliefs, along_unary, along_pairwise)
     _, joint, _, along_edges = blocks
     totals, changes, edge_changes, linked = blocks_for(beliefs, beliefs, edge_beliefs, edge_mask)
-    room = aligned(3 * len(ends), states * LANES, beliefs).reshape(3, len(ends) * states, LANES)
+    room = new_blocks(3, len(ends) * states, beliefs)
     messages, iterate = room[0], (room[0], room[1], totals, changes)
     for first in range(start, stop, LANES):
         for which in range(len(inputs)):

@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
+from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -67,7 +68,8 @@ def call(builder: Builder, name: str, returns: ir.Type, *args: Value) -> Value:
 
 
 def _shuffle(builder: Builder, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, LANES), lanes))
+    order = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(first, second, order)
 
 
 def _broadcast(builder: Builder, scalar: Value) -> Value:
@@ -181,12 +183,12 @@ def widen(typing: object, vector: Type) -> Lowering:
 
 
 @intrinsic
-def widen_for(typing: object, vector: Type, like: Type) -> Lowering:
-    """The same lanes in the element type of the array `like`, which is at least as wide."""
+def cast_for(typing: object, vector: Type, like: Type) -> Lowering:
+    """The same lanes in the element type of the array `like`."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
-        wide = context.get_value_type(signature.return_type)
-        return args[0] if wide == args[0].type else builder.fpext(args[0], wide)
+        cast = builder.fpext if vector.dtype.bitwidth < like.dtype.bitwidth else builder.fptrunc
+        return cast(args[0], context.get_value_type(signature.return_type))
 
     return VectorType(like.dtype)(vector, like), emit
 
@@ -222,6 +224,16 @@ def first_lane(typing: object, flags: Type) -> Lowering:
 
 
 @intrinsic
+def lane_bits(typing: object, flags: Type) -> Lowering:
+    """The number whose bit i says that lane i is true."""
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.uint64(flags), emit
+
+
+@intrinsic
 def any_lane(typing: object, flags: Type) -> Lowering:
     """Whether some lane is true."""
 
@@ -247,6 +259,28 @@ def _address(
     return builder.bitcast(pointer, context.get_value_type(VectorType(kind.dtype)).as_pointer())
 
 
+@intrinsic
+def with_width(typing: object, array: Type, width: Type) -> Lowering:
+    """The same array, whose last axis must be `width` long.
+
+    If that is a constant, LLVM then multiplies by no stride, and unrolls the loops along a row.
+    """
+
+    def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
+        view = context.make_array(array)(context, builder, args[0])
+        view.shape = builder.insert_value(view.shape, args[1], array.ndim - 1)
+        value = view._getvalue()  # noqa: SLF001 (Numba's guide to extensions uses it)
+        return impl_ret_borrowed(context, builder, array, value)
+
+    return array(array, types.intp), emit
+
+
+@intrinsic
+def first_lanes(typing: object, count: Type) -> Lowering:
+    """Flags that are true in the first `count` lanes."""
+    return FLAGS(types.intp), lambda c, builder, s, args: _first_lanes(builder, args[0])
+
+
 def _first_lanes(builder: Builder, count: Value) -> Value:
     lanes = ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))
     return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, INT32)))
@@ -267,7 +301,11 @@ def store(typing: object, array: Type, index: Type, vector: Type) -> Lowering:
     """Write `vector` to the `LANES` numbers that start at `array[index]`."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
-        builder.store(args[2], _address(context, builder, array, args[0], index, args[1]), align=4)
+        value = args[2]
+        if LANES == 8 and isinstance(array.dtype, types.Float):
+            # Or LLVM makes a masked store of `where(flags, new, old)`. See `_store_some`.
+            value = call(builder, "llvm.arithmetic.fence.{}", value.type, value)
+        builder.store(value, _address(context, builder, array, args[0], index, args[1]), align=4)
 
     return types.none(array, index, VectorType(array.dtype)), emit
 
@@ -285,20 +323,36 @@ def load_first(typing: object, array: Type, index: Type, count: Type) -> Lowerin
     return VectorType(array.dtype)(array, index, types.intp), emit
 
 
+def _store_some(builder: Builder, vector: Value, address: Value, count: Value) -> None:
+    if LANES == 16:
+        operands = vector, address, INT32(4), _first_lanes(builder, count)
+        call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), *operands)
+        return
+    # Before AVX-512 a masked store is slow, or is not there. Store a piece for each bit of `count`.
+    count = builder.select(builder.icmp_signed(">", count, count.type(0)), count, count.type(0))
+    target = builder.bitcast(address, vector.type.element.as_pointer())
+    for size in (4, 2, 1):
+        bit = builder.and_(count, count.type(size))
+        is_set = builder.icmp_signed("!=", bit, count.type(0))
+        with builder.if_then(is_set):
+            piece = _shuffle(builder, vector, vector, range(size))
+            builder.store(piece, builder.bitcast(target, piece.type.as_pointer()), align=4)
+        rest = _shuffle(builder, vector, vector, [(lane + size) % LANES for lane in range(LANES)])
+        vector, target = builder.select(is_set, rest, vector), builder.gep(target, [bit])
+
+
 @intrinsic
 def store_first(typing: object, array: Type, index: Type, count: Type, vector: Type) -> Lowering:
     """As `store`, for the first `count` lanes only."""
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
         address = _address(context, builder, array, args[0], index, args[1])
-        # Masked stores are slow on some processors, so whole vectors avoid them.
         whole = builder.icmp_signed(">=", args[2], args[2].type(LANES))
         with builder.if_else(whole) as (all_lanes, some_lanes):
             with all_lanes:
                 builder.store(args[3], address, align=4)
             with some_lanes:
-                operands = args[3], address, INT32(4), _first_lanes(builder, args[2])
-                call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), *operands)
+                _store_some(builder, args[3], address, args[2])
 
     return types.none(array, index, types.intp, VectorType(array.dtype)), emit
 
@@ -308,31 +362,55 @@ def transpose_tile(typing: object, source: Type, target: Type, row: Type, column
     """`target[column + j, row + i] = source[row + i, column + j]` for all i and j below `LANES`.
 
     A row past the end of `source` repeats its last one. A row past that of `target` is dropped.
+    Return the sum of the rows that were read.
     """
-    pair = types.UniTuple(types.intp, 2)
 
     def emit(context: Context, builder: Builder, signature: Signature, args: Values) -> Value:
-        def line(kind: Type, array: Value, down: Value, across: Value, offset: int) -> Value:
-            num_rows = builder.extract_value(
-                context.make_array(kind)(context, builder, array).shape, 0
+        read = _lines(context, builder, source, args[0], args[2], args[3])
+        rows = [builder.load(line, align=4) for line in read]
+        written = _lines(context, builder, target, args[1], args[3], args[2])
+        pairs = list(zip(_transposed(builder, rows), written, strict=True))
+        for vector, line in reversed(pairs):  # So that the true last row wins.
+            builder.store(vector, line, align=4)
+        while len(rows) > 1:
+            rows = list(map(builder.fadd, rows[::2], rows[1::2]))
+        return rows[0]
+
+    return VectorType(source.dtype)(source, target, types.intp, types.intp), emit
+
+
+def _lines(
+    context: Context, builder: Builder, kind: Type, matrix: Value, row: Value, column: Value
+) -> Values:
+    """Pointers to the vectors at `column` of `LANES` rows from `row` on, stopping at the last."""
+    num_rows = builder.extract_value(context.make_array(kind)(context, builder, matrix).shape, 0)
+    last = builder.sub(num_rows, row.type(1))
+    rows = [builder.add(row, row.type(offset)) for offset in range(LANES)]
+
+    def line(down: Value) -> Value:
+        index = cgutils.pack_array(builder, [down, column])
+        return _address(context, builder, kind, matrix, types.UniTuple(types.intp, 2), index)
+
+    lines = [cgutils.alloca_once_value(builder, line(down)) for down in rows]
+    with cgutils.if_unlikely(builder, builder.icmp_signed(">", rows[-1], last)):
+        for down, slot in zip(rows, lines, strict=True):
+            builder.store(
+                line(builder.select(builder.icmp_signed("<", down, last), down, last)), slot
             )
-            down, last = builder.add(down, down.type(offset)), builder.sub(num_rows, down.type(1))
-            down = builder.select(builder.icmp_signed("<", down, last), down, last)
-            index = cgutils.pack_array(builder, [down, across])
-            return _address(context, builder, kind, array, pair, index)
+    return [builder.load(slot) for slot in lines]
 
-        rows = [
-            builder.load(line(source, args[0], args[2], args[3], i), align=4) for i in range(LANES)
-        ]
-        bit = LANES
-        while bit := bit // 2:  # Swap one bit of the row number with that bit of the lane number.
+
+def _transposed(builder: Builder, rows: Values) -> Values:
+    """Transpose `LANES` vectors, by shuffles that are one instruction each."""
+    bit = LANES
+    while bit := bit // 2:
+        if bit >= 4:  # Swap this bit of the row's number with that of the lane's.
             low = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
-            high = [lane + bit for lane in low]
-            rows = [
-                _shuffle(builder, rows[i & ~bit], rows[i | bit], high if i & bit else low)
-                for i in range(LANES)
-            ]
-        for j, vector in reversed(list(enumerate(rows))):  # So that the true last row wins.
-            builder.store(vector, line(target, args[1], args[3], args[2], j), align=4)
-
-    return types.none(source, target, types.intp, types.intp), emit
+        else:  # Interleaving twice transposes each square of four.
+            low = [(lane & ~3) + (lane >> 1 & 1) + LANES * (lane & 1) for lane in range(LANES)]
+        high = [lane + max(bit, 2) for lane in low]
+        rows = [
+            _shuffle(builder, rows[i & ~bit], rows[i | bit], high if i & bit else low)
+            for i in range(LANES)
+        ]
+    return rows

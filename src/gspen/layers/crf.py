@@ -1,13 +1,14 @@
 """A linear-chain CRF with pytorch-crf's interface, and an optional energy on top."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gspen.errors import InputError, check_choice, check_count
-from gspen.layers.crf_eager import EagerCRF, encode_options
+from gspen.layers.crf_eager import PARAMETERS, EagerCRF, encode_options
 from gspen.layers.crf_lowering import call_crf
 from gspen.losses import Loss
 from gspen.regions import UNKNOWN, Energy
@@ -17,6 +18,7 @@ from gspen.solvers.inputs import check_scores
 from gspen.solvers.settings import Settings
 from gspen.solvers.transforms import Untransformed
 
+_TABLES = itemgetter(*PARAMETERS)
 _USE_A_TENSOR = "CRF.best_tags gives the best tags as a tensor."
 
 
@@ -231,8 +233,12 @@ class CRF(nn.Module):
         return self.start_transitions, self.transitions, self.end_transitions
 
     def _eager(self) -> EagerCRF:
+        try:  # Reading them as attributes would take a tenth of a short call.
+            tables = _TABLES(self._parameters)
+        except KeyError:  # A parametrization, or a wrapper for many devices, has moved one.
+            tables = self._tables()
         return EagerCRF(
-            self._tables(),
+            tables,
             self.batch_first,
             self._names,
             self._scheme,

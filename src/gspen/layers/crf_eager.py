@@ -22,7 +22,7 @@ from gspen.solvers.objective import Objective
 from gspen.solvers.settings import Settings
 from gspen.solvers.solve import solve
 
-_PARAMETERS = ("start_transitions", "transitions", "end_transitions")
+PARAMETERS = ("start_transitions", "transitions", "end_transitions")
 _UNINITIALISED = (
     ". After from_pretrained, a layer that the checkpoint lacks needs reset_parameters()"
 )
@@ -63,7 +63,16 @@ class EagerCRF(NamedTuple):
         emissions, mask = self.check_inputs(emissions, mask)
         if costs is not None:  # Logit adjustment (Menon et al. 2021).
             emissions = emissions - _factors("costs", costs, emissions.shape[2], emissions).log()
-        values = self._log_likelihood(emissions, tags, mask)
+        values = None
+        if self.energy is None and self.loss.is_likelihood and emissions.is_cpu:
+            is_reduced = weights is None and reduction != "none"
+            divisor = self._divisor(reduction, emissions, mask) if is_reduced else None
+            values = chain.log_likelihood(self._chain(emissions, mask), tags, divisor)
+            if values is not None and is_reduced:
+                return values
+        if values is None:
+            packing, objective = self._objective(emissions, mask)
+            values = -self.loss(objective, self._possible("tags", tags, packing, objective))
         if weights is not None:
             weights = _factors("weights", weights, len(values), values)
         return self.reduce(values, reduction, weights, emissions, mask)
@@ -154,7 +163,7 @@ class EagerCRF(NamedTuple):
         if len(shape) != 3 or shape[2] != num_tags:
             axes = "batch, length" if self.batch_first else "length, batch"
             raise InputError(f"emissions must have shape [{axes}, {num_tags}]; got {list(shape)}")
-        if emissions.device != transitions.device:
+        if not (emissions.is_cpu and transitions.is_cpu) and emissions.device != transitions.device:
             raise InputError(
                 f"emissions are on {emissions.device}, the CRF on {transitions.device}"
             )
@@ -179,13 +188,13 @@ class EagerCRF(NamedTuple):
             emissions = emissions.where(packing.unpack(possible), -math.inf)
         return chain.Chain(emissions, self.parameters, self.legal, mask, self.batch_first)
 
-    def _log_likelihood(self, emissions: Tensor, tags: object, mask: Tensor | None) -> Tensor:
-        if self.energy is None and self.loss.is_likelihood and emissions.is_cpu:
-            values = chain.log_likelihood(self._chain(emissions, mask), tags)
-            if values is not None:
-                return values
-        packing, objective = self._objective(emissions, mask)
-        return -self.loss(objective, self._possible("tags", tags, packing, objective))
+    def _divisor(self, reduction: str, emissions: Tensor, mask: Tensor | None) -> int:
+        """What `reduce` divides the sum by, where there are no weights."""
+        if reduction == "sum":
+            return 1
+        if reduction == "mean":
+            return emissions.shape[0 if self.batch_first else 1] or 1
+        return (emissions.shape[:2].numel() if mask is None else int(mask.count_nonzero())) or 1
 
     @torch.no_grad()
     def _best_labels(
@@ -200,7 +209,7 @@ class EagerCRF(NamedTuple):
         self, emissions: Tensor, mask: Tensor | None, known: object = None
     ) -> tuple[Packing, Objective]:
         """Pack the unmasked positions as a batch of chains, for the general solvers."""
-        for name, table in zip(_PARAMETERS, self.parameters, strict=True):
+        for name, table in zip(PARAMETERS, self.parameters, strict=True):
             check_no_nan(name, table.detach(), _UNINITIALISED)
         first, between, last = self.tables(emissions.dtype)
         packing = Packing(emissions, mask, self.batch_first)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from gspen.graph import GraphBatch
 from gspen.kernels.blocks import aligned
@@ -24,40 +24,42 @@ _LARGE_GRAPH = 1 << 15
 
 def array(tensor: Tensor) -> Array:
     """Return a tensor as a C-contiguous array, which shares its memory where it can."""
-    if unpack_dual(tensor).tangent is not None:  # It would be dropped, and read as 0.
+    is_in_forward_mode = forward_ad._current_level >= 0  # noqa: SLF001 (asking a tensor is slow)
+    if is_in_forward_mode and forward_ad.unpack_dual(tensor).tangent is not None:
+        # The tangent would be dropped, and read as 0.
         raise RuntimeError("gspen has no forward-mode derivatives; use torch.autograd.grad")
     return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def flat(values: Array) -> Array:
     """`[B, ...]` as `[B, M]`."""
+    if values.ndim == 2:
+        return values
     return values.reshape(len(values), -1 if values.size else 0)
 
 
 def problem_arrays(polytope: Polytope, unary: Tensor, pairwise: Tensor) -> list[Array]:
     """A kernel's unary, pairwise, mask and edge_mask."""
     scores = array(unary)
-    masks = (
-        np.empty((0, 0), scores.dtype) if mask is None else array(mask).astype(scores.dtype)
-        for mask in (polytope.mask, polytope.edge_mask)
-    )
-    return [scores, array(pairwise), *masks]
+    mask = edge_mask = np.empty((0, 0), scores.dtype)
+    if polytope.mask is not None:
+        mask = array(polytope.mask).astype(scores.dtype)
+    if polytope.edge_mask is not None:
+        edge_mask = array(polytope.edge_mask).astype(scores.dtype)
+    return [scores, array(pairwise), mask, edge_mask]
 
 
 def spread(
-    task: Callable[[int, int], Outcome], shape: tuple[int, ...], edges: int, block: int = LANES
+    task: Callable[..., Outcome],
+    shape: tuple[int, ...],
+    edges: int,
+    *arguments: object,
+    block: int = LANES,
 ) -> list[Outcome]:
-    """Run `task(start, stop)` over a batch of scores of `shape`, on torch's number of threads."""
+    """Run `task(start, stop, *arguments)` over a batch of scores of `shape`, on torch's threads."""
     batch, nodes, states = shape
     work = batch * states * (nodes + edges * states)
-    return over_batch(task, batch, work, block)
-
-
-def run(
-    kernel: Callable[..., None], shape: tuple[int, ...], edges: int, *arguments: object
-) -> None:
-    """`spread` for a kernel that takes `(start, stop, *arguments)`."""
-    spread(lambda start, stop: kernel(start, stop, *arguments), shape, edges)
+    return over_batch(task, batch, work, *arguments, block=block)
 
 
 def run_each(kernel: Callable[..., None], problem: Problem, *arguments: object) -> None:

@@ -1,27 +1,25 @@
 """The fast path for a plain CRF on the CPU. A function returns None where it does not apply."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gspen.errors import InputError
 from gspen.kernels import chain
-from gspen.kernels.blocks import aligned
 from gspen.kernels.runtime import Array
-from gspen.kernels.vector import LANES
-from gspen.oracles.bridge import Outcome, array, tracked
+from gspen.kernels.tag_lists import tag_lists
+from gspen.oracles.bridge import array, tracked
 from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
 from gspen.regions import UNKNOWN
 from gspen.schemes import Moves
 
-_NO_MASK = np.empty(0, np.uint8)
+_NO_MASK = np.empty(0, np.bool_)
 
 
 class Chain(NamedTuple):
@@ -34,124 +32,133 @@ class Chain(NamedTuple):
     batch_first: bool
 
 
-class _Arrays(NamedTuple):
-    emissions: Array
-    mask: Array
-    layout: chain.Layout
-    first: Array
-    between: Array
-    last: Array
+_Inputs = tuple[Array, Array, chain.Layout, Array, chain.Vectors]
+"""The kernels' emissions, mask, layout, moves and vectors."""
+
+
+class _Question(NamedTuple):
+    """What a log-likelihood takes, but for the scores. The caller cannot change it afterwards."""
+
+    tags: Array
+    mask: Array | None
+    legal: Moves | None
+    batch_first: bool
+    divisor: int | None
 
 
 def decode(scores: Chain) -> list[list[int]] | None:
     """Return each sequence's best tags, by the Viterbi algorithm."""
-    arrays, batch = _arrays(scores)
-
-    def task(start: int, stop: int) -> list[list[int]] | None:
-        tags = np.empty((stop - start) * arrays.layout[0], np.int64)
-        ends = np.empty(stop - start, np.int64)
-        if not chain.decode(start, stop, *arrays, tags, ends):
-            return None
-        bounds = [0, *ends.tolist()]
-        joined = tags[: bounds[-1]].tolist()
-        return [joined[begin:end] for begin, end in pairwise(bounds)]
-
-    decoded = []
-    for part in _spread(task, arrays, batch):
-        if part is None:
-            return None
-        decoded += part
-    return decoded
+    paths = _best_paths(*_inputs(scores))
+    return None if paths is None else tag_lists(paths)
 
 
 def best_tags(scores: Chain) -> Tensor | None:
     """Return `decode`'s tags in the layout of the mask, with `UNKNOWN` where it is False."""
-    if (decoded := decode(scores)) is None:
+    batch, work, inputs = _inputs(scores)
+    if (paths := _best_paths(batch, work, inputs)) is None:
         return None
-    tags = torch.full(scores.emissions.shape[:2], UNKNOWN)
-    mask = torch.ones_like(tags, dtype=torch.bool) if scores.mask is None else scores.mask
-    rows, present = (tags, mask) if scores.batch_first else (tags.T, mask.T)
-    rows[present] = torch.tensor([tag for row in decoded for tag in row], dtype=torch.long)
-    return tags
+    _, mask, layout, _, _ = inputs
+    tags = np.full(scores.emissions.shape[:2], UNKNOWN, np.int64)
+    chain.unpack_paths(paths, mask, layout, tags.ravel())
+    return torch.from_numpy(tags)
 
 
-def log_likelihood(scores: Chain, tags: object) -> Tensor | None:
-    """Return the log-likelihood of known tags, `[B]`, by the forward algorithm."""
+def _best_paths(batch: int, work: int, inputs: _Inputs) -> Array | None:
+    length = inputs[2][0]
+    paths = np.empty((batch, length + 1), np.int64)
+    return paths if all(over_batch(chain.decode, batch, work, *inputs, paths)) else None
+
+
+def log_likelihood(scores: Chain, tags: object, divisor: int | None = None) -> Tensor | None:
+    """Return the log-likelihood of known tags: `[B]` or, with a `divisor`, their sum over that.
+
+    The gradient is computed at once, while each sequence is in the cache, and no message is kept.
+    """
     if not (isinstance(tags, Tensor) and tags.is_cpu) or tags.is_floating_point():
         return None
-    if tags.shape != scores.emissions.shape[:2]:
+    if tags.shape != scores.emissions.shape[:2] or tags.numel() == 0:
         return None
-    arrays, batch = _arrays(scores)
-    labels = array(tags).ravel().astype(np.int64, copy=False)
-    rows, size = arrays.emissions.shape
-    dtype = arrays.emissions.dtype
-    out = np.empty(batch, dtype)
-    width = -(-size // LANES) * LANES
-    saved = aligned(2 * rows, width, out).reshape(2, rows, width)
-
-    def task(start: int, stop: int) -> bool:
-        return chain.log_likelihood(start, stop, *arrays, labels, out, saved[0], saved[1])
-
-    if not all(_spread(task, arrays, batch)):
+    batch, work, inputs = _inputs(scores)
+    labels = array(tags).astype(np.int64).ravel()
+    mask = None if scores.mask is None else inputs[1].reshape(tags.shape).copy()
+    question = _Question(labels, mask, scores.legal, scores.batch_first, divisor)
+    is_tracked = tracked(scores.emissions, *scores.parameters)
+    answer = _answer(batch, work, inputs, question, is_tracked)
+    if answer is None:
         return None
-    if not tracked(scores.emissions, *scores.parameters):
-        return torch.from_numpy(out)
-    # The caller may reuse the memory of these before the backward pass.
-    kept = arrays._replace(
-        mask=arrays.mask.copy(), between=arrays.between.copy(), last=arrays.last.copy()
-    )
-    computed = out, kept, labels.copy(), saved, scores.legal, scores.batch_first
-    return _Gradient.apply(scores.emissions, *scores.parameters, computed)
+    if not is_tracked:
+        return torch.from_numpy(answer[0])
+    return _Gradient.apply(scores.emissions, *scores.parameters, question, answer)
+
+
+def _answer(
+    batch: int, work: int, inputs: _Inputs, question: _Question, with_gradient: bool
+) -> tuple[Array, Array, list[Array]] | None:
+    """Return the value, its gradient in the emissions, and each thread's in the parameters."""
+    emissions, divisor = inputs[0], question.divisor
+    value = np.empty(batch, emissions.dtype)
+    by_emission = np.zeros(emissions.shape if with_gradient else (0, 0), emissions.dtype)
+    arguments = *inputs, question.tags, divisor is not None, value, by_emission
+    parts = over_batch(chain.log_likelihood, batch, work, *arguments)
+    by_parameter = [part for part in parts if part is not None]
+    if len(by_parameter) < len(parts):
+        return None
+    if divisor is not None:
+        value = np.array(math.fsum(value.tolist()) / divisor, value.dtype)
+    return value, by_emission, by_parameter
 
 
 class _Gradient(torch.autograd.Function):
-    """Attaches the gradient to a log-likelihood that has been computed."""
+    """Attaches the gradient to a log-likelihood, when both have been computed."""
 
     @staticmethod
-    def forward(ctx: Any, emissions: Tensor, *others: Any) -> Tensor:
-        out, *ctx.computed = others[-1]
-        ctx.shape = emissions.shape
-        inputs = emissions, *others[:-1]
-        ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in inputs))
-        return torch.from_numpy(out)
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *scores, ctx.question, answer = arguments
+        ctx.unused = [answer]
+        ctx.shape = scores[0].shape
+        ctx.save_for_backward(*[x.clone() if x.is_inference() else x for x in scores])
+        return torch.from_numpy(answer[0])
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        arrays, tags, saved, legal, batch_first = ctx.computed
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
+        question: _Question = ctx.question
         if torch.is_grad_enabled():  # The kernel's gradients could not be differentiated again.
-            mask = arrays.mask if arrays.mask.size else np.ones_like(tags)
-            tags, mask = (torch.from_numpy(x).view(ctx.shape[:2]) for x in (tags, mask != 0))
-            plain = partial(_in_plain_torch, tags, mask, legal, batch_first)
-            return *differentiable_gradients(plain, ctx.saved_tensors, (gradient,)), None
+            plain = partial(_in_plain_torch, question)
+            return *differentiable_gradients(plain, ctx.saved_tensors, (seed,)), None, None
 
-        seed = array(gradient)
-        size = len(arrays.last)
-        by_emission = np.zeros(arrays.emissions.shape, seed.dtype)
-        inputs = arrays.mask, arrays.layout, arrays.between, arrays.last, tags, saved[0], saved[1]
-
-        def task(start: int, stop: int) -> Array:
-            by_parameter = np.empty((size + 2, size), seed.dtype)
-            chain.backward(start, stop, *inputs, seed, by_emission, by_parameter)
-            return by_parameter
-
-        first_part, *other_parts = _spread(task, arrays, len(seed))
-        total = sum(other_parts, first_part)
-        parts = by_emission.reshape(ctx.shape), total[size], total[:size], total[size + 1]
-        return *map(torch.from_numpy, parts), None
+        # A copy of the gradient would take longer than the kernel does, so a backward pass uses
+        # it up. Another one, after `retain_graph`, computes it again.
+        _, rows, parts = ctx.unused.pop() if ctx.unused else _again(question, *ctx.saved_tensors)
+        by_emission = torch.from_numpy(rows.reshape(ctx.shape))
+        if question.divisor is None:
+            by_emission *= seed.reshape((-1, 1, 1) if question.batch_first else (1, -1, 1))
+            total = np.einsum("b,bij->ij", array(seed), np.concatenate(parts))
+        else:
+            total = sum(parts[1:], parts[0])[0]
+            if (scale := seed.item() / question.divisor) != 1:
+                by_emission *= scale
+                torch.from_numpy(total).mul_(scale)  # NumPy would warn if a scaled loss overflows.
+        return by_emission, *map(torch.from_numpy, (total[-2], total[:-2], total[-1])), None, None
 
 
-def _in_plain_torch(
-    tags: Tensor, mask: Tensor, legal: Moves | None, batch_first: bool, *scores: Tensor
-) -> tuple[Tensor]:
+def _again(question: _Question, emissions: Tensor, *parameters: Tensor) -> Any:
+    mask = None if question.mask is None else torch.from_numpy(question.mask)
+    scores = Chain(emissions, parameters, question.legal, mask, question.batch_first)
+    return _answer(*_inputs(scores), question, with_gradient=True)
+
+
+def _in_plain_torch(question: _Question, *scores: Tensor) -> tuple[Tensor]:
     """The log-likelihood by the forward algorithm, from the emissions and the three parameters."""
     emissions, *tables = (table.to(scores[0].dtype) for table in scores)
-    if legal is not None:
-        pairs = zip(tables, legal, strict=True)
+    if question.legal is not None:
+        pairs = zip(tables, question.legal, strict=True)
         tables = [table.where(torch.tensor(allowed), -math.inf) for table, allowed in pairs]
     first, between, last = tables
+    tags = torch.from_numpy(question.tags).view(emissions.shape[:2])
+    mask = torch.from_numpy(np.ones(tags.shape, bool) if question.mask is None else question.mask)
     emissions = emissions.where(mask[..., None], 0)
     tags = tags.where(mask, 0)
-    axis = int(batch_first)
+    axis = int(question.batch_first)
     batch = emissions.shape[1 - axis]
 
     forward = emissions.new_zeros(batch, len(first))
@@ -165,25 +172,29 @@ def _in_plain_torch(
         true_score = true_score + (move + row.gather(1, tag[:, None])[:, 0]).where(present, 0)
         previous = tag.where(present, previous)
         started = started | present
-    return ((true_score + last[previous] - soften(forward + last, 1.0)[1]).where(started, 0),)
+    values = (true_score + last[previous] - soften(forward + last, 1.0)[1]).where(started, 0)
+    return (values if question.divisor is None else values.sum() / question.divisor,)
 
 
-def _arrays(scores: Chain) -> tuple[_Arrays, int]:
-    """What the kernels take, and the size of the batch."""
-    outer, inner, size = scores.emissions.shape
-    mask = _NO_MASK if scores.mask is None else array(scores.mask).ravel().view(np.uint8)
+def _inputs(scores: Chain) -> tuple[int, int, _Inputs]:
+    """Return the size of the batch, its work for `over_batch`, and what the kernels take."""
+    emissions = array(scores.emissions)
+    outer, inner, size = emissions.shape
+    mask = _NO_MASK if scores.mask is None else array(scores.mask).ravel()
     batch, layout = (outer, (inner, inner, 1)) if scores.batch_first else (inner, (outer, 1, inner))
-    emissions = array(scores.emissions).reshape(-1, size)
+    first, between, last = scores.parameters
     dtype = scores.emissions.dtype
-    tables = [
-        array(table if table.dtype is dtype else table.to(dtype)) for table in scores.parameters
-    ]
+    if not first.dtype is between.dtype is last.dtype is dtype:
+        first, between, last = first.to(dtype), between.to(dtype), last.to(dtype)
+    moves = chain.padded_moves(size, array(first), array(between), array(last))
+    if moves is None:
+        raise InputError(
+            f"with {size} tags, the start and end transitions must have shape [{size}] and the "
+            f"transitions [{size}, {size}]; got {list(first.shape)}, {list(last.shape)} and "
+            f"{list(between.shape)}"
+        )
     if scores.legal is not None:
-        tables = [np.where(*pair, -np.inf) for pair in zip(scores.legal, tables, strict=True)]
-    return _Arrays(emissions, mask, layout, *tables), batch
-
-
-def _spread(task: Callable[[int, int], Outcome], arrays: _Arrays, batch: int) -> list[Outcome]:
+        chain.forbid(moves, *scores.legal)
     # These kernels are several times as quick per table entry as those that take an `exp` of each.
-    work = arrays.emissions.size * len(arrays.last) // 8
-    return over_batch(task, batch, work)
+    work = emissions.size * size // 8
+    return batch, work, (emissions.reshape(-1, size), mask, layout, moves, chain.vectors_of(moves))

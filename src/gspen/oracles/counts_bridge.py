@@ -7,7 +7,7 @@ from torch import Tensor
 from gspen.kernels import count_moves, count_propagation, count_search
 from gspen.kernels.count_moves import Counts, Edges
 from gspen.kernels.runtime import Array
-from gspen.oracles.bridge import array, run
+from gspen.oracles.bridge import array, spread
 from gspen.oracles.logspace import pin_absent
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
@@ -67,4 +67,4 @@ class CountedBatch:
         given = np.zeros((0, 0)) if multipliers is None else multipliers.astype(np.float64)
         work = _WORK_PER_ENTRY * (len(self.counts.cells) + self.edges.present.shape[1])
         arguments = self.unary, self.edges, self.counts, given, labels, gaps
-        run(count_search.search, self.unary.shape, work // self.unary.shape[2] ** 2, *arguments)
+        spread(count_search.search, self.unary.shape, work // self.unary.shape[2] ** 2, *arguments)

@@ -7,27 +7,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gspen.graph import Graph
+from gspen.errors import InputError
+from gspen.graph import Graph, GraphBatch
 from gspen.kernels import binary_forest, forest, forest_backward
 from gspen.kernels.runtime import Array
 from gspen.oracles import forest_torch
-from gspen.oracles.bridge import array, flat, problem_arrays, run, spread, tracked
+from gspen.oracles.bridge import array, flat, problem_arrays, spread, tracked
 from gspen.oracles.contract import Limits, Marginals, Problem, Vertex
 from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.polytope import Polytope
 from gspen.oracles.topology import topology
 
 
+class NotFiniteError(InputError):
+    """A kernel has met a score that is not finite, among those that were left to it to check."""
+
+
+def checks(graph: Graph | GraphBatch, unary: Tensor, tables: Tensor | None) -> bool:
+    """Return whether these scores come to the kernels here, which check them as they read them."""
+    is_tables = tables is None or tables.ndim == 4
+    return unary.is_cpu and is_tables and isinstance(graph, Graph) and topology(graph).is_forest
+
+
 def best(problem: Problem) -> Vertex:
     """Return the best labelling, by max-product."""
     polytope, unary, pairwise = problem[:3]
-    batch, nodes, states = unary.shape
-    inputs = problem_arrays(polytope, unary, pairwise)
-    value = np.empty(batch)
-    kernels, tree, arrays = _layout(polytope, states, *inputs)
-    labels = np.empty((batch, nodes), np.int64 if kernels is forest else inputs[0].dtype)
-    run(kernels.best, unary.shape, polytope.graph.num_edges, tree, *arrays, value, labels)
-    return Vertex(torch.from_numpy(labels).long(), _like(value, unary))
+    batch, nodes, states = shape = unary.shape
+    kernels, tree, inputs = _layout(polytope, states, *problem_arrays(polytope, unary, pairwise))
+    value, labels = np.empty(batch, inputs[0].dtype), np.empty((batch, nodes), np.int64)
+    arguments = tree, *inputs, polytope.is_unchecked, value, labels
+    _check(spread(kernels.best, shape, polytope.graph.num_edges, *arguments))
+    return Vertex(torch.from_numpy(labels), torch.from_numpy(value))
 
 
 def marginals(problem: Problem, temperature: float, edges: bool) -> Marginals:
@@ -47,10 +57,9 @@ def _layout(
     return forest, topology(graph).trees, list(arrays)
 
 
-def _like(value: Array, scores: Tensor) -> Tensor:
-    """Return a kernel's sums, which are in float64, in the type of the scores."""
-    sums = torch.from_numpy(value)
-    return sums if scores.dtype is torch.float64 else sums.float()  # `to` is slower.
+def _check(are_finite: list[bool]) -> None:
+    if not all(are_finite):
+        raise NotFiniteError("a score is too large or not finite; was it changed after inference?")
 
 
 def _marginals(
@@ -59,16 +68,17 @@ def _marginals(
     batch, _, states = unary.shape
     count = polytope.graph.num_edges
     inputs = problem_arrays(polytope, unary, pairwise)
-    value = np.empty(batch)
+    value = np.empty(batch, inputs[0].dtype)
     beliefs = np.empty_like(inputs[0])
     allocate = (
         np.empty if isinstance(polytope.graph, Graph) else np.zeros
     )  # Padding is not written.
     joint = allocate((batch if edges else 0, count, states, states), beliefs.dtype)
     kernels, tree, (*inputs, out, out_joint) = _layout(polytope, states, *inputs, beliefs, joint)
-    run(kernels.marginals, unary.shape, count, tree, *inputs, temperature, value, out, out_joint)
+    arguments = tree, *inputs, polytope.is_unchecked, temperature, value, out, out_joint
+    _check(spread(kernels.marginals, unary.shape, count, *arguments))
     return (
-        _like(value, unary),
+        torch.from_numpy(value),
         torch.from_numpy(beliefs),
         torch.from_numpy(joint) if edges else None,
     )

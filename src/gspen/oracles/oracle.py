@@ -257,6 +257,8 @@ class Oracle:
 
     def _check(self, value: Tensor, bound: Tensor) -> None:
         """Name the first example whose value is not finite, and the cause."""
+        if self.polytope.is_unchecked:  # The kernels have checked the value with the scores.
+            return
         total = (value.detach() if value.requires_grad else value).sum()
         if math.isfinite(total) or value.isfinite().all():
             return

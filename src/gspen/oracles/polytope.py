@@ -22,6 +22,7 @@ class Polytope:
     allowed_states: Tensor | None = None  # [B, N, K]
     allowed_pairs: Tensor | None = None  # shaped as the pairwise scores, or as the Potts weights
     counts: CountMatrix | None = None
+    is_unchecked: bool = False  # whether it is yet to be seen that the examples' scores are finite
 
     @property
     def forbids(self) -> bool:

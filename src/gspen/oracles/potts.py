@@ -70,7 +70,7 @@ def _messages(problem: Problem, batch: Batch) -> Array:
 
 def _run(kernel: Any, problem: Problem, *arguments: object) -> None:
     edges = problem.sweeps_of_work // problem.unary.shape[2]  # `spread` takes K² for each.
-    spread(lambda start, stop: kernel(start, stop, *arguments), problem.unary.shape, edges, block=1)
+    spread(kernel, problem.unary.shape, edges, *arguments, block=1)
 
 
 def _sweep(problem: Problem, temperature: float) -> tuple[Tensor, ...]:

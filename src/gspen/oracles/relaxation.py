@@ -5,7 +5,7 @@ import torch
 
 from gspen.graph import Graph
 from gspen.kernels import relaxation, state_relaxation
-from gspen.oracles.bridge import array, flat, one_at_a_time, problem_arrays, run, run_each
+from gspen.oracles.bridge import array, flat, one_at_a_time, problem_arrays, run_each, spread
 from gspen.oracles.contract import Problem, Vertex, certified
 from gspen.oracles.topology import topology
 
@@ -33,5 +33,5 @@ def best(problem: Problem) -> Vertex:
         assert isinstance(graph, Graph)
         labels = np.empty((batch, nodes), inputs[0].dtype)
         arguments = *map(flat, inputs), limits, flat(messages), labels, outcome
-        run(relaxation.best, *work, topology(graph).ordered, *arguments)
+        spread(relaxation.best, *work, topology(graph).ordered, *arguments)
     return certified(*map(torch.from_numpy, (labels.astype(np.int64), *outcome, messages)))

@@ -10,7 +10,15 @@ from gspen.graph import Graph
 from gspen.kernels import state_sweeps, state_sweeps_backward, sweeps, sweeps_backward
 from gspen.kernels.runtime import Array
 from gspen.matrices import Doubles, Indices
-from gspen.oracles.bridge import array, flat, one_at_a_time, problem_arrays, run, run_each, tracked
+from gspen.oracles.bridge import (
+    array,
+    flat,
+    one_at_a_time,
+    problem_arrays,
+    run_each,
+    spread,
+    tracked,
+)
 from gspen.oracles.contract import Marginals, Problem, Progress
 from gspen.oracles.derivatives import once_differentiable
 from gspen.oracles.topology import topology
@@ -68,7 +76,7 @@ def _sweep(problem: Problem, temperature: float, edges: bool) -> tuple[Tensor, .
     else:
         inputs = [flat(values) for values in inputs]
         outputs = flat(messages), value, flat(beliefs), flat(joint), gap, steps
-        run(sweeps.marginals, *work, _shared_graph(problem), *inputs, *settings, *outputs)
+        spread(sweeps.marginals, *work, _shared_graph(problem), *inputs, *settings, *outputs)
     rounded = torch.from_numpy(value).to(unary.dtype)
     return rounded, *map(torch.from_numpy, (beliefs, joint, gap, steps.astype(np.int64), messages))
 
@@ -89,7 +97,7 @@ def _backward(
         run_each(kernel, problem, _graphs(problem), *inputs, seeds, *limits, *outputs)
         return by_unary, by_pairwise
     graph = _shared_graph(problem)
-    run(sweeps_backward.backward, *work, graph, *map(flat, inputs), *limits, *map(flat, outputs))
+    spread(sweeps_backward.backward, *work, graph, *map(flat, inputs), *limits, *map(flat, outputs))
     if seed is not None:
         by_unary += seed.view(-1, 1, 1) * beliefs
         by_pairwise += seed.view(-1, 1, 1, 1) * joint

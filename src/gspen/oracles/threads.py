@@ -43,26 +43,30 @@ if hasattr(os, "register_at_fork"):
 
 
 def over_batch(
-    task: Callable[[int, int], Outcome], batch: int, work: int, block: int = LANES
+    task: Callable[..., Outcome], batch: int, work: int, *arguments: object, block: int = LANES
 ) -> list[Outcome]:
-    """Run `task(start, stop)` on consecutive parts of the batch, made of whole blocks of examples.
+    """Run `task(start, stop, *arguments)` on consecutive parts of the batch.
 
-    `work` is the number of table entries that the whole batch visits.
+    A part is made of whole blocks of examples. `work` is the number of table entries that the whole
+    batch visits.
     """
+    if work < 2 * _MIN_WORK_PER_THREAD:
+        return [task(0, batch, *arguments)]
     blocks = -(-batch // block)
     threads = torch.get_num_threads()
     parts = min(threads, blocks, work // _MIN_WORK_PER_THREAD)
     if parts <= 1:
-        return [task(0, batch)]
+        return [task(0, batch, *arguments)]
     ends = (min(batch, blocks * part // parts * block) for part in range(parts + 1))
-    waiting = list(enumerate(pairwise(ends)))
+    # The caller takes the first part, as in torch's own operations, so its cache has that data.
+    waiting = list(enumerate(pairwise(ends)))[::-1]
     failures = []
     outcomes: list[Any] = [None] * parts
 
     def work_through(_: object = None) -> None:
         try:
             while (taken := _pop(waiting)) is not None:
-                outcomes[taken[0]] = task(*taken[1])
+                outcomes[taken[0]] = task(*taken[1], *arguments)
         except BaseException as error:  # It cannot pass through OpenMP.
             failures.append(error)
 

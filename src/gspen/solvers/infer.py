@@ -9,7 +9,9 @@ from torch import Tensor
 
 from gspen.counts import Count, check_constraints
 from gspen.graph import Graph
-from gspen.regions import Energy, Potts
+from gspen.oracles import Polytope
+from gspen.oracles.forest import NotFiniteError
+from gspen.regions import Energy, Potts, Scores
 from gspen.solvers.display import result_html
 from gspen.solvers.eager import is_transformed, uncompiled
 from gspen.solvers.inputs import check_inputs
@@ -66,8 +68,9 @@ class Result:
         At a temperature of 0 it is the labelling with the highest `score` that was found. Above 0
         it is the best labelling under the scores plus the energy's final gradient.
         """
-        # The caller may change these, and `score` needs them as they were.
-        return self._labels if self._value_is_score else self._labels.clone()
+        if self._value_is_score and self._solution.labels is not None:
+            return self._solution.labels
+        return self._labels.clone()  # The caller may change these, and `score` needs them.
 
     @cached_property
     @uncompiled_inference
@@ -240,14 +243,29 @@ def infer_with(
 ) -> Result:
     """Run `infer` with settings that have been checked."""
     if is_transformed():
-        inputs = Untransformed((unary, pairwise, mask, edge_mask, context), energy)
+        arguments = Untransformed((unary, pairwise, mask, edge_mask, context), energy)
 
         def field(name: str, *values: Any) -> Tensor:
             return getattr(infer_with(settings, graph, *values), name)
 
-        return _TransformedResult(lambda name: inputs.call(partial(field, name)))
+        return _TransformedResult(lambda name: arguments.call(partial(field, name)))
 
-    scores, polytope = check_inputs(graph, unary, pairwise, mask, edge_mask)
+    inputs = graph, unary, pairwise, mask, edge_mask
+    if energy is None and settings.takes_one_pass_on_a_forest:
+        try:
+            return _result(settings, *check_inputs(*inputs, defer=True), context, energy)
+        except NotFiniteError:
+            pass  # The full checks name the place of a NaN, and take -inf as forbidding.
+    return _result(settings, *check_inputs(*inputs), context, energy)
+
+
+def _result(
+    settings: Settings,
+    scores: Scores,
+    polytope: Polytope,
+    context: Tensor | None,
+    energy: Energy | None,
+) -> Result:
     borrowed = None
     if settings.temperature > 0 or energy is not None or settings.oracle == "lp":
         # Some fields are computed when read, by when an optimiser may have changed the scores.

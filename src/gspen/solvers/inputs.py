@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gspen.errors import InputError
 from gspen.graph import Graph, GraphBatch
-from gspen.oracles import Polytope
+from gspen.oracles import Polytope, forest
 from gspen.regions import Potts, PottsTables, Scores, check_table_size, first_index
 
 
@@ -18,8 +18,13 @@ def check_inputs(
     pairwise: Tensor | Potts | None,
     mask: object = None,
     edge_mask: object = None,
+    *,
+    defer: bool = False,
 ) -> tuple[Scores, Polytope]:
-    """Check the tensors that `infer` takes. Return finite scores, and what is masked or -inf."""
+    """Check the tensors that `infer` takes. Return finite scores, and what is masked or -inf.
+
+    With `defer`, each example's own scores are left for the kernels to check, where those can.
+    """
     graph = graph if isinstance(graph, Graph) else check_graph(graph)
     check_scores("unary", unary)
     if isinstance(graph, GraphBatch):
@@ -51,14 +56,18 @@ def check_inputs(
     elif pairwise is not None:
         tables = _as_tables(pairwise, unary, graph.num_edges)
     dtype = working_type(unary, tables)
-    unary, allowed_states = _split(_as_type(unary, dtype), mask, "unary", 3)
-    allowed_pairs = None
+    unary = _as_type(unary, dtype)
+    defer = defer and mask is None and edge_mask is None and forest.checks(graph, unary, tables)
+    allowed_states = allowed_pairs = None
+    if not defer:
+        unary, allowed_states = _split(unary, mask, "unary", 3)
     if pairwise is not None and tables is not None:
-        tables, allowed_pairs = _split(_as_type(tables, dtype), edge_mask, name, pairwise.ndim)
+        tables = _as_type(tables, dtype)
+        if not defer or tables.shape[0] == 1:
+            tables, allowed_pairs = _split(tables, edge_mask, name, pairwise.ndim)
     edge_scores = PottsTables(tables) if tables is not None and tables.ndim == 2 else tables
-    return Scores(unary, edge_scores), Polytope(
-        graph, mask, edge_mask, allowed_states, allowed_pairs
-    )
+    polytope = Polytope(graph, mask, edge_mask, allowed_states, allowed_pairs, is_unchecked=defer)
+    return Scores(unary, edge_scores), polytope
 
 
 def check_graph(graph: object) -> Graph | GraphBatch:
@@ -125,18 +134,21 @@ def check_scores(name: str, scores: object) -> None:
 
 def working_type(*tensors: Tensor | None) -> torch.dtype:
     """Return float64 if any tensor has it, and else float32, even for half precision."""
-    double = any(tensor is not None and tensor.dtype == torch.float64 for tensor in tensors)
-    return torch.float64 if double else torch.float32
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype == torch.float64:
+            return torch.float64
+    return torch.float32
 
 
 def as_tensor(name: str, values: object, shape: tuple[int, ...], like: Tensor) -> Tensor:
     """Return a tensor, array or nested list of this shape as a tensor on the device of `like`."""
-    try:
-        tensor = torch.as_tensor(values, device=like.device)
-    except (TypeError, ValueError, RuntimeError) as error:
-        if isinstance(values, Tensor):  # Then the device is at fault, not the caller.
-            raise
-        raise InputError(f"{name} must be a tensor of shape {list(shape)}; {error}") from None
+    if isinstance(values, Tensor):
+        tensor = values if values.is_cpu and like.is_cpu else values.to(like.device)
+    else:
+        try:
+            tensor = torch.as_tensor(values, device=like.device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{name} must be a tensor of shape {list(shape)}; {error}") from None
     if tensor.shape != shape:
         raise InputError(f"{name} must have shape {list(shape)}; got {list(tensor.shape)}")
     return tensor
@@ -164,7 +176,7 @@ def _as_tables(pairwise: Tensor, unary: Tensor, edges: int) -> Tensor | None:
     check_scores("pairwise", pairwise)
     batch, _, states = unary.shape
     full = [batch, edges, states, states]
-    if list(pairwise.shape) not in (full, full[1:], full[2:]):
+    if pairwise.ndim < 2 or list(pairwise.shape) != full[-pairwise.ndim :]:
         raise InputError(
             f"pairwise must have shape {full}, {full[1:]} or {full[2:]} for this graph and unary; "
             f"got {list(pairwise.shape)}"

@@ -28,13 +28,10 @@ def linear(objective: Objective) -> Solution:
     vertex = oracle.best(scores)
     polytope = objective.polytope
     labels, value, progress = vertex[:3]
+    kept = vertex._replace(labels=labels.clone())  # The caller may change the labels meanwhile.
     if torch.is_grad_enabled() and scores.requires_grad:
-        value = vertex._replace(labels=labels.clone()).score(polytope, scores)
-    # A copy, as the caller may change the labels meanwhile; in bytes it takes far less time.
-    kept = labels.to(torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32)
-    beliefs = LazyBeliefs(
-        lambda: vertex._replace(labels=kept.long()).beliefs(polytope, scores.unary)
-    )
+        value = kept.score(polytope, scores)
+    beliefs = LazyBeliefs(lambda: kept.beliefs(polytope, scores.unary))
     return Solution(beliefs, value, *_progress(value, progress), scores, labels=labels)
 
 

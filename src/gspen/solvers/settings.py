@@ -57,6 +57,12 @@ class Settings:
                     f"{name} {choice!r} needs temperature=0; got temperature={self.temperature}"
                 )
 
+    @property
+    def takes_one_pass_on_a_forest(self) -> bool:
+        """Whether the oracle for a forest is then plain max-product or sum-product."""
+        is_plain = self.oracle == "auto" and not self.constraints
+        return is_plain and (self.temperature == 0 or self.entropy != "regions")
+
     def oracle_limits(self, *, with_energy: bool) -> Limits:
         """Return when the oracle stops. With no energy, `max_iter` and `tol` are its limits."""
         if with_energy:
