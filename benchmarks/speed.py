@@ -1,6 +1,6 @@
 """gspen beside its peers, on one thread. It stops if two answers differ.
 
-python benchmarks/speed.py --pgmax PYTHON --bibtex MODEL DATA --write
+python benchmarks/speed.py --pgmax PYTHON --bibtex MODEL FILE --data DATA --write
 
 docs/speed.md says how to install the peers.
 """
@@ -17,6 +17,8 @@ from typing import Any
 import limits
 import peers
 import scaling
+import tagging
+import texts
 import torch
 import workloads as w
 from workloads import microseconds, together
@@ -39,14 +41,15 @@ def _race(task: str, peer: str, own: Callable[[], Any], theirs: Callable[[], Any
 
 
 def chains() -> Iterator[Row]:
-    words, own = w.words(), w.sentences()
+    words = w.words()
     struct = partial(peers.with_torch_struct, words)
     yield _race("words, best labelling", "torch-struct", words.best, struct(best=True))
     yield _race("words, marginals", "torch-struct", words.marginals, struct(best=False))
-    peer = peers.with_pytorch_crf(own)
-    yield _race("sentences, decode", "pytorch-crf", own.decode, peer.decode)
-    yield _race("sentences, loss and backward", "pytorch-crf", own.gradient, peer.gradient)
-    own, tag = peers.with_crfsuite(own)
+    for name, own in (("sentences", w.sentences()), ("unpadded", w.unpadded())):
+        peer = peers.with_pytorch_crf(own)
+        yield _race(f"{name}, decode", "pytorch-crf", own.decode, peer.decode)
+        yield _race(f"{name}, loss and backward", "pytorch-crf", own.gradient, peer.gradient)
+    own, tag = peers.with_crfsuite(w.sentences())
     torch.testing.assert_close(own.decode(), [list(map(int, tags)) for tags in tag()])
     yield _row("sentences, decode", "CRFsuite", *together(own.decode, tag))
 
@@ -65,7 +68,6 @@ def against_pgmax(python: str) -> Iterator[tuple[Row, float]]:
     for name, problem, rounds in (("words", w.words(), 4), ("star", w.star(), 2)):
         for task, own in (("best labelling", problem.best), ("marginals", problem.marginals)):
             ask = partial(peers.ask_pgmax, python, problem, best=own == problem.best, rounds=rounds)
-            own()  # It may have to be compiled.
             before, (theirs, answer) = microseconds(own, 2), ask()
             torch.testing.assert_close(own(), answer, atol=1e-4, rtol=0, check_dtype=False)
             yield (
@@ -90,10 +92,40 @@ def predictions(model: Path, data: Path, unit: float) -> str:
     return table(["scores", "most steps", "largest relative gap", "µs", "PGMax calls"], rows)
 
 
+def whole_jobs(data: Path) -> str:
+    fit, predict = texts.compare(data)
+    (tagger,) = tagging.measure(data, ["conll2003"])
+    text_scores = fit.f1, fit.peer_f1
+    jobs = [
+        ("GoEmotions, training", "linear SVMs", (fit.seconds, fit.peer_seconds), text_scores),
+        (
+            "GoEmotions, one text",
+            "linear SVMs",
+            (predict.seconds, predict.peer_seconds),
+            text_scores,
+        ),
+        ("CoNLL-2003, training", "CRFsuite", tagger.training_seconds, tagger.scores),
+        ("CoNLL-2003, the test set", "CRFsuite", tagger.tagging_seconds, tagger.scores),
+    ]
+    rows = [
+        [
+            job,
+            peer,
+            *(f"{1e3 * each:,.{2 if each < 0.01 else 0}f}" for each in seconds),
+            f"{seconds[1] / seconds[0]:.2f}×",
+            " / ".join(f"{100 * score:.1f}" for score in scores),
+        ]
+        for job, peer, seconds, scores in jobs
+    ]
+    headings = ["job", "peer", "gspen, ms", "peer, ms", "ratio", "F1, gspen / peer"]
+    return table(headings, rows, left=2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pgmax", metavar="PYTHON", help="of an environment that has PGMax")
     parser.add_argument("--bibtex", nargs=2, type=Path, help="a paper-bibtex model, and its data")
+    parser.add_argument("--data", type=Path, help="holds goemotions and conll2003, for whole jobs")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/speed.md")
     options = parser.parse_args()
     if (options.write and not options.bibtex) or (options.bibtex and not options.pgmax):
@@ -108,6 +140,8 @@ def main() -> None:
     if options.bibtex:
         tables["predictions"] = predictions(*options.bibtex, unit=pgmax[-1][1])
     tables |= {"floors": limits.floors(), "ten times": scaling.ten_times()}
+    if options.data:
+        tables["whole jobs"] = whole_jobs(options.data)
     os.sched_setaffinity(0, cores)
     tables["two threads"] = scaling.two_threads()
 

@@ -85,8 +85,16 @@ def sentences(batch: int = 32, stretch: int = 1) -> Sentences:
     return Sentences(crf, emissions, torch.randint(17, mask.shape), mask)
 
 
+def unpadded() -> Sentences:
+    """32 sequences of 40 positions and 17 tags."""
+    crf = sentences().crf
+    emissions = torch.randn(32, 40, 17, requires_grad=True)
+    return Sentences(crf, emissions, torch.randint(17, (32, 40)), torch.ones(32, 40, dtype=bool))
+
+
 def microseconds(call: Callable[[], Any], seconds: float = 1.0) -> float:
-    """The least of as many runs as fit in `seconds`."""
+    """The least of as many runs as fit in `seconds`, after one that may compile."""
+    call()
     times, deadline = [], time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
         started = time.perf_counter()
