@@ -1,5 +1,7 @@
 """Inference without padding gives what the general solver does, which enumeration checks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -69,13 +71,17 @@ def test_predictions_are_those_of_the_general_solver(name, num_stages, monkeypat
 
 
 @pytest.mark.parametrize("name", TAGSETS)
-def test_the_energys_loss_and_gradient_are_those_of_the_general_solver(name, monkeypatch):
-    model, examples = random_tagger(TAGSETS[name], 3)
-    batch = examples.batch(np.arange(len(examples)))
+@pytest.mark.parametrize("num_stages", [2, 3], ids=["edges", "energy"])
+def test_losses_and_gradients_are_those_of_the_general_solver(name, num_stages, monkeypatch):
+    model, examples = random_tagger(TAGSETS[name], num_stages)
+    if model.energy is None:  # The likelihood goes by rows only if every tag is known.
+        codes = decode(model.only(), examples).codes
+        examples = replace(examples, labels=model.tagset.labels(codes, examples.starts_sentence))
+    batch, part = examples.batch(np.arange(len(examples))), model.energy or model.edges
 
     def loss_and_gradient():
         losses = model.loss(batch)
-        return losses, torch.autograd.grad(losses.sum(), list(model.energy.parameters()))
+        return losses, torch.autograd.grad(losses, list(part.parameters()), torch.arange(1.0, 6))
 
     with monkeypatch.context() as patch:
         patch.delattr("gspen.training.model.Loss")
@@ -117,7 +123,7 @@ def test_scores_that_are_far_apart_go_to_the_general_solver(monkeypatch):
 
 def test_a_long_chain_keeps_its_precision():
     scores = torch.randn(100_000, 3, generator=torch.Generator().manual_seed(0)) + 50
-    chains = Chains(np.array([len(scores)]), np.full((3, 3), 7, np.float32))
+    chains = Chains(np.array([len(scores)]), torch.full((3, 3), 7.0))
     log_z, beliefs, _ = chains.marginals(scores)
     assert log_z[0] == pytest.approx(
         scores.double().logsumexp(1).sum().item() + 7 * 99_999, abs=0.1

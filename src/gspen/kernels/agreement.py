@@ -5,6 +5,8 @@ first row of a token's group under each relation, and then its class. `outward` 
 `[classes, K, relations, part]`, where a part is a multiple of the lanes.
 """
 
+import numpy as np
+
 from gspen.kernels.runtime import Array, kernel, routine
 from gspen.kernels.vector import LANES, Vector, lane_sum, load, splat, store
 
@@ -57,23 +59,29 @@ def energy_grad(
 
     `room` is `[2, the longest document, relations, part]`.
     """
+    totals = np.empty((inward.shape[1], LANES), inward.dtype)
     for document in range(start, stop):
         low, high = bounds[document], bounds[document + 1]
         _project(beliefs, context, outward, low, high, room)
         for row in range(low, high):
             token, token_class = row - low, context[row, NUM_RELATIONS]
-            for relation in range(NUM_RELATIONS):
-                first, weight = context[row, relation] - low, weights[row, relation]
-                for column in range(0, inward.shape[3], LANES):
-                    heard = _others(room, token, first, relation, column) * weight
-                    store(room, (0, token, relation, column), heard)
-            for state in range(inward.shape[1]):
-                total = splat(0.0, inward)
-                for column in range(0, inward.shape[3], LANES):
-                    for relation in range(NUM_RELATIONS):
-                        heard = load(room, (0, token, relation, column))
-                        total += load(inward, (token_class, state, relation, column)) * heard
-                out[row, state] = lane_sum(total)
+            firsts, weight = context[row], weights[row]
+            for column in range(0, inward.shape[3], LANES):
+                a = _others(room, token, firsts[0] - low, 0, column) * weight[0]
+                b = _others(room, token, firsts[1] - low, 1, column) * weight[1]
+                c = _others(room, token, firsts[2] - low, 2, column) * weight[2]
+                d = _others(room, token, firsts[3] - low, 3, column) * weight[3]
+                e = _others(room, token, firsts[4] - low, 4, column) * weight[4]
+                for state in range(len(totals)):
+                    total = load(totals, state) if column else splat(0.0, inward)
+                    total += load(inward, (token_class, state, 0, column)) * a
+                    total += load(inward, (token_class, state, 1, column)) * b
+                    total += load(inward, (token_class, state, 2, column)) * c
+                    total += load(inward, (token_class, state, 3, column)) * d
+                    total += load(inward, (token_class, state, 4, column)) * e
+                    store(totals, state, total)
+            for state in range(len(totals)):
+                out[row, state] = lane_sum(load(totals, state))
 
 
 @kernel

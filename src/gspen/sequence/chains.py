@@ -29,30 +29,49 @@ class ChainMarginals(NamedTuple):
 class Chains:
     """Sentences of these `lengths`, none of them empty. Their scores have a row per position."""
 
-    def __init__(self, lengths: Indices, table: Floats) -> None:
+    def __init__(self, lengths: Indices, table: Tensor) -> None:
         self.bounds = np.append(0, lengths.cumsum())
-        self.table = _checked(table)
+        self.table, self._tracked_table = _checked(array(table)), table
 
     def marginals(self, scores: Tensor) -> ChainMarginals:
         """Return the marginals, by the forward-backward algorithm."""
-        values, (onward, inward, padding) = _checked(array(scores)), self._weights
-        messages = np.empty((2, len(values), onward.shape[1]), np.float32)
-        log_z, beliefs = np.empty(len(self.bounds) - 1), np.empty_like(values)
-        self._run(sentences.marginals, values, onward, inward, padding, *messages, log_z, beliefs)
-        log_z += (np.diff(self.bounds) - 1) * float(self.table.max())
+        log_z, beliefs, forward, priors = self._pass_messages(scores)
 
-        def backward(seed: Floats) -> Floats:
+        def backward(seed: Floats) -> list[Floats]:
             centred, out = seed - np.einsum("ik,ik->i", seed, beliefs)[:, None], np.empty_like(seed)
-            self._run(sentences.covariances, onward, inward, *messages, beliefs, centred, out)
-            return out
+            onward, inward, _ = self._padded_moves
+            self._run(sentences.covariances, onward, inward, forward, priors, beliefs, centred, out)
+            return [out]
 
         def transitions() -> SharedTransitions:
-            priors = messages[1, :, : len(self.table)].astype(float)
-            return SharedTransitions(
-                np.exp(self.table - self.table.max(), dtype=float), beliefs / priors
-            )
+            ahead = beliefs / priors[:, : len(self.table)].astype(float)
+            return SharedTransitions(self._moves.astype(float), ahead)
 
-        return ChainMarginals(log_z, _WithBackward.apply(scores, beliefs, backward), transitions)
+        return ChainMarginals(log_z, _WithBackward.apply(beliefs, backward, scores), transitions)
+
+    def log_loss(self, scores: Tensor, path: Indices) -> Tensor:
+        """Return the negative log-likelihood of each sentence's part of a path of states."""
+        log_z, beliefs, forward, priors = self._pass_messages(scores)
+        starts, rows, size = self.bounds[:-1], np.arange(len(path)), len(self.table)
+        moves = np.roll(path, 1) * size + path
+        move_scores = self.table.ravel()[moves].astype(float)
+        move_scores[starts] = 0
+        losses = log_z - np.add.reduceat(array(scores)[rows, path] + move_scores, starts)
+        if not np.isfinite(losses).all():
+            raise OutOfRangeError
+
+        def backward(seed: Floats) -> list[Floats]:
+            """Return the expected counts less the path's."""
+            seeds = seed.repeat(np.diff(self.bounds))
+            by_score = seeds[:, None] * beliefs
+            ahead = by_score / priors[:, :size]
+            by_score[rows, path] -= seeds
+            ahead[starts], seeds[starts] = 0, 0
+            pairs = torch.from_numpy(forward[:-1, :size]).T @ torch.from_numpy(ahead[1:])
+            counts = np.bincount(moves, seeds, size**2).reshape(size, size)
+            return [by_score, (pairs.numpy() * self._moves - counts).astype(np.float32)]
+
+        return _WithBackward.apply(losses.astype(np.float32), backward, scores, self._tracked_table)
 
     def best(self, scores: Tensor) -> Indices:
         """Return the states of the best paths, by the Viterbi algorithm."""
@@ -62,17 +81,30 @@ class Chains:
         self._run(sentences.best_paths, values, self.table, inward, ahead, path)
         return path
 
+    def _pass_messages(self, scores: Tensor) -> tuple[Doubles, Floats, Floats, Floats]:
+        """Return the kernel's `log_z`, `beliefs`, `forward` and `priors`."""
+        values, tables = _checked(array(scores)), self._padded_moves
+        forward, priors = np.empty((2, len(values), tables[0].shape[1]), np.float32)
+        log_z, beliefs = np.empty(len(self.bounds) - 1), np.empty_like(values)
+        self._run(sentences.marginals, values, *tables, forward, priors, log_z, beliefs)
+        log_z += (np.diff(self.bounds) - 1) * float(self.table.max())
+        return log_z, beliefs, forward, priors
+
     @cached_property
-    def _weights(self) -> tuple[Floats, Floats, Floats]:
+    def _moves(self) -> Floats:
+        """The weight of each move."""
+        if self.table.max() == -np.inf:
+            raise OutOfRangeError
+        return np.exp(self.table - self.table.max())
+
+    @cached_property
+    def _padded_moves(self) -> tuple[Floats, Floats, Floats]:
         """The kernels' `onward`, `inward` and `padding`."""
         is_reachable = (self.table > -np.inf).any(0)
-        if not is_reachable.any():
-            raise OutOfRangeError
-        weights = np.exp(self.table - self.table.max())
         padding = np.where([np.ones_like(is_reachable), is_reachable], 0, -np.inf)
         # A prior of 0 would look like one that has underflowed.
-        onward = _padded(np.where(is_reachable, weights, 1), 1)
-        return onward, _padded(weights.T, 0), _padded(padding, -np.inf)
+        onward = _padded(np.where(is_reachable, self._moves, 1), 1)
+        return onward, _padded(self._moves.T, 0), _padded(padding, -np.inf)
 
     def _run(self, kernel: Callable[..., bool | None], *arrays: np.ndarray) -> None:
         def task(start: int, stop: int) -> bool | None:
@@ -84,18 +116,18 @@ class Chains:
 
 
 class _WithBackward(torch.autograd.Function):
-    """Attaches a backward pass to beliefs that have been computed."""
+    """Attaches a backward pass to what has been computed from the `inputs`."""
 
     @staticmethod
     def forward(
-        ctx: Any, scores: Tensor, beliefs: Floats, backward: Callable[[Floats], Floats]
+        ctx: Any, output: Floats, backward: Callable[[Floats], list[Floats]], *inputs: Tensor
     ) -> Tensor:
         ctx.compute = backward
-        return torch.from_numpy(beliefs)
+        return torch.from_numpy(output)
 
     @staticmethod
-    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor, None, None]:
-        return torch.from_numpy(ctx.compute(array(seed))), None, None
+    def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *map(torch.from_numpy, ctx.compute(array(seed)))
 
 
 def _checked(scores: Floats) -> Floats:

@@ -154,11 +154,13 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             return self.rerank(objective, maximum(objective)).loss(possible)
         if self.annotation is not None:
             return self._incomplete_loss(batch, self.annotation)
-        stage = self.stages[-1]
-        is_energy_alone = stage.part == "energy" and stage.loss == "marginal" and not stage.reveal
-        if is_energy_alone and self.infers_by_rows:
+        if self.infers_by_rows:
             with suppress(OutOfRangeError):
-                return self._marginal_loss(batch)
+                if self._is_likelihood and self._are_states(batch.examples.labels):
+                    return self._log_loss(batch)
+                stage = self.stages[-1]
+                if stage.part == "energy" and stage.loss == "marginal" and not stage.reveal:
+                    return self._marginal_loss(batch)
         return super().loss(batch)
 
     def node_scores(self, examples: SequenceExamples) -> Tensor:
@@ -215,7 +217,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             scores = self._with_end_scores(self._finite_scores(batch), examples.starts_sentence)
             table = self._with_legal_moves(getattr(self.edges, "tables", None))
             assert table is not None
-            chains = Chains(examples.sentence_lengths, table.numpy(force=True))
+            chains = Chains(examples.sentence_lengths, table)
             if not isinstance(self.energy, Agreement):
                 return RowSolution(chains, scores, None)
             context = torch.from_numpy(_mention_groups(examples))
@@ -284,6 +286,12 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         )
         return _sum_runs(losses, examples.lengths)
 
+    def _log_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
+        """Return the negative log-likelihood of labels that are states, by `infer_by_rows`."""
+        chains, scores, _ = self.infer_by_rows(batch)
+        losses = chains.log_loss(scores, batch.examples.labels.astype(np.int64))
+        return _sum_runs(losses, np.bincount(batch.examples.example_of_sentence))
+
     def _marginal_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
         """Return the loss "marginal" of the energy's stage, by `infer_by_rows`."""
         beliefs, labels = self.infer_by_rows(batch).beliefs, batch.examples.labels
@@ -293,6 +301,10 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         if likelihoods.min() < _MIN_BELIEF:
             raise OutOfRangeError
         return _sum_runs(-likelihoods.log(), batch.examples.lengths)
+
+    def _are_states(self, labels: NDArray[np.integer]) -> bool:
+        """Return whether each label leaves just one state possible."""
+        return bool(labels.min() >= 0 and labels.max() < self.num_states)
 
     def _states_of(self, labels: NDArray[np.integer]) -> Flags:
         """Return the states that each label leaves possible, `[rows, K]`."""
@@ -315,7 +327,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         examples, tagset = batch.examples, self.tagset
         scores, lengths = self._finite_scores(batch), examples.sentence_lengths
         has_tag, labels = tagset.tag_of_state[-1] >= 0, examples.labels
-        if labels.min() >= 0 and labels.max() < self.num_states:  # Each label is one state.
+        if self._are_states(labels):
             losses = span_log_z(scores, has_tag, lengths, less=labels.astype(np.int64))
         else:
             given = scores

@@ -38,7 +38,13 @@ class OutOfFoldScores:
         examples, encoder = self.examples.split(_MAX_DOCUMENT_LENGTH), self.empty.encoder
         scoring_stages = self._finished_scoring_stages(model)
         if scoring_stages:
-            folds = min(model.stages[-1].folds, examples.num_sentences)
+            stage = model.stages[-1]
+            folds = min(stage.folds, examples.num_sentences)
+            if folds > 1 and stage.fold_epochs is not None:
+                scoring_stages = tuple(
+                    replace(earlier, epochs=min(earlier.epochs, stage.fold_epochs))
+                    for earlier in scoring_stages
+                )
             key = scoring_stages, folds
             if key not in self.cache and folds < 2:
                 self.cache[key] = self._with_dropout(model, examples)

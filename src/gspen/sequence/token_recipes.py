@@ -62,6 +62,8 @@ _ENERGY = _stage(
 # The BiLSTM-CNN drops most words in training, so its scores with dropout are as those of new text.
 _FOLDS = {"lexical": 3, "features": 3, "bilstm-cnn": 0, "fine-tune": 0}
 _DEFAULT_FOLDS = 2
+# With so many, a copy that trains briefly on half of them errs much as the model does on new text.
+_MANY_SENTENCES = 10_000
 _STEPS_PER_EPOCH = 50
 _MAX_EPOCHS_FACTOR = 4
 
@@ -69,8 +71,11 @@ _MAX_EPOCHS_FACTOR = 4
 def token_recipe(encoder_kind: str, num_sentences: int) -> Recipe:
     """Return the recipe for an encoder of this kind, and for this many sentences of training."""
     folds = _FOLDS.get(encoder_kind, _DEFAULT_FOLDS)
-    edges = replace(_EDGES, folds=folds)
-    energy = replace(_ENERGY, folds=folds)
+    fold_epochs = None
+    if encoder_kind == "lexical" and num_sentences >= _MANY_SENTENCES:
+        folds, fold_epochs = 2, _WINDOW_SCORES.epochs // 2
+    edges = replace(_EDGES, folds=folds, fold_epochs=fold_epochs)
+    energy = replace(_ENERGY, folds=folds, fold_epochs=fold_epochs)
     if encoder_kind == "lexical":  # Its scores leave the energy most to learn.
         energy = replace(energy, epochs=6)
     if encoder_kind == "features":  # They do not say which tokens are the same word.

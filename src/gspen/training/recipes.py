@@ -71,6 +71,7 @@ class Stage(Saveable):
         reveal: The share of examples that are given a random part of their labels in training.
         folds: For sequences, train on the scores of this many copies of the earlier stages, each
             of which left out a fold. With 0, train on the model's own scores.
+        fold_epochs: The most epochs of each stage of those copies; by default, as many as it has.
         optimizer: "adam" for AdamW, or "sgd" with a momentum of 0.9.
         learning_rate: The optimizer's step size.
         schedule: "constant"; or "linear", which warms the rate up and lowers it to 0, and so runs
@@ -115,6 +116,7 @@ class Stage(Saveable):
     sweeps: int | None = None
     reveal: float = 0.0
     folds: int = 0
+    fold_epochs: int | None = None
 
     optimizer: str = "adam"
     learning_rate: float = 1e-3
@@ -135,6 +137,8 @@ class Stage(Saveable):
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
         check_choice("schedule", self.schedule, ("constant", "linear"))
         check_count("folds, unless it is 0,", self.folds or 2, least=2)
+        if self.fold_epochs is not None:
+            check_count("fold_epochs", self.fold_epochs)
         if not isinstance(self.hidden, tuple):
             raise InputError(f"hidden must be a tuple of sizes; got {self.hidden!r}")
         if self.models is not None and not (isinstance(self.models, tuple) and self.models):
