@@ -13,6 +13,7 @@ from gspen import Document, SequenceTagger
 from gspen.errors import InputError
 from gspen.schemes import SCHEMES, legal_moves
 from gspen.sequence.corpus import Corpus
+from gspen.sequence.out_of_fold import OutOfFoldScores
 from tests.corpora import cued_news, news, recurring_news, sentences_of, token_recipe
 from tests.sequence.test_spans import is_legal, written
 from tests.toys import MODELS, chain_recipe, marginals
@@ -171,6 +172,23 @@ def test_a_single_document_is_enough_to_train_on():
     trained = tagger("gspen", recipe=token_recipe(folds=2, scores=LONGER))
     trained.fit([Document(sentences_of(X))], [sentences_of(y)])
     assert trained.predict([["Mr", "Abcdef", "said"]]) == [["O", "B-PER", "O"]]
+
+
+def test_the_copies_for_folds_train_for_at_most_the_fold_epochs(monkeypatch):
+    epochs, train = [], OutOfFoldScores.train
+
+    def noting_epochs(scores, stages):
+        epochs.extend(stage.epochs for stage in stages)
+        return train(scores, stages)
+
+    monkeypatch.setattr(OutOfFoldScores, "train", noting_epochs)
+    edges = gspen.Stage(part="edges", network="shared", epochs=1, folds=2, fold_epochs=2)
+    recipe = gspen.Recipe(stages=(gspen.Stage(part="scores", epochs=3), edges))
+    trained = tagger("struct", recipe=recipe).fit(*cued_news(10))
+    assert epochs == [2, 2]
+    assert len(trained.history_[0]["losses"]) == 3
+    with pytest.raises(gspen.InputError, match="fold_epochs"):
+        gspen.Stage(part="edges", fold_epochs=0)
 
 
 def described(tokens):

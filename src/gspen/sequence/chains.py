@@ -22,7 +22,7 @@ class OutOfRangeError(ArithmeticError):
 
 class ChainMarginals(NamedTuple):
     log_z: Doubles  # per sentence
-    beliefs: Tensor  # [rows, K]; differentiable in the scores
+    beliefs: Tensor  # [rows, K]; differentiable in the scores, but not in the table
     transitions: Callable[[], SharedTransitions]
 
 

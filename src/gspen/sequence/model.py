@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from gspen.encoders.features import Scaler
@@ -23,12 +22,13 @@ from gspen.errors import InputError
 from gspen.graph import Graph
 from gspen.kernels.hashing import first_alike
 from gspen.losses import Loss
-from gspen.matrices import Flags, Indices
+from gspen.matrices import Flags
 from gspen.regions import UNKNOWN, Energy
 from gspen.sequence.chains import Chains, OutOfRangeError
 from gspen.sequence.examples import SequenceExamples
 from gspen.sequence.lexicon import Lexicon
 from gspen.sequence.reranking import Reranking
+from gspen.sequence.row_losses import chain_loss, cross_entropy, marginal_loss, sum_sentences
 from gspen.sequence.single_step import single_step, takes_single_step
 from gspen.sequence.span_losses import Annotation, expected_in_spans, span_log_z
 from gspen.sequence.tagset import Tagset
@@ -144,10 +144,11 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         return Reranking.of(objective, log_z, self.energy, self.tagset)
 
     def loss(self, batch: Batch[SequenceExamples]) -> Tensor:
+        examples, stage = batch.examples, self.stages[-1]
         if self._has_only_legal_spans:
             return self._span_loss(batch)
         if self._has_independent_tags:
-            return self._cross_entropy(batch)
+            return cross_entropy(self._finite_scores(batch), examples)
         if self.reranks:
             objective = self.objective(batch)
             possible = self._possible_states(batch, objective)
@@ -156,11 +157,13 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
             return self._incomplete_loss(batch, self.annotation)
         if self.infers_by_rows:
             with suppress(OutOfRangeError):
-                if self._is_likelihood and self._are_states(batch.examples.labels):
-                    return self._log_loss(batch)
-                stage = self.stages[-1]
+                if self._is_likelihood and self._are_states(examples.labels):
+                    chains, scores, _ = self.infer_by_rows(batch)
+                    return chain_loss(chains, scores, examples)
                 if stage.part == "energy" and stage.loss == "marginal" and not stage.reveal:
-                    return self._marginal_loss(batch)
+                    beliefs = self.infer_by_rows(batch).beliefs
+                    assert beliefs is not None
+                    return marginal_loss(beliefs, self._states_of(examples.labels), examples)
         return super().loss(batch)
 
     def node_scores(self, examples: SequenceExamples) -> Tensor:
@@ -277,31 +280,6 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         has_scores_alone = self.edges is None and self.tagset.expanded
         return self._is_likelihood and has_scores_alone and self.device.type == "cpu"
 
-    def _cross_entropy(self, batch: Batch[SequenceExamples]) -> Tensor:
-        """Return the loss of independent tags, which needs no solver and no padding."""
-        examples = batch.examples
-        scores, labels = self._finite_scores(batch), torch.from_numpy(examples.labels)
-        losses = functional.cross_entropy(
-            scores, labels.to(self.device), ignore_index=UNKNOWN, reduction="none"
-        )
-        return _sum_runs(losses, examples.lengths)
-
-    def _log_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
-        """Return the negative log-likelihood of labels that are states, by `infer_by_rows`."""
-        chains, scores, _ = self.infer_by_rows(batch)
-        losses = chains.log_loss(scores, batch.examples.labels.astype(np.int64))
-        return _sum_runs(losses, np.bincount(batch.examples.example_of_sentence))
-
-    def _marginal_loss(self, batch: Batch[SequenceExamples]) -> Tensor:
-        """Return the loss "marginal" of the energy's stage, by `infer_by_rows`."""
-        beliefs, labels = self.infer_by_rows(batch).beliefs, batch.examples.labels
-        assert beliefs is not None
-        possible = torch.from_numpy(self._states_of(labels).astype(np.float32))
-        likelihoods = (beliefs * possible).sum(1).where(torch.from_numpy(labels != UNKNOWN), 1)
-        if likelihoods.min() < _MIN_BELIEF:
-            raise OutOfRangeError
-        return _sum_runs(-likelihoods.log(), batch.examples.lengths)
-
     def _are_states(self, labels: NDArray[np.integer]) -> bool:
         """Return whether each label leaves just one state possible."""
         return bool(labels.min() >= 0 and labels.max() < self.num_states)
@@ -338,8 +316,7 @@ class SequenceModel(StructuredModel[SequenceExamples], Saveable):
         if self.annotation is not None:
             share = expected_in_spans(scores, has_tag, lengths) / len(scores)
             losses = losses + self.annotation.ratio_penalty(share)
-        owners = torch.from_numpy(examples.example_of_sentence)
-        return losses.new_zeros(len(examples)).index_add_(0, owners, losses).float()
+        return sum_sentences(losses, examples).float()
 
     def _incomplete_loss(self, batch: Batch[SequenceExamples], annotation: Annotation) -> Tensor:
         """Return the log loss of what is marked, and the penalty on the share of spans."""
@@ -466,12 +443,6 @@ def check_networks(stages: Iterable[Stage], input_kind: str) -> None:
 @lru_cache(maxsize=256)
 def chain_graph(length: int, *, with_edges: bool = True) -> Graph:
     return Graph.chain(length) if with_edges else Graph(length)
-
-
-def _sum_runs(values: Tensor, lengths: Indices) -> Tensor:
-    """Return the sums of consecutive `values`, in runs of these lengths."""
-    runs = torch.from_numpy(np.arange(len(lengths)).repeat(lengths)).to(values.device)
-    return values.new_zeros(len(lengths)).index_add_(0, runs, values)
 
 
 def _parts_of_states(tagset: Tagset) -> np.ndarray:
