@@ -50,4 +50,4 @@ run_tests transformers -k 'not base-logistic.pkl and not energy-class.pkl' \
   tests/encoders/test_images.py \
   tests/encoders/test_text.py \
   tests/encoders/tokens/test_transformer.py \
-  tests/storage/test_released_0_1_0.py
+  tests/storage/test_each_release.py

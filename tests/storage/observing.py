@@ -1,6 +1,6 @@
 """What a stored object shows through the public interface, as JSON.
 
-The records in `released/0.1.0` were made by these functions, from the release's own objects.
+The records in each folder of `released` were made by these functions, from that release's objects.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import sys
 import warnings
 from unittest import mock
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +20,11 @@ import torch
 from scipy import sparse
 
 import gspen
+
+FITTED = (
+    *("classes_", "label_names_", "target_names_", "graph_", "scheme_", "tokenizer_"),
+    *("n_features_in_", "feature_names_in_", "history_"),
+)
 
 
 def plain(value):
@@ -83,35 +89,61 @@ def examples(record):
         return [pd.DataFrame(columns) for columns in X]
     if takes == "documents":
         return [gspen.Document(sentences) for sentences in X]
+    if takes == "graphs":
+        return [_graph_data(**graph) for graph in X]
+    if takes == "networkx":
+        return [_networkx_graph(**graph) for graph in X]
     return X
+
+
+def _graph_data(nodes, edges, edge_features=None, **options):
+    edge_features = edge_features and examples(edge_features)
+    return gspen.GraphData(examples(nodes), edges, edge_features, **options)
+
+
+def _networkx_graph(nodes, edges):
+    graph = nx.Graph()
+    graph.add_nodes_from(nodes.items())
+    graph.add_edges_from(edges)
+    return graph
+
+
+def labels_of(estimator, record, key):
+    """A record's "y" or "known", in the form that its estimator takes."""
+    labels = record[key]
+    if isinstance(labels, dict):
+        return pd.DataFrame(labels, dtype=object)
+    if key == "known" and isinstance(estimator, gspen.MultiLabelClassifier):
+        return np.array(labels, float)
+    return labels
 
 
 def observe_estimator(estimator, record):
     """Its settings and fitted attributes, and what it predicts for the record's examples."""
-    X = examples(record)
-    names = "classes_", "label_names_", "graph_", "n_features_in_", "feature_names_in_", "scheme_"
-    fitted = {name: getattr(estimator, name) for name in names if hasattr(estimator, name)}
-    labels = {"predict": estimator.predict(X), "score": estimator.score(X, record["y"])}
-    if isinstance(estimator, gspen.SequenceTagger):
-        probabilities = {"predict_marginals": estimator.predict_marginals(X)}
-        if estimator.scheme_ is not None:
-            labels["predict_entities"] = estimator.predict_entities(X)
-    else:
-        known = np.array(record["known"], float)
+    X, y = examples(record), labels_of(estimator, record, "y")
+    fitted = {name: getattr(estimator, name) for name in FITTED if hasattr(estimator, name)}
+    is_tagger = isinstance(estimator, gspen.SequenceTagger)
+    method = "predict_marginals" if is_tagger else "predict_proba"
+    labels, probabilities = {"score": estimator.score(X, y)}, {}
+    if X is not None:
+        labels["predict"] = estimator.predict(X)
+        probabilities[method] = getattr(estimator, method)(X)
+    if is_tagger and estimator.scheme_ is not None:
+        labels["predict_entities"] = estimator.predict_entities(X)
+    known = labels_of(estimator, record, "known") if "known" in record else None
+    if known is not None:
         labels["given_known"] = estimator.predict(X, known=known)
-        probabilities = {
-            "predict_proba": estimator.predict_proba(X),
-            "given_known": estimator.predict_proba(X, known=known),
-        }
-    return plain(
-        {
-            "class": type(estimator),
-            "parameters": estimator.get_params(deep=False),
-            "fitted": fitted | {"history_": estimator.history_},
-            "labels": labels,
-            "probabilities": probabilities,
-        }
-    )
+        probabilities["given_known"] = getattr(estimator, method)(X, known=known)
+    observed = {
+        "class": type(estimator),
+        "parameters": estimator.get_params(deep=False),
+        "fitted": fitted,
+        "labels": labels,
+        "probabilities": probabilities,
+    }
+    if record.get("with_records"):
+        observed["records"] = estimator.predict_records(X, known if X is None else None)
+    return plain(observed)
 
 
 @torch.no_grad()
@@ -134,6 +166,11 @@ def observe_network(network, record):
             "loss": head.loss(emissions, network.pairwise, tags),
         }
     return plain(observed)
+
+
+def observe_program(program, record):
+    """What a saved program gives for the record's emissions, tags and mask."""
+    return plain(program(*(torch.tensor(record[key]) for key in ("X", "y", "mask"))))
 
 
 def observe_object(item):

@@ -12,6 +12,7 @@ from tests.corpora import sentences_of
 
 FOLDER = Path(__file__).with_name("released")
 FILES = sorted(FOLDER.glob("*.gspen"))
+RELEASES = sorted(path for path in FOLDER.iterdir() if path.is_dir())
 RELEASE = FOLDER / "0.1.0"
 
 
