@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from gspen.tasks import load
     from gspen.training.recipes import Recipe, Stage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CRF",
