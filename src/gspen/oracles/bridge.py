@@ -1,7 +1,7 @@
 """From tensors to the arrays that kernels take. Outputs are arrays too, shared with tensors."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ Outcome = TypeVar("Outcome")
 # Below this many table entries, a call is too short to repay the compilation of more kernels.
 _LARGE_GRAPH = 1 << 15
 
+_LARGE_ARRAY = 1 << 17
+
 
 def array(tensor: Tensor) -> Array:
     """Return a tensor as a C-contiguous array, which shares its memory where it can."""
@@ -29,6 +31,16 @@ def array(tensor: Tensor) -> Array:
         # The tangent would be dropped, and read as 0.
         raise RuntimeError("gspen has no forward-mode derivatives; use torch.autograd.grad")
     return np.ascontiguousarray(tensor.numpy(force=True))
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`np.zeros`, with a large array cleared by all of torch's threads."""
+    values = np.empty(shape, dtype)
+    if values.size < _LARGE_ARRAY:
+        values.fill(0)
+    else:
+        torch.from_numpy(values).zero_()
+    return values
 
 
 def flat(values: Array) -> Array:

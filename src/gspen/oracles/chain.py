@@ -12,7 +12,7 @@ from gspen.errors import InputError
 from gspen.kernels import chain
 from gspen.kernels.runtime import Array
 from gspen.kernels.tag_lists import tag_lists
-from gspen.oracles.bridge import array, tracked
+from gspen.oracles.bridge import array, tracked, zeros
 from gspen.oracles.derivatives import differentiable_gradients
 from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
@@ -97,7 +97,7 @@ def _answer(
     """Return the value, its gradient in the emissions, and each thread's in the parameters."""
     emissions, divisor = inputs[0], question.divisor
     value = np.empty(batch, emissions.dtype)
-    by_emission = np.zeros(emissions.shape if with_gradient else (0, 0), emissions.dtype)
+    by_emission = zeros(emissions.shape if with_gradient else (0, 0), emissions.dtype)
     arguments = *inputs, question.tags, divisor is not None, value, by_emission
     parts = over_batch(chain.log_likelihood, batch, work, *arguments)
     by_parameter = [part for part in parts if part is not None]
