@@ -3,6 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from gspen.cli.app import app
 
 RELEASED = Path(__file__).parents[1] / "storage" / "released"
 
@@ -17,6 +20,12 @@ def imported_by(*words):
 def test_help_and_version_do_not_import_torch(option):
     assert "typer" in (imported := imported_by(option))
     assert not {"torch", "numpy"} & imported
+
+
+def test_help_shows_each_commands_summary_whole():
+    lines = CliRunner().invoke(app, ["--help"]).output.splitlines()
+    commands = lines[lines.index("Commands:") + 1 :]
+    assert not [line for line in commands if line.endswith("...")]
 
 
 def test_prediction_does_not_import_what_only_training_needs(tmp_path):

@@ -100,6 +100,12 @@ def test_every_record_of_text_keeps_its_id(run):
     assert lines[1]["entities"][0]["start_char"] == 15
 
 
+def test_tune_takes_the_format_of_its_file_as_evaluate_does(run):
+    command = "tune ner test --metric f1 --out tuned --input-format"
+    assert "after" in run(f"{command} conll").out
+    assert "plain text has no tags" in run(f"{command} text", code=2).err
+
+
 def test_standard_input_is_read_and_its_format_can_be_given(run, monkeypatch):
     for option in ("", "--input-format text"):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Ann\nsaw\n.\n\nBob\n")))

@@ -96,7 +96,9 @@ NoHeader = Annotated[
 ]
 Sheet = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="A workbook's sheet, by name or number.  [default: 1]"),
+    typer.Option(
+        metavar="NAME", help="A workbook's sheet, by name or number.  [default: the first visible]"
+    ),
 ]
 
 
@@ -376,18 +378,22 @@ def tune(
     edges: Edges = None,
     truth: Truth = None,
     separator: Separator = None,
+    input_format: InputFormat = None,
     encoding: Encoding = None,
     no_header: NoHeader = False,
     sheet: Sheet = None,
     encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
-    """Change how probabilities become labels, on data that training never saw."""
+    """Change how a model's probabilities become labels.
+
+    DATA must be labelled examples that training never saw.
+    """
     from gspen.base.tuning import Goal
     from gspen.cli.commands import tune
     from gspen.formats import DataFile
 
-    file = DataFile(data, labels, separator, None, encoding, not no_header, sheet)
+    file = DataFile(data, labels, separator, input_format, encoding, not no_header, sheet)
     file = replace(file, targets=targets, edges=edges, truth=truth)
     tune(model, file, out, Goal(metric, precision, rules), device, encoder)
 
@@ -411,7 +417,7 @@ def report(
     encoder: EncoderCopy = None,
     device: Device = "cpu",
 ) -> None:
-    """Write a page on what a model has learned, and how it does on labelled data."""
+    """Write a page on what a model learned, and how it scores."""
     from gspen.cli.commands import report
     from gspen.formats import DataFile
 
