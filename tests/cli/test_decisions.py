@@ -100,12 +100,19 @@ def test_known_labels_come_from_arff_and_libsvm_too(run):
     assert 0 < record["probabilities"]["0"] < 1
 
 
+@pytest.mark.parametrize("command", ["predict --known", "evaluate", "report --out r.html"])
+def test_a_table_without_labels_is_refused_with_advice_that_suits_a_trained_model(run, command):
+    write_csv("bare.csv", body=TEXTS[:2])
+    error = run(f"{command} texts.gspen bare.csv", code=2).err
+    assert "no column named labels" in error
+    assert "--targets" not in error
+    assert "--no-header" not in error
+
+
 def test_known_labels_that_cannot_be_kept_are_refused_with_their_place(run):
     write_csv("typo.csv", body=TEXTS[:2], labels=["007", "jazz"])
     error = run("predict texts.gspen typo.csv --known", code=2).err
     assert "line 3" in error
     assert "no label 'jazz'" in error
-    write_csv("bare.csv", body=TEXTS[:2])
-    assert "no column named labels" in run("predict texts.gspen bare.csv --known", code=2).err
     write_csv("broken.csv", x=[1, 1], z=[1, 1], parent=[1, 0], child=[1, 1])
     assert "broken.csv, example 2" in run("predict tree.gspen broken.csv --known", code=2).err

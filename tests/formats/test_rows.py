@@ -165,6 +165,18 @@ def test_a_table_without_a_header_may_lack_its_labels_for_prediction(write, star
         texts_to_predict(path, "3")
 
 
+def test_json_for_a_model_of_numbered_columns_is_told_the_keys_and_no_option_that_it_refuses(write):
+    with pytest.raises(gspen.InputError, match=r"numbered columns '3'; name them so$"):
+        texts_to_predict(write("t.jsonl", '{"text": "a"}'), "3")
+    assert texts_to_predict(write("t.jsonl", '{"3": "a"}'), "3") == ["a"]
+
+
+def test_a_heading_that_a_message_shortens_is_marked(write):
+    path = write("t.csv", f"number_of_items_in_the_basket,{'x' * 50}", "1,2")
+    with pytest.raises(gspen.InputError, match=r"'number_of_items_in_the_basket', 'x{40}\.\.\.'"):
+        gspen.read(path)
+
+
 @pytest.mark.parametrize("end", ["", "\t17"])
 def test_a_table_without_a_header_is_evaluated(write, end):
     path = write("t.tsv", *(f"{y}\t{x}{end}" for x, y in ROWS))

@@ -11,7 +11,7 @@ from gspen.formats.label_checks import warn_of_lookalikes
 from gspen.formats.label_syntax import parse_flag
 from gspen.formats.labels import LabelColumns
 from gspen.formats.limits import check_labels
-from gspen.formats.roles import no_labels_error
+from gspen.formats.roles import no_model_labels_error
 from gspen.formats.table import Field, Table, excerpts
 from gspen.schemes import are_span_tags
 
@@ -46,7 +46,7 @@ def label_values(
     if any(isinstance(row, dict) and np.isnan(list(row.values())).any() for row in rows):
         _check_some_off(table, y)
     if labels.is_guess and not (y[:, : len(known)] == 1).any():
-        raise no_labels_error(table)
+        raise no_model_labels_error(table)
     return narrowed(y), names
 
 

@@ -21,7 +21,7 @@ from gspen.formats.sheets.fasttext import open_fasttext
 from gspen.formats.sheets.jsonl import open_jsonl
 from gspen.formats.sheets.parquet import open_parquet
 from gspen.formats.sheets.sheet import Sheet
-from gspen.formats.table import TableReader
+from gspen.formats.table import TableReader, excerpts
 from gspen.streams import is_dash
 
 # What messages call each format, and then the options that it takes.
@@ -83,9 +83,11 @@ def open_table(
     sheet = open_sheet(file, file_format, is_expected)
     has_features = {field.name for field in sheet.fields}.issuperset(features)
     if file.header and _are_numbered(features) and not has_features:
+        may_lack_header = "header" in OPTIONS[file_format]
+        hint = ", or give --no-header if the table has no header" if may_lack_header else ""
         raise InputError(
-            f"{file.path}: the model's columns are numbered, but the header does not name them "
-            "so; if the table has no header, give --no-header"
+            f"{file.path}: the model's features are the numbered columns {excerpts(features)}; "
+            f"name them so{hint}"
         )
     return sheet
 

@@ -27,6 +27,7 @@ StoredType: TypeAlias = Literal["number", "date", "category", "string", "relatio
 ColumnType: TypeAlias = Literal["number", "date", "category", "text"]
 """What a column of features is read as. `column_types.infer_type` decides it."""
 
+_EXCERPT_LENGTH = 40
 _MAX_EXCERPTS = 4
 
 
@@ -173,7 +174,10 @@ def folded(text: str) -> str:
 
 def excerpts(names: Sequence[str]) -> str:
     """Return the first few names, quoted and shortened, for a message."""
-    shown = [repr(name[:24]) for name in names[:_MAX_EXCERPTS]]
+    shown = [
+        repr(name if len(name) <= _EXCERPT_LENGTH else name[:_EXCERPT_LENGTH] + "...")
+        for name in names[:_MAX_EXCERPTS]
+    ]
     if len(names) > _MAX_EXCERPTS:
         shown.append("...")
     return ", ".join(shown)

@@ -5,14 +5,14 @@ from those of a spreadsheet, a step asks `table.is_arff`.
 """
 
 from gspen.formats.roles.features import Feature
-from gspen.formats.roles.labels import has_labels, no_labels_error
+from gspen.formats.roles.labels import has_labels, no_model_labels_error
 from gspen.formats.roles.resolver import Roles, roles_beside, roles_for_model, roles_for_training
 
 __all__ = [
     "Feature",
     "Roles",
     "has_labels",
-    "no_labels_error",
+    "no_model_labels_error",
     "roles_beside",
     "roles_for_model",
     "roles_for_training",

@@ -25,7 +25,7 @@ def training_labels(table: Table, spec: LabelSpec | None) -> LabelColumns:
     """Return the label columns of a training file."""
     labels = _named_labels(table, spec, taken=()) or _by_other_heading(table, table.names)
     if labels is None:
-        raise no_labels_error(table)
+        raise _no_labels_error(table)
     check_not_empty(table, labels)
     _check_present(table, labels, taken=())
     return _listed_in(labels.names) if _are_listed(table, labels.names, ()) else labels
@@ -85,7 +85,7 @@ def model_labels(
     are_numbered = len({name.rstrip("0123456789") for name in free}) == 1
     if are_numbered and _are_listed(table, free, schema.label_names):
         return _listed_in(free, is_guess=True)
-    raise no_labels_error(table)
+    raise no_model_labels_error(table)
 
 
 def has_labels(table: Table, schema: Schema, features: Collection[str]) -> bool:
@@ -97,8 +97,17 @@ def has_labels(table: Table, schema: Schema, features: Collection[str]) -> bool:
     return True
 
 
-def no_labels_error(table: Table) -> InputError:
-    """Return the error for a table in which nothing says where the labels are."""
+def no_model_labels_error(table: Table) -> InputError:
+    """Return the error for a table that has a trained model's features, but not its labels."""
+    return table.error(
+        "there is no column named labels or tags, or as one of the model's labels; the header has "
+        f"{excerpts(table.names)}. Add the labels, or name their columns with {LABELS_OPTION}. "
+        "Only predict without --known needs none"
+    )
+
+
+def _no_labels_error(table: Table) -> InputError:
+    """Return the error for a training file in which nothing says where the labels are."""
     if table.is_arff:
         return table.error(
             f"cannot tell which columns are labels. Give them with {LABELS_OPTION} as names, "
