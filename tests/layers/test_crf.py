@@ -113,9 +113,23 @@ def test_parameters_of_the_wrong_shape_are_never_read():
             call()
 
 
-def test_a_parametrization_of_the_transitions_is_obeyed():
+class SquashedCRF(CRF):
+    transitions = property(lambda self: self.__getattr__("transitions").tanh())
+
+
+@pytest.mark.parametrize("way", ["parametrization", "property", "attribute", "buffer"])
+def test_what_stands_in_for_the_transitions_is_obeyed(way):
     crf, plain, (emissions, tags, _) = layer(), layer(), batch()
-    torch.nn.utils.parametrize.register_parametrization(crf, "transitions", torch.nn.Tanh())
+    squashed = crf.transitions.detach().tanh()
+    if way == "parametrization":
+        torch.nn.utils.parametrize.register_parametrization(crf, "transitions", torch.nn.Tanh())
+    elif way == "property":
+        crf.__class__ = SquashedCRF
+    elif way == "attribute":
+        vars(crf)["transitions"] = squashed
+    else:
+        del crf.transitions
+        crf.register_buffer("transitions", squashed)
     plain.transitions.data.tanh_()
     assert_close(crf(emissions, tags), plain(emissions, tags))
 

@@ -232,13 +232,18 @@ class CRF(nn.Module):
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.start_transitions, self.transitions, self.end_transitions
 
+    def _tables_quickly(self) -> tuple[Tensor, ...]:
+        """`_tables`, without the search for attributes that takes a tenth of a short call."""
+        if type(self) is not CRF or not self.__dict__.keys().isdisjoint(PARAMETERS):
+            return self._tables()  # A property or a plain attribute may stand in for a parameter.
+        try:
+            return _TABLES(self._parameters)
+        except KeyError:  # One has been made a buffer.
+            return self._tables()
+
     def _eager(self) -> EagerCRF:
-        try:  # Reading them as attributes would take a tenth of a short call.
-            tables = _TABLES(self._parameters)
-        except KeyError:  # A parametrization, or a wrapper for many devices, has moved one.
-            tables = self._tables()
         return EagerCRF(
-            tables,
+            self._tables_quickly(),
             self.batch_first,
             self._names,
             self._scheme,
