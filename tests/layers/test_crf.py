@@ -113,6 +113,15 @@ def test_parameters_of_the_wrong_shape_are_never_read():
             call()
 
 
+@pytest.mark.parametrize("size", [3, 9])
+def test_parameters_that_do_not_fit_the_scheme_are_an_error(size):
+    crf = CRF(5, True, tag_names=BIO, scheme="BIO")
+    for name, parameter in CRF(size).named_parameters():
+        setattr(crf, name, parameter)
+    with pytest.raises(InputError, match=f"for {size} tags, but scheme BIO has 5"):
+        crf.decode(torch.zeros(1, 2, size))
+
+
 class SquashedCRF(CRF):
     transitions = property(lambda self: self.__getattr__("transitions").tanh())
 

@@ -163,6 +163,11 @@ class EagerCRF(NamedTuple):
         if len(shape) != 3 or shape[2] != num_tags:
             axes = "batch, length" if self.batch_first else "length, batch"
             raise InputError(f"emissions must have shape [{axes}, {num_tags}]; got {list(shape)}")
+        if self.legal is not None and len(self.tag_names) != num_tags:
+            raise InputError(
+                f"the transitions are for {num_tags} tags, but scheme {self.scheme} has "
+                f"{len(self.tag_names)} tag_names; build a new CRF to change the tags"
+            )
         if not (emissions.is_cpu and transitions.is_cpu) and emissions.device != transitions.device:
             raise InputError(
                 f"emissions are on {emissions.device}, the CRF on {transitions.device}"
