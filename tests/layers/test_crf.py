@@ -105,6 +105,13 @@ def test_each_backward_pass_through_one_graph_is_right(batch_first, reduction):
     assert_close(*passes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
+def test_a_sum_of_likelihoods_that_overflows_is_minus_infinity(dtype):
+    emissions = torch.zeros(2, 1, 4, dtype=dtype)
+    emissions[..., 0] = torch.finfo(dtype).min
+    assert CRF(4, True)(emissions, torch.zeros(2, 1, dtype=torch.long)) == -math.inf
+
+
 def test_parameters_of_the_wrong_shape_are_never_read():
     crf, (emissions, tags, _) = layer(), batch()
     crf.end_transitions = torch.nn.Parameter(torch.zeros(3).double())

@@ -20,6 +20,7 @@ from gspen.regions import UNKNOWN
 from gspen.schemes import Moves
 
 _NO_MASK = np.empty(0, np.bool_)
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 class Chain(NamedTuple):
@@ -104,7 +105,10 @@ def _answer(
     if len(by_parameter) < len(parts):
         return None
     if divisor is not None:
-        value = np.array(math.fsum(value.tolist()) / divisor, value.dtype)
+        reduced = sum(value.tolist()) / divisor
+        if reduced < _LOWEST:  # NumPy would warn of the overflow.
+            return None
+        value = np.array(reduced, value.dtype)
     return value, by_emission, by_parameter
 
 
