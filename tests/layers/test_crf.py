@@ -3,6 +3,7 @@ import itertools
 import math
 import pickle
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -103,6 +104,36 @@ def test_each_backward_pass_through_one_graph_is_right(batch_first, reduction):
         for value, layer in zip(values, (crf, peer), strict=True)
     ]
     assert_close(*passes)
+
+
+@both_orders
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_backward_pass_takes_a_batch_of_seeds(batch_first, reduction):
+    peer, crf = randomised(torchcrf.CRF(4, batch_first)), CRF(4, batch_first).double()
+    crf.load_state_dict(peer.state_dict())
+    emissions, tags, mask = (x if batch_first else x.transpose(0, 1) for x in batch())
+    emissions.requires_grad_()
+    results = []
+    for module in (crf, peer):
+        value, inputs = module(emissions, tags, mask, reduction), [emissions, *module.parameters()]
+        seeds = torch.stack([noise_like(value, 1), noise_like(value, 2)])
+        backward = partial(torch.autograd.grad, value, inputs, retain_graph=True)
+        results.append([backward(seeds, is_grads_batched=True), torch.vmap(backward)(seeds)])
+    assert_close(*results)
+
+
+def test_a_vectorised_jacobian_of_the_marginals_is_that_of_a_loop():
+    jacobian = partial(torch.autograd.functional.jacobian, layer().marginals, batch(2, 3)[0])
+    assert_close(jacobian(vectorize=True), jacobian())
+
+
+def test_a_nan_that_appears_between_backward_passes_is_an_error():
+    crf, (emissions, tags, _) = layer(), batch()
+    value = crf(emissions, tags)
+    value.backward(retain_graph=True)
+    crf.transitions.data[0, 0] = math.nan
+    with pytest.raises(RuntimeError, match="changed between backward passes"):
+        value.backward()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])

@@ -14,6 +14,7 @@ from gspen.kernels.runtime import Array
 from gspen.kernels.tag_lists import tag_lists
 from gspen.oracles.bridge import array, tracked, zeros
 from gspen.oracles.derivatives import differentiable_gradients
+from gspen.oracles.forest import is_batched
 from gspen.oracles.logspace import soften
 from gspen.oracles.threads import over_batch
 from gspen.regions import UNKNOWN
@@ -35,6 +36,9 @@ class Chain(NamedTuple):
 
 _Inputs = tuple[Array, Array, chain.Layout, Array, chain.Vectors]
 """The kernels' emissions, mask, layout, moves and vectors."""
+
+_Answer = tuple[Array, Array, list[Array]]
+"""A log-likelihood, its gradient in the emissions, and each thread's in the parameters."""
 
 
 class _Question(NamedTuple):
@@ -94,8 +98,7 @@ def log_likelihood(scores: Chain, tags: object, divisor: int | None = None) -> T
 
 def _answer(
     batch: int, work: int, inputs: _Inputs, question: _Question, with_gradient: bool
-) -> tuple[Array, Array, list[Array]] | None:
-    """Return the value, its gradient in the emissions, and each thread's in the parameters."""
+) -> _Answer | None:
     emissions, divisor = inputs[0], question.divisor
     value = np.empty(batch, emissions.dtype)
     by_emission = zeros(emissions.shape if with_gradient else (0, 0), emissions.dtype)
@@ -134,8 +137,10 @@ class _Gradient(torch.autograd.Function):
         # it up. Another one, after `retain_graph`, computes it again.
         _, rows, parts = ctx.unused.pop() if ctx.unused else _again(question, *ctx.saved_tensors)
         by_emission = torch.from_numpy(rows.reshape(ctx.shape))
+        if is_batched(seed):
+            return *_for_batched_seed(question, seed, by_emission, parts), None, None
         if question.divisor is None:
-            by_emission *= seed.reshape((-1, 1, 1) if question.batch_first else (1, -1, 1))
+            by_emission *= _along_batch(question, seed)
             total = np.einsum("b,bij->ij", array(seed), np.concatenate(parts))
         else:
             total = sum(parts[1:], parts[0])[0]
@@ -145,10 +150,27 @@ class _Gradient(torch.autograd.Function):
         return by_emission, *map(torch.from_numpy, (total[-2], total[:-2], total[-1])), None, None
 
 
-def _again(question: _Question, emissions: Tensor, *parameters: Tensor) -> Any:
+def _for_batched_seed(
+    question: _Question, seed: Tensor, by_emission: Tensor, parts: list[Array]
+) -> tuple[Tensor, ...]:
+    """The gradients by torch's own operations, and none of them in place."""
+    if question.divisor is not None:
+        seed = seed / question.divisor
+    total = (torch.from_numpy(np.concatenate(parts)) * seed.reshape(-1, 1, 1)).sum(0)
+    return by_emission * _along_batch(question, seed), total[-2], total[:-2], total[-1]
+
+
+def _along_batch(question: _Question, seed: Tensor) -> Tensor:
+    return seed.reshape((-1, 1, 1) if question.batch_first else (1, -1, 1))
+
+
+def _again(question: _Question, emissions: Tensor, *parameters: Tensor) -> _Answer:
     mask = None if question.mask is None else torch.from_numpy(question.mask)
     scores = Chain(emissions, parameters, question.legal, mask, question.batch_first)
-    return _answer(*_inputs(scores), question, with_gradient=True)
+    answer = _answer(*_inputs(scores), question, with_gradient=True)
+    if answer is None:
+        raise RuntimeError("a CRF's emissions or parameters were changed between backward passes")
+    return answer
 
 
 def _in_plain_torch(question: _Question, *scores: Tensor) -> tuple[Tensor]:

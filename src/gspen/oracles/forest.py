@@ -29,6 +29,14 @@ def checks(graph: Graph | GraphBatch, unary: Tensor, tables: Tensor | None) -> b
     return unary.is_cpu and is_tables and isinstance(graph, Graph) and topology(graph).is_forest
 
 
+def is_batched(seed: Tensor | None) -> bool:
+    """Return whether a backward pass's seed stands for many, and so no kernel can read it.
+
+    That is so under `is_grads_batched=True`, `jacobian(vectorize=True)` and `vmap`.
+    """
+    return seed is not None and not torch._C._has_storage(seed)  # noqa: SLF001 (no public equal)
+
+
 def best(problem: Problem) -> Vertex:
     """Return the best labelling, by max-product."""
     polytope, unary, pairwise = problem[:3]
@@ -108,14 +116,16 @@ class _ForestMarginals(torch.autograd.Function):
         ctx: Any, seed: Tensor | None, along_unary: Tensor | None, along_pairwise: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         unary, pairwise, beliefs, joint = ctx.saved_tensors
-        if torch.is_grad_enabled():  # The kernels' gradients could not be differentiated again.
+        seeds = seed, along_unary, along_pairwise
+        # The kernels' gradients could not be differentiated again.
+        if torch.is_grad_enabled() or any(map(is_batched, seeds)):
 
             def in_plain_torch(*scores: Tensor) -> tuple[Tensor | None, ...]:
                 problem = Problem(ctx.polytope, scores[0], scores[1], "tree", Limits(), None)
                 return forest_torch.marginals(problem, ctx.temperature, joint is not None)[:3]
 
-            seeds = seed, along_unary, along_pairwise
-            gradients = differentiable_gradients(in_plain_torch, (unary, pairwise), seeds)
+            with torch.enable_grad():
+                gradients = differentiable_gradients(in_plain_torch, (unary, pairwise), seeds)
             return *gradients, None, None, None
 
         batch, _, states = unary.shape
