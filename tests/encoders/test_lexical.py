@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from gspen.encoders.tokens import bags, window_layers
+from gspen.encoders.tokens import bags
 from gspen.encoders.tokens.attributes import flatten_features
 from gspen.encoders.tokens.base import Lengths, NetworkSettings, TokenizedText
 from gspen.encoders.tokens.lexical import Lexical
@@ -79,12 +79,8 @@ def gradients(network, scores, seed):
     return torch.cat([gradient.to_dense().flatten() for gradient in by_parameter])
 
 
-@pytest.mark.parametrize("reads_whole_sequence", [False, True])
-@pytest.mark.parametrize("in_torch", [False, True], ids=["kernels", "torch"])
-def test_the_window_network_is_its_formula(reads_whole_sequence, in_torch, monkeypatch):
-    if in_torch:
-        monkeypatch.setattr(bags, "embed", window_layers._embed_in_torch)
-        monkeypatch.setattr(bags, "score_windows", window_layers._score_windows_in_torch)
+@pytest.mark.parametrize("reads_whole_sequence", [False, True], ids=["kernels", "torch"])
+def test_the_window_network_is_its_formula(reads_whole_sequence):
     network, inputs, features = random_network(
         NetworkSettings(3, 21, 0.5, 0.5, reads_whole_sequence)
     )

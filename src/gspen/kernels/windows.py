@@ -24,15 +24,12 @@ def around(values: Array, sentence_lengths: Array, padding: int) -> Array:
 
 
 @kernel
-def activate(terms: Array, windows: Array, biases: Array, hidden: Array) -> None:
-    """Fill `hidden` with ReLU(bias + Σ over the offsets of `terms[neighbour, offset]`).
-
-    `biases` has a row per token, or one for all.
-    """
+def activate(terms: Array, windows: Array, bias: Array, hidden: Array) -> None:
+    """Fill `hidden` with ReLU(bias + Σ over the offsets of `terms[neighbour, offset]`)."""
     units = hidden.shape[1]
     for token in range(len(hidden)):
         for unit in range(0, units, LANES):
-            total = load_first(biases, (min(token, len(biases) - 1), unit), units - unit)
+            total = load_first(bias, unit, units - unit)
             for offset in range(WINDOW):
                 total += load_first(terms, (windows[token, offset], offset, unit), units - unit)
             store_first(hidden, (token, unit), units - unit, maximum(splat(0.0, total), total))

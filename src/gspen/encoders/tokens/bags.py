@@ -9,11 +9,11 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gspen.encoders.features import fast_dropout
 from gspen.encoders.tokens.base import Lengths, NetworkSettings
 from gspen.encoders.tokens.window_layers import WindowWeights, draw_seed, embed, score_windows
-from gspen.kernels.products import Csr
 from gspen.kernels.sparse_rows import KEEP_ALL, distinct, take
-from gspen.kernels.windows import RADIUS, WINDOW, around
+from gspen.kernels.windows import WINDOW, around
 from gspen.matrices import Flags, Indices
 from gspen.storage.checks import check_array, check_within
 
@@ -56,28 +56,63 @@ class WindowTagger(nn.Module):
         self.keep_probabilities = probabilities.astype(np.float32)
 
     def forward(self, bags: Bags, lengths: Lengths) -> Tensor:
-        settings = self.settings
-        input_dropout = settings.input_dropout if self.training else 0.0
-        dropout = settings.dropout if self.training else 0.0
+        rates = self.settings.input_dropout, self.settings.dropout
+        input_dropout, dropout = rates if self.training else (0.0, 0.0)
+        # Records are few and quick to train, and lose accuracy by the kernels' short cuts.
+        has_kernels = self.embeddings.is_cpu and self.context is None
+        score = self._score_by_kernels if has_kernels else self._score_in_torch
+        return score(bags, lengths.sentences, input_dropout, dropout)
+
+    def _score_by_kernels(
+        self, bags: Bags, sentence_lengths: Indices, input_dropout: float, dropout: float
+    ) -> Tensor:
+        """The tokens of one bag share its dropout, and so it meets the hidden layer only once."""
+        matrix = bags.matrix.indptr, bags.matrix.indices, bags.matrix.data
         rows, bag_of_token = distinct(bags.rows, bags.matrix.shape[0])
-        vectors = embed(self._features(bags.matrix, rows), self.embeddings, input_dropout)
-        windows = around(bag_of_token, lengths.sentences, len(rows))
-        biases = self.hidden.bias[None]
-        if self.context is not None:
-            own = vectors.index_select(0, torch.from_numpy(windows[:, RADIUS]).to(vectors.device))
-            biases = biases + self.context(_surroundings(own, lengths.sentences))
+        if self.training:
+            starts, columns, values = take(matrix, rows, self.keep_probabilities, draw_seed())
+            features = starts, columns, values / (1 - _FEATURE_DROPOUT)
+        else:
+            features = take(matrix, rows, KEEP_ALL, 0)
+        vectors = embed(features, self.embeddings, input_dropout)
+        hidden, output = self.hidden, self.output
         weights = WindowWeights(
-            self.hidden.weight, biases, self.output.weight, self.output.bias, self.direct.weight
+            hidden.weight, hidden.bias, output.weight, output.bias, self.direct.weight
         )
+        windows = around(bag_of_token, sentence_lengths, len(rows))  # The last bag is empty.
         return score_windows(vectors, windows, weights, dropout)
 
-    def _features(self, matrix: sparse.csr_array, rows: Indices) -> Csr:
-        """Return these bags, less what training drops, and then an empty one for padding."""
-        entries = matrix.indptr, matrix.indices, matrix.data
-        if not self.training:
-            return take(entries, rows, KEEP_ALL, 0)
-        starts, columns, values = take(entries, rows, self.keep_probabilities, draw_seed())
-        return starts, columns, values / (1 - _FEATURE_DROPOUT)
+    def _score_in_torch(
+        self, bags: Bags, sentence_lengths: Indices, input_dropout: float, dropout: float
+    ) -> Tensor:
+        rows, bag_of_token = np.unique(bags.rows, return_inverse=True)
+        vectors = self._embed_in_torch(bags.matrix[rows]).index_select(
+            0, self._tensor(bag_of_token)
+        )
+        vectors, count = fast_dropout(vectors, input_dropout), len(bag_of_token)
+        windows = self._tensor(around(np.arange(count, dtype=np.uint32), sentence_lengths, count))
+        inputs = functional.pad(vectors, (0, 0, 0, 1)).index_select(0, windows.flatten())
+        hidden = self.hidden(inputs.view(count, -1))
+        if self.context is not None:
+            hidden = hidden + self.context(_surroundings(vectors, sentence_lengths))
+        return self.output(fast_dropout(hidden.relu(), dropout)) + self.direct(vectors)
+
+    def _embed_in_torch(self, matrix: sparse.csr_array) -> Tensor:
+        values = self._tensor(matrix.data)
+        if self.training:
+            kept = torch.rand_like(values) < self._tensor(self.keep_probabilities[matrix.indices])
+            values = values * kept / (1 - _FEATURE_DROPOUT)
+        return functional.embedding_bag(
+            self._tensor(matrix.indices).long(),
+            self.embeddings,
+            self._tensor(matrix.indptr).long(),
+            mode="sum",
+            per_sample_weights=values,
+            include_last_offset=True,
+        )
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.embeddings.device)
 
 
 def select_features(counts: Indices, keep_if_rare: Flags | bool = False) -> Indices:

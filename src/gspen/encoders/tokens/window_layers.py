@@ -1,8 +1,8 @@
-"""The layers of `WindowTagger`: by kernels on the CPU, and by plain torch elsewhere.
+"""The layers of `WindowTagger`, by kernels on the CPU.
 
-On the CPU the backward pass does far less work than the forward one. Most tokens are soon tagged
-right, and add almost nothing to the gradient, so it takes a sample of those (Katharopoulos and
-Fleuret 2018). And only the features that they read get a gradient, as a sparse tensor.
+The backward pass does far less work than the forward one. Most tokens are soon tagged right, and
+add almost nothing to the gradient, so it takes a sample of those (Katharopoulos and Fleuret 2018).
+And only the features that they read get a gradient, as a sparse tensor.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gspen.encoders.features import fast_dropout
 from gspen.kernels.draws import drop_out, sample_rows
 from gspen.kernels.products import Csr
 from gspen.kernels.sparse_rows import KEEP_ALL, distinct, product, take, transposed_product
@@ -27,7 +26,7 @@ class WindowWeights(NamedTuple):
     """The layers above the embeddings."""
 
     hidden: Tensor  # [units, window · width]
-    hidden_bias: Tensor  # [tokens or 1, units]
+    hidden_bias: Tensor
     output: Tensor  # [states, units]
     output_bias: Tensor
     direct: Tensor  # [states, width], of a token's own vector
@@ -40,35 +39,14 @@ def draw_seed() -> int:
 
 def embed(bags: Csr, embeddings: Tensor, dropout: float) -> Tensor:
     """Return `bags @ embeddings`, after dropout."""
-    compute = _Embed.apply if embeddings.is_cpu else _embed_in_torch
-    return compute(bags, embeddings, dropout)
+    return _Embed.apply(bags, embeddings, dropout)
 
 
 def score_windows(
     vectors: Tensor, windows: Indices, weights: WindowWeights, dropout: float
 ) -> Tensor:
     """Return `[tokens, states]`, by a layer of ReLUs that reads the `vectors` in each window."""
-    if vectors.is_cpu:
-        return _ScoreWindows.apply(vectors, windows, dropout, *weights)
-    return _score_windows_in_torch(vectors, windows, weights, dropout)
-
-
-def _embed_in_torch(bags: Csr, embeddings: Tensor, dropout: float) -> Tensor:
-    starts, columns = (torch.from_numpy(x.astype(np.int64)).to(embeddings.device) for x in bags[:2])
-    values = torch.from_numpy(bags[2]).to(embeddings)
-    vectors = functional.embedding_bag(
-        columns, embeddings, starts[:-1], mode="sum", per_sample_weights=values
-    )
-    return fast_dropout(vectors, dropout)
-
-
-def _score_windows_in_torch(
-    vectors: Tensor, windows: Indices, weights: WindowWeights, dropout: float
-) -> Tensor:
-    inputs = vectors[torch.from_numpy(windows).to(vectors.device)]
-    hidden = weights.hidden_bias.addmm(inputs.flatten(1), weights.hidden.T).relu()
-    scores = functional.linear(fast_dropout(hidden, dropout), weights.output, weights.output_bias)
-    return scores.addmm(inputs[:, RADIUS], weights.direct.T)
+    return _ScoreWindows.apply(vectors, windows, dropout, *weights)
 
 
 class _Embed(torch.autograd.Function):
@@ -125,14 +103,9 @@ class _ScoreWindows(torch.autograd.Function):
         by_input = (by_unit @ weights.hidden).view_as(inputs)
         by_input[:, RADIUS].addmm_(by_score, weights.direct)
         by_vector = _sum_rows(by_input.flatten(0, 1), windows.ravel(), len(vectors))
-        if len(weights.hidden_bias) == 1:
-            by_bias = by_unit.sum(0, keepdim=True)
-        else:
-            by_bias = torch.zeros_like(weights.hidden_bias)
-            by_bias[tokens] = by_unit
         by_weight = WindowWeights(
             hidden=by_unit.T @ inputs.flatten(1),
-            hidden_bias=by_bias,
+            hidden_bias=by_unit.sum(0),
             output=by_score.T @ hidden,
             output_bias=by_score.sum(0),
             direct=by_score.T @ inputs[:, RADIUS],
