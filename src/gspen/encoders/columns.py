@@ -332,9 +332,11 @@ def _one_hot(column: Column, keys: list[str]) -> Matrix:
     if has_unseen and column.has_all_categories and column.second_type is None:
         warn(f"column {column.name!r} has values that training lacked; they count as none")
     codes = np.array([positions.get(key, -1) for key in keys], np.int32)
+    shape = (len(keys), max(len(column.categories), 1))
+    if len(keys) == 1:  # Building a sparse matrix would take most of a single row's time.
+        return (codes[:, None] == np.arange(shape[1])).astype(np.float32)
     rows = np.flatnonzero(codes >= 0).astype(np.int32)
     ones = np.ones(len(rows), np.float32)
-    shape = (len(keys), max(len(column.categories), 1))
     return sparse.csr_array((ones, (rows, codes[rows])), shape=shape)
 
 
