@@ -199,3 +199,10 @@ def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):
     assert message in err.splitlines()[-1]
     assert not out
     assert not Path("out").exists()
+
+
+def test_train_counts_the_examples_that_it_takes_to_have_no_label(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_csv("some.csv", text=TEXTS, labels=["|".join(names) for names in SETS])
+    assert call(monkeypatch, "train some.csv --model unary --out m.gspen") == 0
+    assert f"30 examples, of which {SETS.count([])} with no label" in capsys.readouterr().err

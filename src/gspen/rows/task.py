@@ -155,6 +155,8 @@ def _describe_examples(data: Dataset) -> str:
         parts.append(f"from {num_rows:,} rows, joined where the id and the features are equal")
     if num_unknown := np.isnan(data.y).all(1).sum():
         parts.append(f"of which {num_unknown:,} with unknown labels, left out of training")
+    if num_empty := (data.y == 0).all(1).sum():
+        parts.append(f"{'and' if num_unknown else 'of which'} {num_empty:,} with no label")
     return ", ".join(parts)
 
 

@@ -109,6 +109,6 @@ def check_device(name: str | torch.device) -> torch.device:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"device {name!r} cannot be used; give 'cpu', or a device that is present and has "
-            f"float64, such as 'cuda' but not 'mps'. Torch says: {cause:.140}"
+            f"float64. Torch says: {cause:.140}"
         ) from None
     return probe.device
