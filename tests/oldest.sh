@@ -30,6 +30,8 @@ run_tests core \
   tests/experiments/test_label_set_studies.py::test_bibtex_is_downloaded_once_and_finished_runs_are_skipped \
   tests/experiments/test_studies.py::test_the_demo_reports_four_models_and_saves_a_picture \
   tests/formats \
+  tests/kernels/test_vector.py \
+  tests/kernels/test_vector_matrix.py \
   tests/layers/test_crf.py::test_marginals_and_the_best_paths_match_enumeration \
   tests/layers/test_crf.py::test_the_usual_case_takes_the_short_way \
   tests/layers/test_onnx.py \
@@ -38,6 +40,9 @@ run_tests core \
   tests/oracles/test_grid.py \
   tests/report \
   tests/rows/test_classifier.py::test_a_grid_search_over_a_pipeline_in_two_processes_finds_the_better_recipe \
+  tests/rows/test_fused.py \
+  tests/sequence/test_inference_by_rows.py \
+  tests/solvers/test_checks_in_kernels.py \
   tests/storage/test_container.py \
   tests/storage/test_released.py \
   tests/test_graph.py \
