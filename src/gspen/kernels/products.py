@@ -3,7 +3,7 @@
 import numpy as np
 
 from gspen.kernels.runtime import Array, kernel, routine
-from gspen.kernels.vector import LANES, load_first, splat, store_first
+from gspen.kernels.vector import LANES, load, load_first, splat, store_first
 
 STRIP = 4 * LANES
 """The sums of this many columns stay in registers, and hide each other's latency."""
@@ -43,12 +43,20 @@ def combine_rows(matrix: Array, rows: Array, factors: Array, out: Array) -> None
     for start in range(0, len(out), STRIP):
         left = len(out) - start
         first = second = third = fourth = splat(0.0, out)
-        for entry in range(len(rows)):
-            row, factor = rows[entry], factors[entry]
-            first += load_first(matrix, (row, start), left) * factor
-            second += load_first(matrix, (row, start + LANES), left - LANES) * factor
-            third += load_first(matrix, (row, start + 2 * LANES), left - 2 * LANES) * factor
-            fourth += load_first(matrix, (row, start + 3 * LANES), left - 3 * LANES) * factor
+        if left >= STRIP:  # Masked loads are slower.
+            for entry in range(len(rows)):
+                row, factor = rows[entry], factors[entry]
+                first += load(matrix, (row, start)) * factor
+                second += load(matrix, (row, start + LANES)) * factor
+                third += load(matrix, (row, start + 2 * LANES)) * factor
+                fourth += load(matrix, (row, start + 3 * LANES)) * factor
+        else:
+            for entry in range(len(rows)):
+                row, factor = rows[entry], factors[entry]
+                first += load_first(matrix, (row, start), left) * factor
+                second += load_first(matrix, (row, start + LANES), left - LANES) * factor
+                third += load_first(matrix, (row, start + 2 * LANES), left - 2 * LANES) * factor
+                fourth += load_first(matrix, (row, start + 3 * LANES), left - 3 * LANES) * factor
         store_first(out, start, left, first)
         store_first(out, start + LANES, left - LANES, second)
         store_first(out, start + 2 * LANES, left - 2 * LANES, third)

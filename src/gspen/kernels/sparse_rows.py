@@ -5,7 +5,7 @@ import numpy as np
 from gspen.kernels.draws import uniform
 from gspen.kernels.products import Csr
 from gspen.kernels.runtime import Array, kernel
-from gspen.kernels.vector import LANES, load, splat, store
+from gspen.kernels.vector import LANES, load, store
 
 KEEP_ALL = np.empty(0, np.float32)
 """As the `keep_probabilities` of `take`."""
@@ -45,33 +45,12 @@ def take(matrix: Csr, rows: Array, keep_probabilities: Array, seed: int) -> Csr:
 
 
 @kernel
-def product(left: Csr, right: Array) -> Array:
-    """`left @ right`, where the width of `right` is a multiple of 64."""
-    starts, columns, values = left
-    out = np.empty((len(starts) - 1, right.shape[1]), right.dtype)
-    for row in range(len(out)):
-        for first in range(0, out.shape[1], 4 * LANES):
-            a = b = c = d = splat(0.0, right)
-            # An unsigned index needs no test for whether it counts from the end.
-            for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-                column, value = columns[entry], values[entry]
-                a += load(right, (column, first)) * value
-                b += load(right, (column, first + LANES)) * value
-                c += load(right, (column, first + 2 * LANES)) * value
-                d += load(right, (column, first + 3 * LANES)) * value
-            store(out, (row, first), a)
-            store(out, (row, first + LANES), b)
-            store(out, (row, first + 2 * LANES), c)
-            store(out, (row, first + 3 * LANES), d)
-    return out
-
-
-@kernel
 def transposed_product(left: Csr, num_columns: int, right: Array) -> Array:
     """`left.T @ right`, where the width of `right` is a multiple of the lanes."""
     starts, columns, values = left
     out = np.zeros((num_columns, right.shape[1]), right.dtype)
     for row in range(len(right)):
+        # An unsigned index needs no test for whether it counts from the end.
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             column, value = columns[entry], values[entry]
             for first in range(0, out.shape[1], LANES):

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gspen.kernels.draws import drop_out, sample_rows
-from gspen.kernels.products import Csr
-from gspen.kernels.sparse_rows import KEEP_ALL, distinct, product, take, transposed_product
+from gspen.kernels.products import Csr, times_dense
+from gspen.kernels.sparse_rows import KEEP_ALL, distinct, take, transposed_product
 from gspen.kernels.windows import RADIUS, WINDOW, activate
 from gspen.matrices import Indices
 from gspen.oracles.bridge import array
@@ -53,7 +53,9 @@ class _Embed(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bags: Csr, embeddings: Tensor, dropout: float) -> Tensor:
         ctx.bags, ctx.shape, ctx.dropout = bags, embeddings.shape, dropout
-        vectors = product(bags, array(embeddings))
+        table = array(embeddings)
+        vectors = np.empty((len(bags[0]) - 1, table.shape[1]), table.dtype)
+        times_dense(bags, table, vectors)
         if dropout:
             ctx.seed = draw_seed()
             drop_out(vectors.ravel(), dropout, ctx.seed)
