@@ -6,6 +6,7 @@ import numpy as np
 
 from gspen.kernels.softmax import cross_entropy
 from gspen.matrices import Doubles, Floats, Indices
+from gspen.runtime.blas import one_blas_thread
 
 _MAX_STEPS = 50
 _TOLERANCE = 1e-7  # A smaller relative gain is lost in the rounding of float32.
@@ -37,6 +38,7 @@ def fit_conditional_logit(
         return loss + float(ridge @ parameters**2), pull_back(table) + 2 * ridge * parameters
 
     start, options = np.zeros(len(ridge)), {"maxiter": _MAX_STEPS, "ftol": _TOLERANCE}
-    return optimize.minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options
-    ).x
+    with one_blas_thread():
+        return optimize.minimize(
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options
+        ).x

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from gspen.matrices import Doubles, Floats, chunks
 from gspen.regions import UNKNOWN
+from gspen.runtime.blas import one_blas_thread
 from gspen.stacking.folds import FoldedData, logit
 from gspen.storage.checks import check_array
 
@@ -115,7 +116,8 @@ def _fit_logistic(
         loss = losses.sum(dtype=torch.float64).item() + ridge * float(offset @ offset)
         return loss, gradient.numpy() + 2 * ridge * offset
 
-    optimum = optimize.minimize(loss_and_gradient, centre, jac=True, bounds=bounds, tol=1e-7)
+    with one_blas_thread():
+        optimum = optimize.minimize(loss_and_gradient, centre, jac=True, bounds=bounds, tol=1e-7)
     return optimum.x.astype(np.float32)
 
 

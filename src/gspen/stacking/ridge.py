@@ -1,6 +1,7 @@
 """Ridge regression on rows of length 1. It suits texts, whose many features each tell a little."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from gspen.matrices import Floats, Matrix, is_sparse, product, transposed, unit_rows
 from gspen.runtime import Runtime
+from gspen.runtime.blas import one_blas_thread
 from gspen.stacking.folds import BaseModel, FittedBase, FoldedData, PendingFit, PooledData
 from gspen.stacking.quantised import QuantisedMatrix
 from gspen.stacking.regression import soft_log_odds, try_kernel, tuning_rows
@@ -82,7 +84,8 @@ def _tune(data: PooledData) -> tuple[Floats | None, float]:
     for idf in idfs:
         sample = unit_rows(data.features[rows], idf)
         kernel = product(sample, transposed(sample)) + 1
-        trials.append(try_kernel(data, rows, kernel))
+        with one_blas_thread() if is_sparse(sample) else nullcontext():
+            trials.append(try_kernel(data, rows, kernel))
     best = trials.index(min(trials))
     return idfs[best], _EXTRA_SHRINKAGE * trials[best].penalty
 
