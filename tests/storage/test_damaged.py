@@ -1,6 +1,6 @@
 """Damaged and inconsistent model files. GSPEN_FUZZ multiplies the number of random trials.
 
-Each released file is tried as it is, in format 1, and as it is saved again, in format 2.
+A file of release 0.1 is tried as it is, in format 1, and as it is saved again, in format 2.
 """
 
 import copy
@@ -8,6 +8,7 @@ import functools
 import os
 import random
 import socket
+from itertools import product
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from safetensors.numpy import save
 import gspen
 from gspen.errors import InputError
 from gspen.storage.container import read_container
-from tests.storage.observing import examples
+from tests.storage.observing import examples, labels_of
 from tests.storage.samples import FILES, FOLDER, RELEASE, predictions, recorded, write_as
 
 TRIALS = 20 * int(os.environ.get("GSPEN_FUZZ", "1"))
@@ -26,6 +27,14 @@ OTHER_KINDS = [
     for name in (
         *("arrays-fixed", "arrays-named", "bert-frozen", "bert-table", "bilstm-bert"),
         *("bilstm-vectors", "flair", "neighbours", "neighbours-sparse", "table", "vit-pictures"),
+    )
+]
+NEW_IN_FORMAT_2 = [
+    FOLDER / "0.2.0" / f"{name}.gspen"
+    for name in (
+        *("sets-rules", "sets-texts", "sets-low-rank", "targets-rules", "targets-alone"),
+        *("targets-network", "nodes-tables", "nodes-texts", "nodes-potts", "tags-spans"),
+        *("tags-records", "tags-incomplete", "tags-lexicon", "tags-bilstm"),
     )
 ]
 
@@ -49,7 +58,7 @@ def in_format(tmp_path_factory):
 
     @functools.cache
     def convert(version, source):
-        if version == 1:
+        if version == read_container(source).format_version:
             return source
         gspen.load(source).save(saved := tmp_path_factory.mktemp("saved") / source.name)
         assert read_container(saved).format_version == version
@@ -64,12 +73,16 @@ def probabilities(model, source):
     if source in FILES:
         return predictions(model, record)[1]
     X = examples(record)
-    model.predict(X)
-    if isinstance(model, gspen.MultiLabelClassifier):
-        return model.predict_proba(X, known=np.array(record["known"], float))
+    if not isinstance(model, gspen.SequenceTagger):
+        known = labels_of(model, record, "known")
+        model.predict_records(X, known if X is None else None)
+        return np.concatenate(list(model.predict_proba(X, known=known)), axis=None)
+    model.predict_records(X)
     marginals = model.predict_marginals(X)
     while isinstance(marginals[0], list):
         marginals = [item for items in marginals for item in items]
+    if record["takes"] == "texts":
+        marginals = [token["probabilities"] for token in marginals]
     return np.array([list(position.values()) for position in marginals])
 
 
@@ -107,9 +120,10 @@ def change_array(arrays, rng):
         values = [np.nan, np.inf, -1, 0] if odd.dtype.kind == "f" else [-1, 0, 1, 2**31 - 1]
         odd.flat[rng.randrange(odd.size)] = np.array(rng.choice(values)).astype(odd.dtype)
     kind = rng.choice(["f2", "f4", "f8", "i1", "i4", "i8", "u8", "?"])
+    rows = np.atleast_1d(array)
     with np.errstate(all="ignore"):
-        options = [odd, odd, odd, array.astype(kind), array[:-1], array[:0], array[None], array.T]
-    options += [array[::-1], array[..., 1:], np.concatenate([array, array]), None]
+        options = [odd, odd, odd, array.astype(kind), rows[:-1], rows[:0], array[None], array.T]
+    options += [rows[::-1], rows[..., 1:], np.concatenate([rows, rows]), None]
     if (chosen := options[choice := rng.randrange(len(options))]) is not None:
         arrays[name] = chosen
     return f"{name}, change {choice}"
@@ -143,8 +157,11 @@ def test_a_flipped_bit_is_refused_unless_it_changes_no_value(source, version, in
 
 
 @pytest.mark.filterwarnings("ignore:.*had none in training")
-@every_format
-@pytest.mark.parametrize("source", [*FILES, *OTHER_KINDS], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    ("source", "version"),
+    [*product([*FILES, *OTHER_KINDS], [1, 2]), *product(NEW_IN_FORMAT_2, [2])],
+    ids=lambda value: getattr(value, "stem", None),
+)
 def test_any_edit_is_refused_at_load_or_leaves_a_model_that_predicts(
     source, version, in_format, path
 ):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import pickle
+import pkgutil
+from importlib import import_module
 from importlib.metadata import version
 
 import joblib
@@ -11,13 +13,18 @@ import torch
 from sklearn.base import clone
 
 import gspen
+from gspen.energies.base import built_in_energies
+from gspen.storage.container import FORMAT_VERSION, read_container
+from gspen.storage.state import _KINDS, KIND
 from tests.storage import user_code
 from tests.storage.observing import (
     assert_agrees,
     observe_estimator,
     observe_network,
     observe_object,
+    observe_program,
     parsed,
+    plain,
     run,
 )
 from tests.storage.samples import FOLDER, RELEASE, RELEASES, recorded
@@ -123,6 +130,26 @@ def test_the_layers_load_their_state_dicts(path):
     assert_agrees(observed, record["observed"], record.get("tolerance", TOLERANCE))
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.:DeprecationWarning")
+@each_of(stored("objects/program.pt2", "objects/program.jit"))
+def test_a_saved_program_gives_what_it_did(path):
+    skip_under_other_libraries(path)
+    program = torch.jit.load(path) if path.suffix == ".jit" else torch.export.load(path).module()
+    record = recorded(path)
+    assert "gspen::crf" in str(getattr(program, "inlined_graph", "")) or "gspen.crf" in program.code
+    assert_agrees(observe_program(program, record), record["observed"], TOLERANCE)
+
+
+@each_of(stored("objects/program.json"))
+def test_the_operator_answers_a_saved_programs_calls_under_any_torch(path):
+    calls = recorded(path)["calls"]
+    results = [
+        torch.ops.gspen.crf(*(torch.tensor(x) if isinstance(x, list) else x for x in arguments))
+        for arguments in (call["arguments"] for call in calls)
+    ]
+    assert_agrees(plain(results), [call["result"] for call in calls], TOLERANCE)
+
+
 def test_the_operator_that_saved_programs_name_keeps_its_schema():
     assert str(torch.ops.gspen.crf.default._schema) == (
         "gspen::crf(str output, str options, bool batch_first, Tensor start_transitions, "
@@ -149,6 +176,39 @@ def test_an_estimator_that_was_not_yet_fitted_trains(name, data, parts):
     estimator = opened(RELEASE / "objects" / "settings.pkl")[name]
     estimator.fit(*data())
     assert [stage["part"] for stage in estimator.history_] == parts
+
+
+def parts_of(tree):
+    """Every dict within a file's description that stands for a part."""
+    if isinstance(tree, dict):
+        if KIND in tree:
+            yield tree
+        tree = list(tree.values())
+    for item in tree if isinstance(tree, list) else ():
+        yield from parts_of(item)
+
+
+@pytest.fixture(scope="module")
+def stored_parts():
+    containers = map(read_container, stored("*.gspen"))
+    current = [file.description for file in containers if file.format_version == FORMAT_VERSION]
+    return list(parts_of(current))
+
+
+def test_every_kind_of_part_is_in_a_stored_file(stored_parts):
+    for module in pkgutil.walk_packages(gspen.__path__, "gspen."):
+        if module.name != "gspen.__main__":
+            import_module(module.name)
+    kinds = {kind for kind, part in _KINDS.items() if part.__module__.startswith("gspen.")}
+    # These come with a user's base, so only a pickle holds them.
+    pickled = pickle.loads((FOLDER / "0.2.0" / "sets-own.pkl").read_bytes()).__getstate__()
+    found = {part[KIND] for part in (*stored_parts, *parts_of(pickled))}
+    assert kinds - found == {"train-state"}  # It is for checkpoints, which no other release reads.
+
+
+def test_every_built_in_energy_is_in_a_stored_file(stored_parts):
+    names = {part["name"] for part in stored_parts if part[KIND] == "energy"}
+    assert names == set(built_in_energies())
 
 
 def test_no_released_file_has_changed():

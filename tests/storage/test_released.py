@@ -20,6 +20,6 @@ def test_a_released_model_predicts_what_it_did(path, tmp_path):
         assert getattr(model, "scheme_", None) == then.get("scheme")
 
 
-def test_every_earlier_format_version_has_files():
+def test_every_format_version_has_files():
     versions = {read_container(path).format_version for path in FOLDER.rglob("*.gspen")}
-    assert versions >= set(range(1, FORMAT_VERSION))
+    assert versions == set(range(1, FORMAT_VERSION + 1))
