@@ -127,7 +127,7 @@ def blocks_for(first: Array, second: Array, third: Array, fourth: Array) -> tupl
     )
 
 
-@kernel
+@routine
 def pack_problem(inputs: tuple[Array, ...], start: int, blocks: tuple[Array, ...]) -> bool:
     """Pack (unary, pairwise, mask, edge_mask). An absent node is pinned to state 0, at score 0.
 

@@ -1,6 +1,7 @@
 """From tensors to the arrays that kernels take. Outputs are arrays too, shared with tensors."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ Outcome = TypeVar("Outcome")
 _LARGE_GRAPH = 1 << 15
 
 _LARGE_ARRAY = 1 << 17
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 def array(tensor: Tensor) -> Array:
@@ -103,4 +105,4 @@ def one_at_a_time(polytope: Polytope, shape: tuple[int, ...]) -> bool:
 
 def tracked(*tensors: Tensor) -> bool:
     """Whether autograd needs to know what is computed from these."""
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))

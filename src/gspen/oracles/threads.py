@@ -10,9 +10,10 @@ too. So it gives torch one thread, as the workers of a `DataLoader` do.
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ _MIN_WORK_PER_THREAD = 200_000
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 _has_lost_threads = False
+_this_thread = threading.local()
 
 
 def _leave_openmp() -> None:
@@ -63,7 +65,7 @@ def over_batch(
     failures = []
     outcomes: list[Any] = [None] * parts
 
-    def work_through(_: object = None) -> None:
+    def work_through() -> None:
         try:
             while (taken := _pop(waiting)) is not None:
                 outcomes[taken[0]] = task(*taken[1], *arguments)
@@ -71,7 +73,8 @@ def over_batch(
             failures.append(error)
 
     if (run_parallel := _openmp()) is not None and not _has_lost_threads:
-        run_parallel(_Callback(work_through), None, threads, 0)
+        is_lasting = threading.current_thread() is threading.main_thread()
+        run_parallel(_Callback(partial(_in_team, work_through, is_lasting)), None, threads, 0)
     else:
         others = [_pool(os.getpid()).submit(work_through) for _ in range(parts - 1)]
         work_through()
@@ -79,6 +82,18 @@ def over_batch(
     if failures:
         raise failures[0]
     return outcomes
+
+
+def _in_team(work: Callable[[], None], is_lasting: bool, _: object) -> None:
+    """Work as one of OpenMP's threads.
+
+    Python makes its state for such a thread anew at each call, which takes as long as a small
+    task. A reference that is never released keeps it, in a team that lasts as the process does.
+    """
+    if is_lasting and not hasattr(_this_thread, "is_kept"):
+        _this_thread.is_kept = True
+        ctypes.pythonapi.PyGILState_Ensure()
+    work()
 
 
 def _pop(items: list[Outcome]) -> Outcome | None:

@@ -28,10 +28,13 @@ def linear(objective: Objective) -> Solution:
     vertex = oracle.best(scores)
     polytope = objective.polytope
     labels, value, progress = vertex[:3]
-    kept = vertex._replace(labels=labels.clone())  # The caller may change the labels meanwhile.
     if torch.is_grad_enabled() and scores.requires_grad:
-        value = kept.score(polytope, scores)
-    beliefs = LazyBeliefs(lambda: kept.beliefs(polytope, scores.unary))
+        value = vertex._replace(labels=labels.clone()).score(polytope, scores)
+    # A copy, as the caller may change the labels meanwhile. A full one would double the memory.
+    kept = labels.to(torch.uint8 if scores.unary.shape[2] <= 256 else torch.int32)
+    beliefs = LazyBeliefs(
+        lambda: vertex._replace(labels=kept.long()).beliefs(polytope, scores.unary)
+    )
     return Solution(beliefs, value, *_progress(value, progress), scores, labels=labels)
 
 
