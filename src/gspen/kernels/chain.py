@@ -18,6 +18,7 @@ from gspen.kernels.vector import (
     Vector,
     any_lane,
     first_lane,
+    first_lanes,
     lane_max,
     lane_min,
     lane_sum,
@@ -142,7 +143,7 @@ def decode(
     for example in range(start, stop):
         length = paths[example, -1] = _rows(mask, layout, example, rows)
         if length and not (
-            _best_prefixes(emissions, rows[:length], moves, arriving, best)
+            _best_prefixes(emissions, rows[:length], moves, inward, arriving, best)
             and _trace_back(moves, inward, arriving, best, paths[example, :length])
         ):
             return False
@@ -160,7 +161,7 @@ def unpack_paths(paths: Array, mask: Array, layout: Layout, tags: Array) -> None
 
 @routine
 def _best_prefixes(
-    emissions: Array, rows: Array, moves: Array, arriving: Array, best: Array
+    emissions: Array, rows: Array, moves: Array, inward: Array, arriving: Array, best: Array
 ) -> bool:
     """Write the best score of a path to each tag, before its emission and after it."""
     size, width = emissions.shape[1], moves.shape[1]
@@ -169,7 +170,7 @@ def _best_prefixes(
         store(arriving, (0, column), load(moves[_FIRST], column))
     for step in range(len(rows)):
         if step:
-            max_sum(best[step - 1], moves[:size], arriving[step])
+            _max_step(best[step - 1], moves[:size], inward, arriving[step])
         given, peaks = emissions[rows[step]], splat(-np.inf, moves)
         for column in range(0, width, LANES):
             scores = load_first(given, column, size - column)
@@ -187,14 +188,36 @@ def _best_prefixes(
 
 
 @routine
+def _max_step(scores: Array, table: Array, transposed: Array, out: Array) -> None:
+    """`max_sum`, but for a last tag that is alone in its vector, which is quicker by itself.
+
+    That is common, as a scheme has two or four tags for each type, and an O.
+    """
+    last = len(out) - LANES
+    if last and len(table) == last + 1:
+        max_sum(scores, table, out[:last])
+        peak = splat(_max_of_sums(scores, transposed[last]), out)
+        store(out, last, where(first_lanes(1), peak, -np.inf))
+    else:
+        max_sum(scores, table, out)
+
+
+@routine
+def _max_of_sums(left: Array, right: Array) -> float:
+    peaks = splat(-np.inf, left)
+    for column in range(0, len(left), LANES):
+        peaks = maximum(peaks, load(left, column) + load(right, column))
+    return lane_max(peaks)
+
+
+@routine
 def _trace_back(moves: Array, inward: Array, arriving: Array, best: Array, path: Array) -> bool:
     """Find again which tag each maximum came from: that is quicker than noting it each time."""
-    peaks, final = splat(-np.inf, moves), len(path) - 1
-    for column in range(0, moves.shape[1], LANES):
-        peaks = maximum(peaks, load(best, (final, column)) + load(moves[_LAST], column))
-    if not abs(lane_max(peaks)) < np.inf:
+    final = len(path) - 1
+    peak = _max_of_sums(best[final], moves[_LAST])
+    if not abs(peak) < np.inf:
         return False
-    tag = path[final] = _first_to_reach(lane_max(peaks), best[final], moves[_LAST])
+    tag = path[final] = _first_to_reach(peak, best[final], moves[_LAST])
     for step in range(final, 0, -1):
         tag = path[step - 1] = _first_to_reach(arriving[step, tag], best[step - 1], inward[tag])
     return True

@@ -130,7 +130,7 @@ def best(
                 if states < LANES:
                     store(message, 0, _peaks(table, below[node], 0))
                 else:
-                    max_sum(below[node], table, message)
+                    max_sum(below[node], table, message[:states])
                 for column in range(0, states, LANES):
                     store(
                         below,

@@ -3,7 +3,7 @@
 Four vectors of columns stay in registers, for the even rows and for the odd ones. So an entry of
 the vector is read once for all of them, and no operation waits for the one before.
 
-A matrix has at least `LANES` columns. It needs no padding, as the last two vectors may overlap.
+`out` has at least `LANES` columns. They need no padding, as the last two vectors may overlap.
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ def max_sum(vector: Array, matrix: Array, out: Array) -> None:
 
 @routine
 def _multiply(is_max: bool, vector: Array, matrix: Array, out: Array) -> None:
-    width = matrix.shape[1]
+    width = len(out)
     for column in range(0, width, 4 * LANES):
         last = min(column + 3 * LANES, width - LANES)
         # A constant count lets LLVM drop the tests of it from the inner loop.
