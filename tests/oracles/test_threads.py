@@ -49,6 +49,20 @@ def test_one_thread_or_little_work_stays_with_the_caller(over_batch, work, threa
     assert actual == [threading.get_ident()]
 
 
+def test_a_team_s_threads_keep_their_python_state_between_calls(monkeypatch):
+    if module._openmp() is None:
+        pytest.skip("needs GNU OpenMP")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    meeting, own = threading.Barrier(2, timeout=30), threading.local()
+
+    def count_calls(start, stop):
+        meeting.wait()
+        own.calls = getattr(own, "calls", 0) + 1
+        return own.calls
+
+    assert [module.over_batch(count_calls, 100, MUCH) for _ in range(2)] == [[1, 1], [2, 2]]
+
+
 def test_an_error_in_another_thread_reaches_the_caller(over_batch):
     with pytest.raises(ZeroDivisionError):
         over_batch(lambda start, stop: 1 / (stop - 100), 100, MUCH, 2)

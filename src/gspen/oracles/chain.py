@@ -44,11 +44,18 @@ _Answer = tuple[Array, Array, list[Array]]
 class _Question(NamedTuple):
     """What a log-likelihood takes, but for the scores. The caller cannot change it afterwards."""
 
-    tags: Array
-    mask: Array | None
+    tags: bytes  # of int64. No other copy is as quick to make.
+    mask: bytes  # empty if there is none
     legal: Moves | None
     batch_first: bool
     divisor: int | None
+
+    def tensors(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """Return the tags and the mask."""
+        tags = torch.frombuffer(bytearray(self.tags), dtype=torch.int64).view(shape)
+        if not self.mask:
+            return tags, torch.ones_like(tags, dtype=torch.bool)
+        return tags, torch.frombuffer(bytearray(self.mask), dtype=torch.bool).view(shape)
 
 
 def decode(scores: Chain) -> list[list[int]] | None:
@@ -84,11 +91,11 @@ def log_likelihood(scores: Chain, tags: object, divisor: int | None = None) -> T
     if tags.shape != scores.emissions.shape[:2] or tags.numel() == 0:
         return None
     batch, work, inputs = _inputs(scores)
-    labels = array(tags).astype(np.int64).ravel()
-    mask = None if scores.mask is None else inputs[1].reshape(tags.shape).copy()
-    question = _Question(labels, mask, scores.legal, scores.batch_first, divisor)
+    labels = array(tags if tags.dtype is torch.int64 else tags.long()).ravel()
+    copies = labels.tobytes(), inputs[1].tobytes()
+    question = _Question(*copies, scores.legal, scores.batch_first, divisor)
     is_tracked = tracked(scores.emissions, *scores.parameters)
-    answer = _answer(batch, work, inputs, question, is_tracked)
+    answer = _answer(batch, work, inputs, labels, question, is_tracked)
     if answer is None:
         return None
     if not is_tracked:
@@ -97,12 +104,13 @@ def log_likelihood(scores: Chain, tags: object, divisor: int | None = None) -> T
 
 
 def _answer(
-    batch: int, work: int, inputs: _Inputs, question: _Question, with_gradient: bool
+    batch: int, work: int, inputs: _Inputs, tags: Array, question: _Question, with_gradient: bool
 ) -> _Answer | None:
     emissions, divisor = inputs[0], question.divisor
     value = np.empty(batch, emissions.dtype)
-    by_emission = zeros(emissions.shape if with_gradient else (0, 0), emissions.dtype)
-    arguments = *inputs, question.tags, divisor is not None, value, by_emission
+    allocate = zeros if 0 in question.mask else np.empty  # Masked rows are not written.
+    by_emission = allocate(emissions.shape if with_gradient else (0, 0), emissions.dtype)
+    arguments = *inputs, tags, divisor is not None, value, by_emission
     parts = over_batch(chain.log_likelihood, batch, work, *arguments)
     by_parameter = [part for part in parts if part is not None]
     if len(by_parameter) < len(parts):
@@ -165,9 +173,9 @@ def _along_batch(question: _Question, seed: Tensor) -> Tensor:
 
 
 def _again(question: _Question, emissions: Tensor, *parameters: Tensor) -> _Answer:
-    mask = None if question.mask is None else torch.from_numpy(question.mask)
+    tags, mask = question.tensors(emissions.shape[:2])
     scores = Chain(emissions, parameters, question.legal, mask, question.batch_first)
-    answer = _answer(*_inputs(scores), question, with_gradient=True)
+    answer = _answer(*_inputs(scores), array(tags).ravel(), question, with_gradient=True)
     if answer is None:
         raise RuntimeError("a CRF's emissions or parameters were changed between backward passes")
     return answer
@@ -180,8 +188,7 @@ def _in_plain_torch(question: _Question, *scores: Tensor) -> tuple[Tensor]:
         pairs = zip(tables, question.legal, strict=True)
         tables = [table.where(torch.tensor(allowed), -math.inf) for table, allowed in pairs]
     first, between, last = tables
-    tags = torch.from_numpy(question.tags).view(emissions.shape[:2])
-    mask = torch.from_numpy(np.ones(tags.shape, bool) if question.mask is None else question.mask)
+    tags, mask = question.tensors(emissions.shape[:2])
     emissions = emissions.where(mask[..., None], 0)
     tags = tags.where(mask, 0)
     axis = int(question.batch_first)
