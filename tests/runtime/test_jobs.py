@@ -42,12 +42,13 @@ def watched(monkeypatch):
     return runtime, counts
 
 
-def test_base_models_are_jobs(watched):
+def test_base_models_are_jobs(watched, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 1)  # With more, a job has several folds.
     runtime, counts = watched
     rows.fit_pipeline(LabelSetParams(random_state=0), FitData(*twins(60)), runtime)
     names = {name[0] if isinstance(name, tuple) else name for name in counts}
     assert names == {"penalty", "linear", "trees", "kernel ridge", "network", "boosting"}
-    assert counts["network"] == 5
+    assert counts["network", 1] == 5
 
 
 def test_the_folds_of_a_tagger_are_jobs(watched):
